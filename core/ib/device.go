@@ -1,0 +1,133 @@
+package ib
+
+// MTU is the code for the largest payload of one packet.
+type MTU uint8
+
+// The MTUs that InfiniBand defines.
+const (
+	MTU256 MTU = iota + 1
+	MTU512
+	MTU1024
+	MTU2048
+	MTU4096
+)
+
+// MTUOf returns the code for a size in bytes, if there is one.
+func MTUOf(bytes int) (MTU, bool) {
+	for m := MTU256; m <= MTU4096; m++ {
+		if m.Bytes() == bytes {
+			return m, true
+		}
+	}
+	return 0, false
+}
+
+// Valid reports whether m is a defined code.
+func (m MTU) Valid() bool { return m >= MTU256 && m <= MTU4096 }
+
+// Bytes returns the size that m stands for.
+func (m MTU) Bytes() int { return 128 << m }
+
+// PortState is the logical state of a link.
+type PortState uint8
+
+// Port states.
+const (
+	PortDown PortState = iota + 1
+	PortInit
+	PortArmed
+	PortActive
+)
+
+var portStateNames = []string{PortDown: "DOWN", PortInit: "INIT", PortArmed: "ARMED", PortActive: "ACTIVE"}
+
+func (s PortState) String() string { return name(portStateNames, s) }
+
+// LinkLayer is what a port is plugged into.
+type LinkLayer uint8
+
+// Link layers.
+const (
+	LinkInfiniBand LinkLayer = iota + 1
+	LinkEthernet
+)
+
+var linkLayerNames = []string{LinkInfiniBand: "InfiniBand", LinkEthernet: "Ethernet"}
+
+func (l LinkLayer) String() string { return name(linkLayerNames, l) }
+
+// PortAttr describes one port of a device.
+type PortAttr struct {
+	State     PortState
+	LinkLayer LinkLayer
+	MTU       MTU
+	LID       LID
+	// GIDs is the GID table. An unused slot is zero.
+	GIDs  []GID
+	PKeys []PKey
+}
+
+// GIDIndex returns the slot of the GID table that holds gid.
+func (p *PortAttr) GIDIndex(gid GID) (uint8, bool) {
+	for i, have := range p.GIDs {
+		if have == gid && !gid.IsZero() {
+			return uint8(i), true
+		}
+	}
+	return 0, false
+}
+
+// Limits are the most that a device allows of each resource.
+type Limits struct {
+	PDs, MRs, CQs, QPs uint32
+	// CQEntries bounds one completion queue and WorkRequests one work queue.
+	CQEntries, WorkRequests uint32
+	// SGEs and InlineBytes bound one work request, and MessageBytes its length.
+	SGEs, InlineBytes, MessageBytes uint32
+	// ReadDepth bounds the READs and atomics in flight on a queue pair, each way.
+	ReadDepth uint8
+}
+
+// DeviceAttr describes a device.
+type DeviceAttr struct {
+	GUID GUID
+	// AckDelay is the longest that the device takes to acknowledge a packet.
+	AckDelay TimeCode
+	Limits   Limits
+	// Ports holds port 1 first.
+	Ports []PortAttr
+}
+
+// Port returns the port with that number, or nil.
+func (d *DeviceAttr) Port(num PortNum) *PortAttr {
+	if num < 1 || int(num) > len(d.Ports) {
+		return nil
+	}
+	return &d.Ports[num-1]
+}
+
+// AsyncEvent is something that happened to a device, a port or a queue and
+// that no completion reports.
+type AsyncEvent uint32
+
+// Asynchronous events.
+const (
+	EventCQError AsyncEvent = iota
+	EventQPFatal
+	EventQPRequestError
+	EventQPAccessError
+	EventCommEstablished
+	EventSQDrained
+	EventPathMigrated
+	EventPathMigrationError
+	EventDeviceFatal
+	EventPortActive
+	EventPortError
+)
+
+var asyncEventNames = []string{
+	"CQ_ERR", "QP_FATAL", "QP_REQ_ERR", "QP_ACCESS_ERR", "COMM_EST", "SQ_DRAINED",
+	"PATH_MIG", "PATH_MIG_ERR", "DEVICE_FATAL", "PORT_ACTIVE", "PORT_ERR",
+}
+
+func (e AsyncEvent) String() string { return name(asyncEventNames, e) }

@@ -1,0 +1,98 @@
+package ib
+
+// QPType is a queue pair's transport service.
+type QPType uint8
+
+// Queue pair types: reliable connected, unreliable connected and datagram.
+const (
+	RC QPType = iota + 2
+	UC
+	UD
+)
+
+var qpTypeNames = []string{RC: "RC", UC: "UC", UD: "UD"}
+
+func (t QPType) String() string { return name(qpTypeNames, t) }
+
+// QPState is a step in a queue pair's life.
+type QPState uint8
+
+// Queue pair states.
+const (
+	QPReset QPState = iota
+	QPInit
+	QPReadyToReceive
+	QPReadyToSend
+	QPSendDrain
+	QPSendError
+	QPError
+)
+
+var qpStateNames = []string{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"}
+
+func (s QPState) String() string { return name(qpStateNames, s) }
+
+// QPCap is the size of a queue pair's queues and work requests.
+type QPCap struct {
+	SendWRs, RecvWRs   uint32
+	SendSGEs, RecvSGEs uint32
+	InlineBytes        uint32
+}
+
+// QPAttrMask says which fields of a [QPAttr] are meant.
+type QPAttrMask uint32
+
+// Queue pair attributes.
+const (
+	AttrState QPAttrMask = 1 << iota
+	AttrCurrentState
+	AttrNotifyDrained
+	AttrAccess
+	AttrPKeyIndex
+	AttrPort
+	AttrQKey
+	AttrAddress
+	AttrPathMTU
+	AttrTimeout
+	AttrRetryCount
+	AttrRNRRetry
+	AttrRecvPSN
+	AttrMaxReads
+	AttrAltPath
+	AttrMinRNRTimer
+	AttrSendPSN
+	AttrMaxServedReads
+	AttrMigrationState
+	AttrCap
+	AttrDestQPN
+)
+
+// RetryForever is the RNR retry count that never runs out.
+const RetryForever = 7
+
+// QPAttr holds the settings of a queue pair that can change after it is made.
+type QPAttr struct {
+	Address Address
+	Access  Access
+	QKey    QKey
+	DestQPN QPN
+	SendPSN PSN
+	RecvPSN PSN
+
+	PKeyIndex    uint16
+	State        QPState
+	CurrentState QPState
+	Port         PortNum
+	PathMTU      MTU
+
+	// Timeout is the wait for an acknowledgement. Zero waits for ever.
+	Timeout     TimeCode
+	RetryCount  uint8
+	RNRRetry    uint8
+	MinRNRTimer RNRTimer
+	// MaxReads bounds the READs and atomics that this end has outstanding,
+	// and MaxServedReads those that its peer may have.
+	MaxReads       uint8
+	MaxServedReads uint8
+	NotifyDrained  bool
+}

@@ -1,0 +1,136 @@
+package ib
+
+// Key names a registered memory region: a 24-bit index above one byte that
+// changes each time the index is reused.
+type Key uint32
+
+// Index returns the part of k that selects the region.
+func (k Key) Index() uint32 { return uint32(k >> 8) }
+
+// Access is a set of rights to memory. Reading local memory needs none.
+type Access uint32
+
+// Access rights.
+const (
+	AccessLocalWrite Access = 1 << iota
+	AccessRemoteWrite
+	AccessRemoteRead
+	AccessRemoteAtomic
+
+	// AccessRemote is every right that a peer can use.
+	AccessRemote = AccessRemoteWrite | AccessRemoteRead | AccessRemoteAtomic
+)
+
+// SGE is one piece of a scatter/gather list: a range of a registered region.
+type SGE struct {
+	Addr   uint64
+	Length uint32
+	Key    Key
+}
+
+// WROpcode is the operation that a send work request asks for.
+type WROpcode uint32
+
+// Work request opcodes.
+const (
+	WRWrite WROpcode = iota
+	WRWriteImm
+	WRSend
+	WRSendImm
+	WRRead
+	WRCompareSwap
+	WRFetchAdd
+)
+
+var wrOpcodeNames = []string{
+	"RDMA_WRITE", "RDMA_WRITE_WITH_IMM", "SEND", "SEND_WITH_IMM", "RDMA_READ",
+	"ATOMIC_CMP_AND_SWP", "ATOMIC_FETCH_AND_ADD",
+}
+
+func (o WROpcode) String() string { return name(wrOpcodeNames, o) }
+
+// SendFlags modify a send work request.
+type SendFlags uint32
+
+// Send flags.
+const (
+	// SendFence holds the request until earlier READs and atomics are done.
+	SendFence SendFlags = 1 << iota
+	// SendSignaled asks for a completion on success too.
+	SendSignaled
+	// SendSolicited wakes a receiver that is armed for solicited events only.
+	SendSolicited
+	// SendInline copies the payload into the queue when it is posted.
+	SendInline
+)
+
+// WCStatus is the outcome of a work request.
+type WCStatus uint32
+
+// Completion statuses.
+const (
+	WCSuccess              WCStatus = 0
+	WCLocalLengthError     WCStatus = 1
+	WCLocalQPError         WCStatus = 2
+	WCLocalProtectionError WCStatus = 4
+	WCFlushed              WCStatus = 5
+	WCBadResponse          WCStatus = 7
+	WCRemoteInvalidRequest WCStatus = 9
+	WCRemoteAccessError    WCStatus = 10
+	WCRemoteOperationError WCStatus = 11
+	WCRetryExceeded        WCStatus = 12
+	WCRNRRetryExceeded     WCStatus = 13
+)
+
+var wcStatusNames = []string{
+	WCSuccess:              "SUCCESS",
+	WCLocalLengthError:     "LOC_LEN_ERR",
+	WCLocalQPError:         "LOC_QP_OP_ERR",
+	WCLocalProtectionError: "LOC_PROT_ERR",
+	WCFlushed:              "WR_FLUSH_ERR",
+	WCBadResponse:          "BAD_RESP_ERR",
+	WCRemoteInvalidRequest: "REM_INV_REQ_ERR",
+	WCRemoteAccessError:    "REM_ACCESS_ERR",
+	WCRemoteOperationError: "REM_OP_ERR",
+	WCRetryExceeded:        "RETRY_EXC_ERR",
+	WCRNRRetryExceeded:     "RNR_RETRY_EXC_ERR",
+}
+
+func (s WCStatus) String() string { return name(wcStatusNames, s) }
+
+// Error makes a status usable as an error that errors.Is can match.
+func (s WCStatus) Error() string { return s.String() }
+
+// WCOpcode is the kind of work that a completion reports.
+type WCOpcode uint32
+
+// Completion opcodes.
+const (
+	WCSend         WCOpcode = 0
+	WCWrite        WCOpcode = 1
+	WCRead         WCOpcode = 2
+	WCCompareSwap  WCOpcode = 3
+	WCFetchAdd     WCOpcode = 4
+	WCRecv         WCOpcode = 128
+	WCRecvWriteImm WCOpcode = 129
+)
+
+var wcOpcodeNames = []string{
+	WCSend: "SEND", WCWrite: "RDMA_WRITE", WCRead: "RDMA_READ", WCCompareSwap: "COMP_SWAP",
+	WCFetchAdd: "FETCH_ADD", WCRecv: "RECV", WCRecvWriteImm: "RECV_RDMA_WITH_IMM",
+}
+
+func (o WCOpcode) String() string { return name(wcOpcodeNames, o) }
+
+// WCFlags say which optional parts of a completion are present.
+type WCFlags uint32
+
+// Completion flags.
+const (
+	WCWithGRH WCFlags = 1 << iota
+	WCWithImm
+)
+
+// Immediate is the four bytes that can ride with a SEND or a WRITE. They are
+// in wire order everywhere.
+type Immediate [4]byte
