@@ -79,7 +79,7 @@ func (p *PortAttr) GIDIndex(gid GID) (uint8, bool) {
 
 // Limits are the most that a device allows of each resource.
 type Limits struct {
-	PDs, MRs, CQs, QPs uint32
+	PDs, MRs, AHs, CQs, QPs uint32
 	// CQEntries bounds one completion queue and WorkRequests one work queue.
 	CQEntries, WorkRequests uint32
 	// SGEs and InlineBytes bound one work request, and MessageBytes its length.

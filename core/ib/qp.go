@@ -1,5 +1,10 @@
 package ib
 
+import (
+	"math/bits"
+	"strings"
+)
+
 // QPType is a queue pair's transport service.
 type QPType uint8
 
@@ -66,6 +71,21 @@ const (
 	AttrCap
 	AttrDestQPN
 )
+
+var attrNames = []string{
+	"STATE", "CUR_STATE", "EN_SQD_ASYNC_NOTIFY", "ACCESS_FLAGS", "PKEY_INDEX", "PORT", "QKEY", "AV",
+	"PATH_MTU", "TIMEOUT", "RETRY_CNT", "RNR_RETRY", "RQ_PSN", "MAX_QP_RD_ATOMIC", "ALT_PATH",
+	"MIN_RNR_TIMER", "SQ_PSN", "MAX_DEST_RD_ATOMIC", "PATH_MIG_STATE", "CAP", "DEST_QPN",
+}
+
+// String lists the attributes by their names in verbs.
+func (m QPAttrMask) String() string {
+	var names []string
+	for ; m != 0; m &= m - 1 {
+		names = append(names, name(attrNames, uint8(bits.TrailingZeros32(uint32(m)))))
+	}
+	return strings.Join(names, "|")
+}
 
 // RetryForever is the RNR retry count that never runs out.
 const RetryForever = 7

@@ -1,0 +1,152 @@
+package qp
+
+import (
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/packet"
+	"github.com/verbena-rdma/verbena/core/queue"
+)
+
+// Inbound is a SEND or a WRITE whose last packet has yet to arrive.
+type Inbound struct {
+	// Target is the whole range of a WRITE.
+	Target ib.SGE
+	// Offset is how many bytes have been placed.
+	Offset uint32
+	// Op is zero between messages.
+	Op packet.Op
+}
+
+// execute places the packets of a SEND or a WRITE, which start at the expected
+// PSN. It reports false if it stopped at one that needs a receive.
+func (q *QP) execute(b *packet.Burst) (ready bool, problem refusal) {
+	in := q.Progress.Inbound
+	if b.First != (in.Op == 0) || !b.First && b.Op != in.Op {
+		return true, invalidRequest(errSequence)
+	}
+	if b.HasInvalidate {
+		return true, invalidRequest(errOpcode) // No key can be invalidated.
+	}
+	if b.First {
+		in = Inbound{Op: b.Op, Target: ib.SGE{Addr: b.Addr, Length: b.Length, Key: b.RKey}}
+	}
+	if b.Op == packet.OpWrite && q.Settings.Attr.Access&ib.AccessRemoteWrite == 0 {
+		return true, invalidRequest(errQPRights)
+	}
+
+	ready = true
+	if b.Op == packet.OpSend || b.HasImmediate {
+		if ready, problem = q.takeRecv(); problem.cause != nil {
+			return true, problem
+		}
+	}
+	if !ready {
+		// A WRITE needs its receive only for the last packet.
+		if b.Op == packet.OpSend || b.Packets() == 1 {
+			return false, refusal{}
+		}
+		b.Narrow(q.Profile.PSNSpace, 0, b.Packets()-1)
+	}
+	if b.Op == packet.OpSend {
+		problem = q.placeSend(in.Offset, b.Payload)
+	} else {
+		problem = q.placeWrite(&in, b)
+	}
+	if problem.cause != nil {
+		return true, problem
+	}
+
+	in.Offset += uint32(len(b.Payload))
+	q.Progress.Inbound = in
+	q.Progress.ExpectedPSN = q.Profile.PSNSpace.Add(b.PSN, b.Packets())
+	q.Progress.AckPSN = q.Profile.PSNSpace.Add(q.Progress.ExpectedPSN, -1)
+	if b.Last {
+		q.finishMessage()
+		if b.Op == packet.OpSend || b.HasImmediate {
+			q.deliver(q.arrival(b, in.Offset), b.Solicited)
+		}
+	}
+	return ready, refusal{}
+}
+
+func (q *QP) recvPosted() bool {
+	producer, _ := q.RecvRing.Producer()
+	return producer != q.Progress.RecvIndex
+}
+
+// takeRecv copies the oldest receive, and reports whether there is one. It
+// stays in the ring until it completes, where a successor finds it again.
+func (q *QP) takeRecv() (bool, refusal) {
+	s := &q.responder
+	if s.holdsRecv {
+		return true, refusal{}
+	}
+	switch producer, ok := q.RecvRing.Producer(); {
+	case !ok:
+		return false, receiveError(errRingIndex)
+	case producer == q.Progress.RecvIndex:
+		return false, refusal{}
+	}
+	if s.recv.SGEs == nil {
+		s.recv.SGEs = make([]ib.SGE, 0, q.Cap.RecvSGEs)
+	}
+	s.holdsRecv = true
+	if err := q.RecvRing.Read(q.Progress.RecvIndex, &s.recv); err != nil {
+		return false, receiveError(err)
+	}
+	return true, refusal{}
+}
+
+func (q *QP) fitsRecv(size uint64) bool {
+	return size <= min(listBytes(q.responder.recv.SGEs), uint64(q.Profile.Device.Limits.MessageBytes))
+}
+
+func (q *QP) placeSend(offset uint32, data []byte) refusal {
+	if !q.fitsRecv(uint64(offset) + uint64(len(data))) {
+		problem := invalidRequest(errShortReceive)
+		problem.status = ib.WCLocalLengthError
+		return problem
+	}
+	if err := q.store(q.responder.recv.SGEs, offset, data, ib.AccessLocalWrite); err != nil {
+		return receiveError(err)
+	}
+	return refusal{}
+}
+
+func (q *QP) placeWrite(in *Inbound, b *packet.Burst) refusal {
+	// The whole range is checked each time, so a WRITE that ends outside its
+	// region changes nothing.
+	if err := q.check(in.Target, ib.AccessRemoteWrite); err != nil {
+		return accessError(err)
+	}
+	size, left, mtu := len(b.Payload), int(in.Target.Length-in.Offset), q.mtu()
+	whole := b.Last && size == left && packet.Count(size, mtu) == b.Packets()
+	part := !b.Last && size < left && size == b.Packets()*mtu
+	if !whole && !part {
+		return invalidRequest(errWriteLength)
+	}
+	if err := q.store([]ib.SGE{in.Target}, in.Offset, b.Payload, ib.AccessRemoteWrite); err != nil {
+		return accessError(err)
+	}
+	return refusal{}
+}
+
+// arrival returns the completion of the receive that b has finished.
+func (q *QP) arrival(b *packet.Burst, bytes uint32) *queue.Completion {
+	c := q.completion(q.responder.recv.ID, ib.WCSuccess, ib.WCRecv, bytes)
+	if b.Op == packet.OpWrite {
+		c.Opcode = ib.WCRecvWriteImm
+	}
+	if b.HasImmediate {
+		c.Flags, c.Immediate = ib.WCWithImm, b.Immediate
+	}
+	c.SLID, c.SL = b.SLID, b.SL
+	return c
+}
+
+// deliver completes a receive. Data that the program can never learn of is
+// not acknowledged: the queue pair fails instead.
+func (q *QP) deliver(c *queue.Completion, solicited bool) {
+	if !q.completeRecv(c, solicited) {
+		q.Fail(errOverrun)
+	}
+}

@@ -1,0 +1,70 @@
+package qp
+
+import "github.com/verbena-rdma/verbena/core/ib"
+
+// check returns why the queue pair may not use a range with the given rights.
+// An empty range touches no memory, so any key will do for it.
+func (q *QP) check(span ib.SGE, need ib.Access) error {
+	if span.Length == 0 {
+		return nil
+	}
+	region, ok := q.Host.Region(span.Key)
+	offset := span.Addr - region.Start
+	switch {
+	case !ok:
+		return errKey
+	case region.Access&need != need:
+		return errRights
+	case span.Addr < region.Start || offset > region.Length || uint64(span.Length) > region.Length-offset:
+		return errBounds
+	}
+	return nil
+}
+
+func listBytes(list []ib.SGE) (total uint64) {
+	for _, sge := range list {
+		total += uint64(sge.Length)
+	}
+	return total
+}
+
+// clip returns the checked pieces of list that hold size bytes from offset
+// on. Keys are checked at every use, because a region can go at any time.
+func (q *QP) clip(list []ib.SGE, offset, size uint32, need ib.Access) ([]ib.SGE, error) {
+	spans := q.Profile.spans[:0]
+	for _, sge := range list {
+		if size == 0 {
+			break
+		}
+		if offset >= sge.Length {
+			offset -= sge.Length
+			continue
+		}
+		span := ib.SGE{Addr: sge.Addr + uint64(offset), Length: min(sge.Length-offset, size), Key: sge.Key}
+		if err := q.check(span, need); err != nil {
+			return nil, err
+		}
+		spans = append(spans, span)
+		offset, size = 0, size-span.Length
+	}
+	q.Profile.spans = spans
+	return spans, nil
+}
+
+// load returns size bytes of list from offset on.
+func (q *QP) load(list []ib.SGE, offset, size uint32, need ib.Access) ([]byte, error) {
+	spans, err := q.clip(list, offset, size, need)
+	if len(spans) == 0 {
+		return nil, err
+	}
+	return q.Host.Load(spans)
+}
+
+// store puts data into list from offset on. The caller knows that it fits.
+func (q *QP) store(list []ib.SGE, offset uint32, data []byte, need ib.Access) error {
+	spans, err := q.clip(list, offset, uint32(len(data)), need)
+	if len(spans) == 0 {
+		return err
+	}
+	return q.Host.Store(spans, data)
+}

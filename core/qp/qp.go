@@ -1,0 +1,237 @@
+// Package qp is the InfiniBand transport as a state machine: one queue pair's
+// requester and responder, for RC, UC and UD.
+//
+// A QP owns no socket, clock or memory. It is told the time, reads work from
+// its rings, reaches memory and completion queues through a [Host], and hands
+// out one burst at a time:
+//
+//	for q.Next(now, &burst) {
+//		save(q.Progress) // before the peer can learn of it
+//		transmit(&burst)
+//		q.Sent()
+//	}
+//
+// [Settings], [Progress] and [History] are plain data, and are all that must
+// survive for [QP.Resume] to carry on in another process. The rest is rebuilt
+// from the rings, and by going back to the oldest unacknowledged packet.
+//
+// The package may change between releases.
+package qp
+
+import (
+	"time"
+
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/packet"
+	"github.com/verbena-rdma/verbena/core/queue"
+)
+
+// Time is a reading of a monotonic clock, in nanoseconds from any origin in
+// the past. As a deadline, zero means none.
+type Time int64
+
+// Add returns the time d after t.
+func (t Time) Add(d time.Duration) Time { return t + Time(d) }
+
+// Config is what is fixed when a queue pair is made.
+type Config struct {
+	QPN       ib.QPN
+	Cap       ib.QPCap
+	Type      ib.QPType
+	SignalAll bool
+}
+
+// Settings is what [QP.Modify] changes. The state itself is in [Progress].
+type Settings struct {
+	Attr  ib.QPAttr
+	Route packet.Route
+	PKey  ib.PKey
+}
+
+// Progress is how far a queue pair has got.
+type Progress struct {
+	State ib.QPState
+	// Draining is set in SQD until the started sends have finished.
+	Draining bool
+	// Greeted is set once a packet has arrived in RTR.
+	Greeted bool
+	// HistoryLen entries of the History are in use, ending before HistoryEnd.
+	HistoryLen, HistoryEnd uint8
+
+	// SendIndex is the oldest send that has not completed. Its first packet
+	// is HeadPSN.
+	SendIndex queue.Index
+	HeadPSN   ib.PSN
+	// UnackedPSN is the oldest packet that awaits an answer, and UnsentPSN
+	// the first that has never left.
+	UnackedPSN, UnsentPSN ib.PSN
+	Hidden                Hidden
+
+	// RecvIndex is the oldest receive that has not completed.
+	RecvIndex   queue.Index
+	ExpectedPSN ib.PSN
+	// AckPSN is the newest SEND or WRITE packet that was executed.
+	AckPSN ib.PSN
+	MSN    uint32
+	// Inbound is the message that has begun to arrive.
+	Inbound Inbound
+}
+
+// QP is one queue pair. Set its exported fields before use. A host may read
+// them between calls, and changes them only to restore what it saved.
+type QP struct {
+	Config
+	Settings Settings
+	Progress Progress
+	// History is written in place, but only outside the part that Progress
+	// marks as in use, so it needs no saving of its own.
+	History *History
+
+	SendRing queue.SendRing
+	RecvRing queue.RecvRing
+	Host     Host
+	Profile  *Profile
+	// Extension is nil unless the driver adds to the transport.
+	Extension Extension
+
+	requester requester
+	responder responder
+}
+
+// Resume carries on from restored Settings, Progress and History. Timers and
+// retry counts start afresh.
+func (q *QP) Resume() {
+	q.forget()
+	if q.sending() {
+		q.refetch()
+	}
+}
+
+// forget drops everything that is not in the saved state.
+func (q *QP) forget() {
+	q.requester = requester{requests: q.requester.requests, tailPSN: q.Progress.HeadPSN, tailIndex: q.Progress.SendIndex}
+	q.responder = responder{recv: q.responder.recv, replies: q.responder.replies[:0]}
+	q.restoreRetries()
+	q.requester.window.reset(q.Profile)
+}
+
+func (q *QP) receiving() bool {
+	return q.Progress.State >= ib.QPReadyToReceive && q.Progress.State <= ib.QPSendDrain
+}
+
+func (q *QP) sending() bool {
+	return q.Progress.State == ib.QPReadyToSend || q.Progress.State == ib.QPSendDrain
+}
+
+func (q *QP) mtu() int { return q.Settings.Attr.PathMTU.Bytes() }
+
+// Next fills b with the next burst to transmit, and reports whether there is
+// one. Call it after every other method and after every doorbell.
+func (q *QP) Next(now Time, b *packet.Burst) bool {
+	switch {
+	case q.Progress.State == ib.QPError:
+		q.flush()
+		return false
+	case !q.receiving():
+		return false
+	}
+	// Answers go first: they are what the peer is waiting for.
+	if q.nextResponse(b) || q.sending() && q.nextRequest(now, b) {
+		if q.Extension != nil {
+			q.Extension.Mark(b)
+		}
+		return true
+	}
+	return q.Extension != nil && q.receiving() && q.Extension.Next(now, b)
+}
+
+// Sent says that the burst from Next has left and its payload is free.
+func (q *QP) Sent() {
+	if q.Type != ib.RC {
+		q.completeUnreliable()
+	}
+	if r := &q.responder.refusal; r.sent {
+		q.failResponder(r.status, r.event, r.cause)
+	}
+}
+
+// Receive handles a burst that is addressed to this queue pair. It may narrow b.
+func (q *QP) Receive(now Time, b *packet.Burst) {
+	if counter, drop := q.screen(b); drop {
+		q.Host.Count(counter, b.Packets())
+		return
+	}
+	if q.Extension != nil && q.Extension.Receive(now, b) {
+		return
+	}
+	if q.Progress.State == ib.QPReadyToReceive && q.Type != ib.UD && !q.Progress.Greeted {
+		q.Progress.Greeted = true
+		q.Host.Raise(ib.EventCommEstablished)
+	}
+	switch {
+	case b.Op == packet.OpVendor:
+		q.Host.Count(DropOpcode, b.Packets())
+	case q.Type == ib.UD:
+		q.receiveDatagram(b)
+	case q.Type == ib.UC:
+		q.receiveUnreliable(b)
+	case isResponse(b.Op):
+		q.receiveResponse(now, b)
+	default:
+		q.receiveRequest(b)
+	}
+}
+
+func isResponse(op packet.Op) bool {
+	return op == packet.OpAck || op == packet.OpAtomicAck || op == packet.OpReadResponse
+}
+
+// screen names the reason to drop b without a reply, if there is one.
+func (q *QP) screen(b *packet.Burst) (Counter, bool) {
+	route := &q.Settings.Route
+	switch {
+	case b.Service != q.Type:
+		return DropOpcode, true
+	case !q.receiving(), isResponse(b.Op) && !q.sending():
+		return DropState, true
+	case q.Type != ib.UD && (b.Source != route.Dest || b.Dest != route.Source || b.SLID != route.DLID):
+		return DropStranger, true
+	case !q.Settings.PKey.Matches(b.PKey):
+		return DropPKey, true
+	case q.Type == ib.UD && b.QKey != q.Settings.Attr.QKey:
+		return DropQKey, true
+	}
+	return 0, false
+}
+
+// Address resets b to an empty burst for this queue pair's peer.
+func (q *QP) Address(b *packet.Burst, op packet.Op, psn ib.PSN) {
+	*b = packet.Burst{
+		Route: q.Settings.Route, Service: q.Type, Op: op, First: true, Last: true,
+		PKey: q.Settings.PKey, DestQP: q.Settings.Attr.DestQPN, PSN: psn,
+	}
+}
+
+// Deadline returns when Expire should next be called.
+func (q *QP) Deadline() Time {
+	own := q.requester.deadline
+	if q.Extension != nil && q.receiving() {
+		if other := q.Extension.Deadline(); own == 0 || other != 0 && other < own {
+			return other
+		}
+	}
+	return own
+}
+
+// Expire acts on the clock reaching now. An early call does nothing.
+func (q *QP) Expire(now Time) {
+	if d := q.requester.deadline; d != 0 && now >= d {
+		q.expireRequester()
+	}
+	if q.Extension != nil && q.receiving() {
+		q.Extension.Expire(now)
+	}
+}
+
+// AwaitsReceive reports whether posting a receive would give Next work to do.
+func (q *QP) AwaitsReceive() bool { return q.Progress.State == ib.QPError || q.responder.starved }

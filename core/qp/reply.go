@@ -1,0 +1,171 @@
+package qp
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/packet"
+)
+
+// MaxReadDepth is the most READs and atomics that a responder remembers.
+const MaxReadDepth = 128
+
+const atomicBytes = 8
+
+// Served is a READ or an atomic that was executed, kept in case it is repeated.
+type Served struct {
+	Range    ib.SGE
+	Original uint64
+	PSN      ib.PSN
+	Atomic   bool
+}
+
+// History is a ring of the latest READs and atomics. Its spare entry lets the
+// next one be written before the oldest is given up.
+type History [MaxReadDepth + 1]Served
+
+// reply is an answer in the making. PSN and Range advance as it is sent.
+type reply struct {
+	Served
+	begun bool
+}
+
+// serve executes a READ or an atomic at the expected PSN.
+func (q *QP) serve(b *packet.Burst) refusal {
+	if q.Progress.Inbound.Op != 0 {
+		return invalidRequest(errSequence)
+	}
+	if len(q.responder.replies) > MaxReadDepth {
+		return invalidRequest(errNoServeDepth)
+	}
+	served := Served{PSN: b.PSN, Range: ib.SGE{Addr: b.Addr, Length: b.Length, Key: b.RKey}}
+	var problem refusal
+	if b.Op == packet.OpReadRequest {
+		problem = q.admit(served.Range, ib.AccessRemoteRead)
+	} else {
+		served.Atomic, served.Range.Length = true, atomicBytes
+		served.Original, problem = q.executeAtomic(b, served.Range)
+	}
+	if problem.cause != nil {
+		return problem
+	}
+
+	p := &q.Progress
+	q.History[p.HistoryEnd] = served
+	p.HistoryEnd = uint8((int(p.HistoryEnd) + 1) % len(q.History))
+	// One more than the depth, since a hidden request does not count against it.
+	p.HistoryLen = min(p.HistoryLen, q.Settings.Attr.MaxServedReads, MaxReadDepth-1) + 1
+	p.ExpectedPSN = q.Profile.PSNSpace.Add(b.PSN, packet.Count(int(served.Range.Length), q.mtu()))
+	q.finishMessage()
+	q.responder.owesAck = false // The reply acknowledges all before it.
+	q.responder.replies = append(q.responder.replies, reply{Served: served})
+	return refusal{}
+}
+
+func (q *QP) admit(span ib.SGE, need ib.Access) refusal {
+	switch {
+	case q.Settings.Attr.Access&need == 0:
+		return invalidRequest(errQPRights)
+	case q.Settings.Attr.MaxServedReads == 0:
+		return invalidRequest(errNoServeDepth)
+	}
+	if err := q.check(span, need); err != nil {
+		return accessError(err)
+	}
+	if span.Length > q.Profile.Device.Limits.MessageBytes {
+		return invalidRequest(errTooLong)
+	}
+	return refusal{}
+}
+
+func (q *QP) executeAtomic(b *packet.Burst, span ib.SGE) (uint64, refusal) {
+	if q.Extension != nil {
+		if original, served := q.Extension.Serve(b); served {
+			return original, refusal{}
+		}
+	}
+	if problem := q.admit(span, ib.AccessRemoteAtomic); problem.cause != nil {
+		return 0, problem
+	}
+	if span.Addr%atomicBytes != 0 {
+		return 0, invalidRequest(errMisaligned)
+	}
+	data, err := q.load([]ib.SGE{span}, 0, atomicBytes, ib.AccessRemoteAtomic)
+	if err != nil {
+		return 0, accessError(err)
+	}
+	original := binary.NativeEndian.Uint64(data)
+	if b.Op == packet.OpFetchAdd {
+		q.Host.Exchange(span, original, original+b.Swap)
+	} else if original == b.Compare {
+		q.Host.Exchange(span, original, b.Swap)
+	}
+	return original, refusal{}
+}
+
+// repeatReply answers a duplicate READ or atomic from the History.
+func (q *QP) repeatReply(b *packet.Burst) {
+	again, ok := q.recall(b)
+	s, space := &q.responder, q.Profile.PSNSpace
+	if ok {
+		// The peer has gone back, and will ask again for all that follows.
+		end := space.Add(again.PSN, packet.Count(int(again.Range.Length), q.mtu()))
+		s.replies = slices.DeleteFunc(s.replies, func(r reply) bool {
+			return space.Sub(space.Add(r.PSN, packet.Count(int(r.Range.Length), q.mtu())), end) >= 0
+		})
+	}
+	if !ok || len(s.replies) > MaxReadDepth {
+		q.Host.Count(DropForgottenRequest, 1)
+		return
+	}
+	s.replies = append(s.replies, reply{Served: again})
+}
+
+// recall finds the request that b repeats, or that it asks for part of.
+func (q *QP) recall(b *packet.Burst) (Served, bool) {
+	p, size := &q.Progress, len(q.History)
+	for age := 1; age <= int(p.HistoryLen); age++ {
+		old := &q.History[(int(p.HistoryEnd)+size-age)%size]
+		skipped := q.Profile.PSNSpace.Sub(b.PSN, old.PSN)
+		if skipped < 0 {
+			continue
+		}
+		if old.Atomic || b.Op != packet.OpReadRequest {
+			return *old, skipped == 0 && old.Atomic && b.Op != packet.OpReadRequest
+		}
+		offset := uint64(skipped) * uint64(q.mtu())
+		inside := b.Length == 0 && old.Range.Length == 0 && skipped == 0 ||
+			b.Length > 0 && b.RKey == old.Range.Key && b.Addr == old.Range.Addr+offset &&
+				offset+uint64(b.Length) <= uint64(old.Range.Length)
+		return Served{PSN: b.PSN, Range: ib.SGE{Addr: b.Addr, Length: b.Length, Key: b.RKey}}, inside
+	}
+	return Served{}, false
+}
+
+// nextReply fills b with the next part of the oldest reply. If memory has gone
+// meanwhile it reports false, and a NAK is owed.
+func (q *QP) nextReply(b *packet.Burst) bool {
+	s := &q.responder
+	r := &s.replies[0]
+	q.Address(b, packet.OpAtomicAck, r.PSN)
+	b.Syndrome, b.MSN, b.Original = packet.AckUnlimited, q.Progress.MSN, r.Original
+	if !r.Atomic {
+		mtu := q.mtu()
+		size := min(r.Range.Length, uint32(q.Profile.BurstBytes/mtu*mtu))
+		data, err := q.load([]ib.SGE{r.Range}, 0, size, ib.AccessRemoteRead)
+		if err != nil {
+			s.refusal = accessError(err)
+			s.refusal.psn, s.replies = r.PSN, s.replies[:0]
+			return false
+		}
+		b.Op, b.Payload, b.MTU = packet.OpReadResponse, data, mtu
+		b.First, b.Last = !r.begun, size == r.Range.Length
+		r.begun, r.PSN = true, q.Profile.PSNSpace.Add(r.PSN, b.Packets())
+		r.Range.Addr, r.Range.Length = r.Range.Addr+uint64(size), r.Range.Length-size
+	}
+	if b.Last {
+		s.replies = slices.Delete(s.replies, 0, 1)
+	}
+	return true
+}

@@ -1,0 +1,111 @@
+package qp
+
+import (
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/packet"
+	"github.com/verbena-rdma/verbena/core/queue"
+)
+
+// request is the private, checked copy of a send work request.
+type request struct {
+	queue.SendWR
+	length uint32
+	// The request has the PSNs from psn on, one for each packet of data.
+	psn     ib.PSN
+	packets int
+	hidden  bool
+	// cause is set if the request cannot be sent. It then fails with status,
+	// once everything before it has completed.
+	cause  error
+	status ib.WCStatus
+}
+
+// fetchesData reports whether the request is a READ or an atomic, which only
+// its own response can complete.
+func (r *request) fetchesData() bool { return r.Opcode >= ib.WRRead }
+
+func (r *request) refuse(status ib.WCStatus, cause error) { r.status, r.cause = status, cause }
+
+// fetch copies the next posted request, if there is one, to the tail of the
+// list and gives it its PSNs. Those follow from the ring alone, which is why
+// the list need not be saved.
+func (q *QP) fetch() bool {
+	s, hidden := &q.requester, &q.Progress.Hidden
+	isHidden := hidden.Posted && !s.holdsHidden && hidden.Before == s.tailIndex
+	if !isHidden {
+		producer, ok := q.SendRing.Producer()
+		if !ok || q.SendRing.Between(q.Progress.SendIndex, producer) < q.SendRing.Between(q.Progress.SendIndex, s.tailIndex) {
+			q.Fail(errRingIndex)
+			return false
+		}
+		if producer == s.tailIndex {
+			return false
+		}
+	}
+
+	r := s.push(q.Cap.SendSGEs)
+	*r = request{SendWR: queue.SendWR{SGEs: r.SGEs[:0]}, psn: s.tailPSN, packets: 1, hidden: isHidden}
+	if isHidden {
+		s.holdsHidden = true
+		r.Opcode, r.RemoteAddr, r.CompareAdd, r.Swap = ib.WRCompareSwap, hidden.Addr, hidden.Compare, hidden.Swap
+	} else {
+		err := q.SendRing.Read(s.tailIndex, &r.SendWR)
+		s.tailIndex = q.SendRing.Next(s.tailIndex)
+		q.inspect(r, err)
+	}
+	s.tailPSN = q.Profile.PSNSpace.Add(r.psn, r.packets)
+	return true
+}
+
+// inspect sizes a request and applies the checks that need nothing but it.
+func (q *QP) inspect(r *request, readErr error) {
+	length := listBytes(r.SGEs) + uint64(len(r.Inline))
+	switch {
+	case readErr != nil:
+		r.refuse(ib.WCLocalQPError, readErr)
+	case !supports(q.Type, r.Opcode):
+		r.refuse(ib.WCLocalQPError, errOpcode)
+	case r.fetchesData() && r.Flags&ib.SendInline != 0:
+		r.refuse(ib.WCLocalQPError, errInlineResult)
+	case length > uint64(q.Profile.Device.Limits.MessageBytes):
+		r.refuse(ib.WCLocalLengthError, errTooLong)
+	case r.Opcode <= ib.WRRead:
+		r.length = uint32(length)
+		if q.Type != ib.UD {
+			r.packets = packet.Count(int(length), q.mtu())
+		}
+	case length < atomicBytes:
+		r.refuse(ib.WCLocalLengthError, errAtomicLength)
+	default:
+		r.length = atomicBytes
+	}
+}
+
+func supports(service ib.QPType, op ib.WROpcode) bool {
+	switch op {
+	case ib.WRSend, ib.WRSendImm:
+		return true
+	case ib.WRWrite, ib.WRWriteImm:
+		return service != ib.UD
+	case ib.WRRead, ib.WRCompareSwap, ib.WRFetchAdd:
+		return service == ib.RC
+	}
+	return false
+}
+
+// refetch rebuilds the list up to the last packet that a predecessor sent,
+// since an answer to any of those may come.
+func (q *QP) refetch() {
+	space, s := q.Profile.PSNSpace, &q.requester
+	for space.Sub(q.Progress.UnsentPSN, s.tailPSN) > 0 {
+		if !q.fetch() {
+			q.Fail(errRingIndex)
+			return
+		}
+	}
+	if q.Type != ib.RC {
+		// Sending twice would deliver twice; losing one is allowed.
+		q.completeUnreliable()
+	}
+	q.rewind()
+}

@@ -1,0 +1,130 @@
+package qp
+
+import (
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/packet"
+	"github.com/verbena-rdma/verbena/core/queue"
+)
+
+// responder is the receiving half of a queue pair.
+type responder struct {
+	// recv is the private copy of the oldest receive, if holdsRecv.
+	recv      queue.RecvWR
+	holdsRecv bool
+
+	// replies are the READs and atomics still to answer, in PSN order. They
+	// leave before any acknowledgement, which would otherwise pass them.
+	replies []reply
+	owesAck bool
+	// nak, if not zero, is owed for the expected PSN.
+	nak packet.Syndrome
+	// stalled is set from a NAK until the expected PSN arrives.
+	stalled bool
+	// starved is set from an RNR NAK until a credit has followed it.
+	starved bool
+	refusal refusal
+}
+
+// refusal is a request that cannot be executed. The queue pair fails only
+// once the NAK has left, so that earlier READs are still answered and a
+// successor that finds no trace of it meets the same request again.
+type refusal struct {
+	cause    error
+	syndrome packet.Syndrome
+	psn      ib.PSN
+	// status and event are the two ways to tell the program.
+	status ib.WCStatus
+	event  ib.AsyncEvent
+	sent   bool
+}
+
+func invalidRequest(cause error) refusal {
+	return refusal{cause: cause, syndrome: packet.NakInvalidRequest, status: ib.WCRemoteInvalidRequest, event: ib.EventQPRequestError}
+}
+
+func accessError(cause error) refusal {
+	return refusal{cause: cause, syndrome: packet.NakRemoteAccess, status: ib.WCRemoteAccessError, event: ib.EventQPAccessError}
+}
+
+func receiveError(cause error) refusal {
+	return refusal{cause: cause, syndrome: packet.NakRemoteOperation, status: ib.WCLocalQPError, event: ib.EventQPFatal}
+}
+
+// receiveRequest handles an RC request.
+func (q *QP) receiveRequest(b *packet.Burst) {
+	s, space, packets := &q.responder, q.Profile.PSNSpace, b.Packets()
+	isData := b.Op == packet.OpSend || b.Op == packet.OpWrite
+	switch behind := space.Sub(q.Progress.ExpectedPSN, b.PSN); {
+	case s.refusal.cause != nil:
+		q.Host.Count(DropRefused, packets)
+		return
+	case behind < 0:
+		q.Host.Count(DropOutOfSequence, packets)
+		if !s.stalled {
+			s.nak, s.stalled = packet.NakSequence, true
+		}
+		return
+	case behind > 0 && !isData:
+		q.Host.Count(Duplicates, 1)
+		q.repeatReply(b)
+		return
+	case behind > 0:
+		q.Host.Count(Duplicates, min(behind, packets))
+		s.owesAck = true
+		if behind >= packets {
+			return
+		}
+		b.Narrow(space, behind, packets)
+	}
+
+	s.nak, s.stalled, s.starved = 0, false, false
+	var problem refusal
+	if isData {
+		var ready bool
+		if ready, problem = q.execute(b); !ready {
+			s.nak, s.stalled = packet.SyndromeRNR|packet.Syndrome(q.Settings.Attr.MinRNRTimer), true
+			s.starved = q.Profile.PromptRetry
+		}
+		s.owesAck = s.owesAck || b.AckRequest
+	} else {
+		problem = q.serve(b)
+	}
+	if problem.cause != nil {
+		problem.psn = q.Progress.ExpectedPSN
+		s.refusal = problem
+	}
+}
+
+// nextResponse fills b with the next answer that the peer is owed.
+func (q *QP) nextResponse(b *packet.Burst) bool {
+	s := &q.responder
+	if len(s.replies) > 0 && q.nextReply(b) {
+		return true
+	}
+	psn, syndrome := q.Progress.AckPSN, packet.AckUnlimited
+	switch {
+	case s.refusal.cause != nil:
+		psn, syndrome, s.refusal.sent = s.refusal.psn, s.refusal.syndrome, true
+	case s.nak == packet.NakSequence:
+		psn, syndrome = q.Progress.ExpectedPSN, s.nak
+		q.Host.Count(SequenceNAKsSent, 1)
+	case s.nak != 0:
+		psn, syndrome = q.Progress.ExpectedPSN, s.nak
+		q.Host.Count(RNRNAKsSent, 1)
+	case s.owesAck:
+	case s.starved && q.recvPosted():
+		psn, syndrome, s.starved = q.Profile.PSNSpace.Add(q.Progress.ExpectedPSN, -1), creditOne, false
+	default:
+		return false
+	}
+	s.owesAck, s.nak = false, 0
+	q.Address(b, packet.OpAck, psn)
+	b.Syndrome, b.MSN = syndrome, q.Progress.MSN
+	return true
+}
+
+// finishMessage counts a message as executed.
+func (q *QP) finishMessage() {
+	q.Progress.MSN = (q.Progress.MSN + 1) & uint32(ib.PSN24)
+	q.Progress.Inbound = Inbound{}
+}

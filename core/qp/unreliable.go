@@ -1,0 +1,64 @@
+package qp
+
+import (
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/packet"
+)
+
+// receiveUnreliable handles a UC request. Nothing is ever sent back: a message
+// with a gap or a fault is abandoned, and its receive serves the next one.
+func (q *QP) receiveUnreliable(b *packet.Burst) {
+	packets := b.Packets()
+	switch {
+	case b.Op != packet.OpSend && b.Op != packet.OpWrite:
+		q.Host.Count(DropOpcode, packets)
+		return
+	case b.First:
+		q.Progress.Inbound = Inbound{}
+	case b.PSN != q.Progress.ExpectedPSN || q.Progress.Inbound.Op == 0:
+		q.Progress.Inbound = Inbound{}
+		q.Host.Count(DropOutOfSequence, packets)
+		return
+	}
+	switch ready, problem := q.execute(b); {
+	case problem.syndrome == packet.NakRemoteOperation:
+		q.failResponder(problem.status, problem.event, problem.cause)
+	case problem.cause != nil:
+		q.Progress.Inbound = Inbound{}
+		q.Host.Count(DropRefused, packets)
+	case !ready:
+		q.Progress.Inbound = Inbound{}
+		q.Host.Count(DropNoReceive, packets)
+	}
+}
+
+// receiveDatagram handles a UD packet.
+func (q *QP) receiveDatagram(b *packet.Burst) {
+	if b.Op != packet.OpSend || b.Packets() != 1 {
+		q.Host.Count(DropOpcode, b.Packets())
+		return
+	}
+	ready, problem := q.takeRecv()
+	if problem.cause == nil {
+		switch {
+		case !ready:
+			q.Host.Count(DropNoReceive, 1)
+			return
+		case !q.fitsRecv(uint64(packet.GRHLen + len(b.Payload))):
+			// Anyone may send here, so this must not fail the queue pair.
+			q.Host.Count(DropTooLong, 1)
+			return
+		}
+		// Joining the two costs less than reaching the program's memory twice.
+		q.Profile.datagram = append(packet.AppendGRH(q.Profile.datagram[:0], b), b.Payload...)
+		problem = q.placeSend(0, q.Profile.datagram)
+	}
+	if problem.cause != nil {
+		q.failResponder(problem.status, problem.event, problem.cause)
+		return
+	}
+	c := q.arrival(b, uint32(len(q.Profile.datagram)))
+	c.Flags |= ib.WCWithGRH
+	c.SourceQP, c.PKeyIndex = b.SourceQP, q.Settings.Attr.PKeyIndex
+	q.deliver(c, b.Solicited)
+}

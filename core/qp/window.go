@@ -1,0 +1,27 @@
+package qp
+
+// window is how many packets a requester may have unacknowledged. RoCE relies
+// on a lossless network, which a socket buffer is not, so it halves on loss
+// and grows by one packet for each window's worth that gets through.
+type window struct {
+	size int
+	// acked counts packets towards the next growth.
+	acked int
+}
+
+func (w *window) reset(p *Profile) { *w = window{size: p.Window} }
+
+func (w *window) shrink(p *Profile) {
+	if p.MinWindow > 0 {
+		*w = window{size: max(w.size/2, p.MinWindow)}
+	}
+}
+
+func (w *window) grow(p *Profile, acked int) {
+	if w.size == p.Window {
+		return
+	}
+	for w.acked += acked; w.acked >= w.size && w.size < p.Window; w.size++ {
+		w.acked -= w.size
+	}
+}

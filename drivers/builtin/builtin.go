@@ -1,0 +1,17 @@
+// Package builtin builds Verbena's own drivers into a program, as a driver
+// package does for database/sql:
+//
+//	import _ "github.com/verbena-rdma/verbena/drivers/builtin"
+//
+// A program that starts a stack then needs no installed verbena binary. Each
+// driver runs as a second copy of the program, in which main does not run.
+package builtin
+
+import (
+	"github.com/verbena-rdma/verbena/drivers/roce"
+	"github.com/verbena-rdma/verbena/plugins"
+)
+
+func init() {
+	plugins.Register("roce", roce.New)
+}

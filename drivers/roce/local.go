@@ -1,0 +1,51 @@
+package roce
+
+import (
+	"fmt"
+	"syscall"
+
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/packet"
+	"github.com/verbena-rdma/verbena/plugins/adapter"
+)
+
+// localTuning suits a wire that has no buffer to overrun, between programs
+// that share their processors with each other and with the adapter.
+var localTuning = adapter.Tuning{Window: 8192, AckInterval: 2048, BurstBytes: 64 << 10, PromptRetry: true}
+
+// localWire joins the ports of one driver process, by GID. A burst crosses it
+// as a function call.
+type localWire map[ib.GID]*adapter.Port
+
+type localLink struct {
+	wire    localWire
+	port    *adapter.Port
+	noRoute *adapter.Counter
+}
+
+func (w localWire) connect(port *adapter.Port) (adapter.Link, error) {
+	for _, gid := range port.Attr().GIDs {
+		if w[gid] != nil {
+			return nil, fmt.Errorf("another port on the local wire has address %v: %w", gid.Addr(), syscall.EADDRINUSE)
+		}
+	}
+	for _, gid := range port.Attr().GIDs {
+		w[gid] = port
+	}
+	return &localLink{wire: w, port: port, noRoute: port.Counter("drops/no_route")}, nil
+}
+
+func (l *localLink) Send(b *packet.Burst) {
+	if peer := l.wire[b.Dest]; peer != nil {
+		peer.Deliver(b)
+	} else {
+		*l.noRoute += adapter.Counter(b.Packets())
+	}
+}
+
+func (l *localLink) Close() error {
+	for _, gid := range l.port.Attr().GIDs {
+		delete(l.wire, gid)
+	}
+	return nil
+}

@@ -1,0 +1,94 @@
+package adapter
+
+import (
+	"cmp"
+	"fmt"
+	"syscall"
+	"time"
+
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/qp"
+	"github.com/verbena-rdma/verbena/core/queue"
+	"github.com/verbena-rdma/verbena/plugins"
+)
+
+// maxBurstBytes bounds Tuning.BurstBytes, and sizes the engine's copy buffer.
+const maxBurstBytes = 256 << 10
+
+var limits = ib.Limits{
+	PDs: 1 << 17, MRs: 1 << 18, AHs: 1 << 17, CQs: queue.MaxSlots - 1, QPs: queue.MaxSlots - 1,
+	CQEntries: 1<<20 - 1, WorkRequests: 1<<15 - 1,
+	SGEs: maxSpans, InlineBytes: 512, MessageBytes: 1 << 30, ReadDepth: qp.MaxReadDepth,
+}
+
+// ackDelay is Soft-RoCE's: 134 ms, which leaves room to be descheduled.
+const ackDelay ib.TimeCode = 15
+
+// adapter is the driver that New returns. It hands each call to the engine.
+type adapter struct {
+	fabric Fabric
+	engine *engine
+}
+
+// New returns a driver with queue pairs and counters that runs over fabric.
+func New(fabric Fabric) plugins.Driver { return &adapter{fabric: fabric} }
+
+func (a *adapter) describe(spec plugins.DeviceSpec) (ib.DeviceAttr, Tuning, error) {
+	model, err := a.fabric.Describe(spec)
+	if err != nil {
+		return ib.DeviceAttr{}, Tuning{}, err
+	}
+	if len(model.Ports) != len(spec.Ports) {
+		return ib.DeviceAttr{}, Tuning{}, fmt.Errorf("the fabric describes %d ports of %d: %w", len(model.Ports), len(spec.Ports), syscall.EINVAL)
+	}
+	t := model.Tuning
+	t.PSNSpace = cmp.Or(t.PSNSpace, ib.PSN24)
+	// The window and the interval are those of Linux's Soft-RoCE.
+	t.Window = cmp.Or(t.Window, 129)
+	t.AckInterval = cmp.Or(t.AckInterval, 66)
+	t.BurstBytes = min(max(cmp.Or(t.BurstBytes, 64<<10), ib.MTU4096.Bytes()), maxBurstBytes)
+	t.MinTimeout = cmp.Or(t.MinTimeout, 4*time.Millisecond)
+	return ib.DeviceAttr{GUID: spec.GUID, AckDelay: ackDelay, Limits: limits, Ports: model.Ports}, t, nil
+}
+
+func (a *adapter) Describe(spec plugins.DeviceSpec) (ib.DeviceAttr, error) {
+	attr, _, err := a.describe(spec)
+	return attr, err
+}
+
+func (a *adapter) Start(env plugins.Env) (err error) {
+	if a.engine, err = newEngine(env, a.fabric); err == nil {
+		go a.engine.run()
+	}
+	return err
+}
+
+func (a *adapter) AddDevice(spec plugins.DeviceSpec) error {
+	attr, tuning, err := a.describe(spec)
+	if err == nil {
+		a.engine.call(func() { err = a.engine.addDevice(spec, attr, tuning) })
+	}
+	return err
+}
+
+func (a *adapter) RemoveDevice(id plugins.DeviceID) error {
+	a.engine.call(func() { a.engine.removeDevice(id) })
+	return nil
+}
+
+func (a *adapter) SendMAD(d plugins.Datagram) { a.engine.post(func() { a.engine.sendMAD(&d) }) }
+
+func (a *adapter) Execute(c plugins.Command) (result plugins.Result, err error) {
+	a.engine.call(func() { result, err = a.engine.execute(c) })
+	return result, err
+}
+
+func (a *adapter) Counters() (counters []plugins.PortCounters) {
+	a.engine.call(func() { counters = a.engine.counters() })
+	return counters
+}
+
+func (a *adapter) Close() error {
+	a.engine.call(a.engine.stop)
+	return a.engine.release()
+}

@@ -1,0 +1,96 @@
+package adapter
+
+import (
+	"fmt"
+	"syscall"
+
+	"github.com/verbena-rdma/verbena/core/qp"
+	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/fdpass"
+)
+
+func noSuch(kind string, h plugins.Handle) error {
+	return fmt.Errorf("no %s has handle %d: %w", kind, h, syscall.EINVAL)
+}
+
+// execute carries out a command. Making what exists and destroying what does
+// not both succeed, which is what lets the stack repeat a command.
+func (e *engine) execute(command plugins.Command) (result plugins.Result, err error) {
+	// in runs f on a context. A file that f is not there to take is closed.
+	in := func(id plugins.ContextID, f func(*context) error) error {
+		if c := e.contexts[id]; c != nil {
+			return f(c)
+		}
+		switch cmd := command.(type) {
+		case plugins.OpenChannel:
+			fdpass.CloseAll(cmd.Events)
+		case plugins.RegisterMR:
+			fdpass.CloseAll(cmd.Backing)
+		}
+		return fmt.Errorf("context %d is not open: %w", id, syscall.EIO)
+	}
+
+	switch cmd := command.(type) {
+	case plugins.Resume:
+		e.resume(cmd.EventsSeen)
+	case plugins.OpenContext:
+		err = e.openContext(cmd)
+	case plugins.CloseContext:
+		if c := e.contexts[cmd.Context]; c != nil {
+			c.close()
+		}
+	case plugins.OpenChannel:
+		err = in(cmd.Context, func(c *context) error {
+			fdpass.CloseAll(c.channels[cmd.Channel])
+			c.channels[cmd.Channel] = cmd.Events
+			return nil
+		})
+	case plugins.CloseChannel:
+		err = in(cmd.Context, func(c *context) error {
+			fdpass.CloseAll(c.channels[cmd.Channel])
+			delete(c.channels, cmd.Channel)
+			return nil
+		})
+	case plugins.RegisterMR:
+		err = in(cmd.Context, func(c *context) error { return c.register(cmd) })
+	case plugins.DeregisterMR:
+		err = in(cmd.Context, func(c *context) error { c.deregister(cmd.Key); return nil })
+	case plugins.CreateAH:
+		err = in(cmd.Context, func(c *context) error {
+			route, err := qp.RouteOf(&c.device.attr, &cmd.Address)
+			if err == nil {
+				c.addresses[cmd.AH] = address{pd: cmd.PD, route: route}
+			}
+			return err
+		})
+	case plugins.DestroyAH:
+		err = in(cmd.Context, func(c *context) error { delete(c.addresses, cmd.AH); return nil })
+	case plugins.CreateCQ:
+		err = in(cmd.Context, func(c *context) error { return c.createCQ(cmd) })
+	case plugins.DestroyCQ:
+		err = in(cmd.Context, func(c *context) error { result.EventsSent = c.destroyCQ(cmd.CQ); return nil })
+	case plugins.CreateQP:
+		err = in(cmd.Context, func(c *context) error { return c.createQP(cmd) })
+	case plugins.ModifyQP:
+		err = in(cmd.Context, func(c *context) error { return c.modifyQP(&cmd) })
+	case plugins.QueryQP:
+		err = in(cmd.Context, func(c *context) error {
+			p := entry(c.qps, cmd.QP)
+			if p == nil {
+				return noSuch("queue pair", cmd.QP)
+			}
+			result.Attr = p.Query()
+			return nil
+		})
+	case plugins.DestroyQP:
+		err = in(cmd.Context, func(c *context) error {
+			if p := entry(c.qps, cmd.QP); p != nil {
+				p.destroy()
+			}
+			return nil
+		})
+	default:
+		err = fmt.Errorf("command %T: %w", command, syscall.EOPNOTSUPP)
+	}
+	return result, err
+}

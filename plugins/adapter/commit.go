@@ -1,0 +1,130 @@
+package adapter
+
+import (
+	"encoding/binary"
+	"slices"
+	"sync/atomic"
+
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/qp"
+	"github.com/verbena-rdma/verbena/core/queue"
+	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/arena"
+)
+
+// transaction holds what one step of one queue pair has done that nobody may
+// see before it is saved. Payload is not part of it: bytes go straight to
+// their place, and a successor may put the same ones there again.
+type transaction struct {
+	// cqs have entries that are written but lie beyond their producer index.
+	cqs      []*completionQueue
+	events   []plugins.Event
+	exchange exchangeRecord
+	// scratch holds an atomic's eight bytes on their way to the program.
+	scratch [8]byte
+}
+
+// commit saves the step, and then shows it. Each part of showing can be done
+// again from what was saved, so a successor does them all; see resume.
+func (p *queuePair) commit() {
+	e := p.context.engine
+	tx, state, saved := &e.tx, e.state, &p.record.Progress
+	sendFreed, recvFreed := p.Progress.SendIndex != saved.SendIndex, p.Progress.RecvIndex != saved.RecvIndex
+
+	if p.Progress != *saved {
+		arena.Stage(state.Arena, saved, &p.Progress)
+	}
+	for _, cq := range tx.cqs {
+		cq.stage()
+	}
+	if len(tx.events) > 0 {
+		e.stageEvents()
+	}
+	if tx.exchange.Context != 0 {
+		arena.Stage(state.Arena, &state.Exchange, &tx.exchange)
+	}
+	state.Commit()
+
+	var exchangeErr error
+	if tx.exchange.Context != 0 {
+		tx.exchange.Context = 0
+		exchangeErr = p.context.finishExchange()
+	}
+	// A program that sees a completion may count on the slot being free.
+	if sendFreed {
+		p.SendRing.SetConsumer(p.Progress.SendIndex)
+	}
+	if recvFreed {
+		p.RecvRing.SetConsumer(p.Progress.RecvIndex)
+	}
+	p.publishWord()
+	for _, cq := range tx.cqs {
+		cq.publish()
+	}
+	for _, event := range tx.events {
+		e.stack.Raise(event)
+	}
+	tx.cqs, tx.events = tx.cqs[:0], tx.events[:0]
+
+	if exchangeErr != nil {
+		// The answer has not left yet, and now never does.
+		p.Fail(exchangeErr)
+		p.commit()
+	}
+}
+
+func (p *queuePair) publishWord() {
+	word := queue.WordOf(p.Progress.State)
+	if p.AwaitsReceive() {
+		word |= queue.AwaitsReceive
+	}
+	if word != p.word && !p.gone {
+		p.word = word
+		p.context.control.SetQP(p.slot(), word)
+		// A receive posted just before the word changed rang no doorbell.
+		if word&queue.AwaitsReceive != 0 {
+			p.schedule()
+		}
+	}
+}
+
+func (e *engine) stageEvents() {
+	count := e.state.EventCount
+	for i := range e.tx.events {
+		count++
+		e.tx.events[i].Serial = count
+		arena.Stage(e.state.Arena, &e.state.Events[count%keptEvents], &e.tx.events[i])
+	}
+	arena.Stage(e.state.Arena, &e.state.EventCount, &count)
+}
+
+func (c *context) raise(event ib.AsyncEvent, object plugins.Handle) {
+	tx := &c.engine.tx
+	tx.events = append(tx.events, plugins.Event{Type: event, Device: c.device.id, Context: c.id, Handle: object})
+}
+
+// Raise implements qp.Host.
+func (p *queuePair) Raise(event ib.AsyncEvent) { p.context.raise(event, p.record.Spec.QP) }
+
+// Complete implements qp.Host.
+func (p *queuePair) Complete(side qp.Side, c *queue.Completion, solicited bool) bool {
+	cq, tx := p.cqs[side], &p.context.engine.tx
+	if !slices.Contains(tx.cqs, cq) {
+		tx.cqs = append(tx.cqs, cq)
+	}
+	return cq.add(c, solicited)
+}
+
+// Exchange implements qp.Host.
+func (p *queuePair) Exchange(span ib.SGE, old, updated uint64) {
+	p.context.engine.tx.exchange = exchangeRecord{Context: p.context.id, Span: span, Old: old, Updated: updated}
+}
+
+// finishExchange puts the saved atomic's result in memory.
+func (c *context) finishExchange() error {
+	saved, value := &c.engine.state.Exchange, c.engine.tx.scratch[:]
+	binary.NativeEndian.PutUint64(value, saved.Updated)
+	err := c.transfer(toProgram, []ib.SGE{saved.Span}, value)
+	atomic.StoreUint64((*uint64)(&saved.Context), 0)
+	return err
+}

@@ -1,0 +1,149 @@
+package adapter
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/packet"
+	"github.com/verbena-rdma/verbena/core/qp"
+	"github.com/verbena-rdma/verbena/core/queue"
+	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/fdpass"
+)
+
+// context is one program's use of one device. It owns its files and mappings.
+type context struct {
+	id     plugins.ContextID
+	engine *engine
+	device *device
+
+	queues   []byte
+	control  queue.Control
+	doorbell *os.File
+	process  process
+
+	// qps and cqs are indexed by handle.
+	qps       []*queuePair
+	cqs       []*completionQueue
+	regions   map[ib.Key]*region
+	addresses map[plugins.Handle]address
+	channels  map[plugins.Handle]*os.File
+
+	watched  bool
+	lastWork qp.Time
+}
+
+type address struct {
+	pd    plugins.Handle
+	route packet.Route
+}
+
+func (e *engine) openContext(cmd plugins.OpenContext) (err error) {
+	defer fdpass.CloseAll(cmd.Queues)
+	c := &context{
+		id: cmd.Context, engine: e, device: e.devices[cmd.Device], doorbell: cmd.Doorbell,
+		process: process{pid: cmd.PID, guard: cmd.Guard, file: cmd.Memory},
+		regions: map[ib.Key]*region{}, addresses: map[plugins.Handle]address{}, channels: map[plugins.Handle]*os.File{},
+	}
+	defer func() {
+		if e.contexts[c.id] != c {
+			c.release()
+		}
+	}()
+	switch {
+	case e.contexts[c.id] != nil:
+		return nil
+	case c.device == nil:
+		return fmt.Errorf("device %d: %w", cmd.Device, syscall.ENODEV)
+	case c.id == 0 || cmd.Queues == nil || cmd.Doorbell == nil:
+		return fmt.Errorf("a context needs an ID, queues and a doorbell: %w", syscall.EINVAL)
+	}
+	if c.queues, err = fdpass.Map(cmd.Queues, queue.ContextBytes); err != nil {
+		return err
+	}
+	if err := e.copier.probe(&c.process); err != nil {
+		return err
+	}
+	if err := e.poller.add(int(c.doorbell.Fd()), unix.EPOLLET, c.watch); err != nil {
+		return err
+	}
+	c.control = queue.OpenControl(c.queues)
+	e.contexts[c.id] = c
+	c.watch()
+	return nil
+}
+
+// watch has the engine poll the context's ready list for a while.
+func (c *context) watch() {
+	c.lastWork = c.engine.now
+	if !c.watched {
+		c.watched, c.engine.watched = true, append(c.engine.watched, c)
+		c.control.Wake()
+	}
+}
+
+// abort flushes all the context's work, and makes further posts fail.
+func (c *context) abort() {
+	for _, p := range c.qps {
+		if p != nil {
+			c.control.SetQP(p.slot(), 0)
+			p.gone = true
+			p.Fail(errDeviceGone)
+			p.Next(c.engine.now, &c.engine.burst) // In ERR already, it flushes here.
+			p.commit()
+		}
+	}
+}
+
+// close destroys all that the context holds.
+func (c *context) close() {
+	e := c.engine
+	for _, p := range c.qps {
+		if p != nil {
+			p.destroy()
+		}
+	}
+	for _, cq := range c.cqs {
+		if cq != nil {
+			cq.free()
+		}
+	}
+	e.watched = slices.DeleteFunc(e.watched, func(other *context) bool { return other == c })
+	e.poller.remove(int(c.doorbell.Fd()))
+	delete(e.contexts, c.id)
+	c.release()
+}
+
+func (c *context) release() {
+	for key := range c.regions {
+		c.deregister(key)
+	}
+	for _, channel := range c.channels {
+		channel.Close()
+	}
+	if c.queues != nil {
+		_ = unix.Munmap(c.queues) // It fails only for memory that Map did not return.
+	}
+	fdpass.CloseAll(c.doorbell, c.process.file)
+}
+
+// entry returns the object with that handle, or nil.
+func entry[T any](list []*T, h plugins.Handle) *T {
+	if int(h) < len(list) {
+		return list[h]
+	}
+	return nil
+}
+
+// setEntry stores an object under a handle below queue.MaxSlots.
+func setEntry[T any](list *[]*T, h plugins.Handle, object *T) {
+	if missing := int(h) + 1 - len(*list); missing > 0 {
+		*list = append(*list, make([]*T, missing)...)
+	}
+	(*list)[h] = object
+}

@@ -1,0 +1,145 @@
+package adapter
+
+import (
+	"fmt"
+	"slices"
+	"syscall"
+
+	"go.uber.org/zap"
+
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/queue"
+	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/arena"
+)
+
+type completionQueue struct {
+	context *context
+	ring    queue.CompletionRing
+	index   int
+	record  *cqRecord
+
+	// producer and overrun run ahead of the record until the next commit.
+	producer queue.Index
+	overrun  bool
+	// wakes is which kinds of arming the unpublished entries satisfy.
+	wakes queue.Arm
+}
+
+func (cq *completionQueue) slot() queue.Slot { return queue.Slot(cq.record.Spec.CQ) }
+
+func (c *context) liveCQ(h plugins.Handle) *completionQueue {
+	if cq := entry(c.cqs, h); cq != nil && !cq.record.Destroyed {
+		return cq
+	}
+	return nil
+}
+
+func (c *context) createCQ(spec plugins.CreateCQ) error {
+	state := c.engine.state
+	if c.liveCQ(spec.CQ) != nil {
+		return nil
+	}
+	if old := entry(c.cqs, spec.CQ); old != nil {
+		old.free()
+	}
+	if spec.Channel != 0 && c.channels[spec.Channel] == nil {
+		return noSuch("channel", spec.Channel)
+	}
+	index, ok := state.cqs.take()
+	if !ok {
+		return fmt.Errorf("a driver can have %d completion queues: %w", maxCQs, syscall.ENOMEM)
+	}
+	cq, err := c.attachCQ(index, spec)
+	if err == nil {
+		cq.ring.Format()
+		c.control.Disarm(queue.Slot(spec.CQ))
+		arena.Stage(state.Arena, cq.record, &cqRecord{Spec: spec})
+	} else {
+		state.cqs.put(state.Arena, index)
+	}
+	state.Commit()
+	return err
+}
+
+// attachCQ builds the engine's view of the completion queue in a record.
+func (c *context) attachCQ(index int, spec plugins.CreateCQ) (*completionQueue, error) {
+	if spec.CQ >= queue.MaxSlots {
+		return nil, noSuch("completion queue", spec.CQ)
+	}
+	ring, err := queue.OpenCompletion(c.queues, spec.Ring)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", err, syscall.EINVAL)
+	}
+	record := &c.engine.state.cqs.records[index]
+	cq := &completionQueue{context: c, ring: ring, index: index, record: record, producer: record.Producer, overrun: record.Overrun}
+	setEntry(&c.cqs, spec.CQ, cq)
+	return cq, nil
+}
+
+// destroyCQ returns how many events the queue has sent.
+func (c *context) destroyCQ(h plugins.Handle) uint32 {
+	cq := entry(c.cqs, h)
+	if cq == nil {
+		return 0
+	}
+	cq.forgive()
+	arena.Stage(c.engine.state.Arena, &cq.record.Destroyed, new(true))
+	c.engine.state.Commit()
+	return cq.record.Sent.Load()
+}
+
+// forgive gives up the events that the channel has had no room for.
+func (cq *completionQueue) forgive() {
+	e := cq.context.engine
+	e.owing = slices.DeleteFunc(e.owing, func(other *completionQueue) bool { return other == cq })
+}
+
+func (cq *completionQueue) free() {
+	state := cq.context.engine.state
+	cq.forgive()
+	cq.context.cqs[cq.slot()] = nil
+	state.cqs.put(state.Arena, cq.index)
+	state.Commit()
+}
+
+// add writes an entry where the program cannot yet see it.
+func (cq *completionQueue) add(c *queue.Completion, solicited bool) bool {
+	if cq.ring.Full(cq.producer) {
+		if !cq.overrun {
+			cq.overrun = true
+			cq.context.raise(ib.EventCQError, cq.record.Spec.CQ)
+			cq.context.engine.log.Info("completion queue overrun",
+				zap.String("device", cq.context.device.name), zap.Uint32("entries", cq.ring.Capacity()))
+		}
+		return false
+	}
+	cq.ring.Write(cq.producer, c)
+	cq.producer = cq.ring.Next(cq.producer)
+	cq.wakes |= queue.ArmAll
+	if solicited || c.Status != ib.WCSuccess {
+		cq.wakes |= queue.ArmSolicited
+	}
+	return true
+}
+
+func (cq *completionQueue) stage() {
+	state := cq.context.engine.state
+	arena.Stage(state.Arena, &cq.record.Producer, &cq.producer)
+	if cq.overrun != cq.record.Overrun {
+		arena.Stage(state.Arena, &cq.record.Overrun, &cq.overrun)
+	}
+}
+
+// publish shows the committed entries, and raises an event if one is wanted.
+func (cq *completionQueue) publish() {
+	cq.ring.SetProducer(cq.producer)
+	control, wakes := cq.context.control, cq.wakes
+	cq.wakes = 0
+	if cq.record.Spec.Channel != 0 && control.Armed(cq.slot())&wakes != 0 {
+		// In this order a crash can cause a spare event but never lose one.
+		cq.record.Raised.Add(1)
+		control.Disarm(cq.slot())
+		cq.notify()
+	}
+}

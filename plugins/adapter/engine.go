@@ -1,0 +1,220 @@
+package adapter
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
+
+	"github.com/verbena-rdma/verbena/core/packet"
+	"github.com/verbena-rdma/verbena/core/qp"
+	"github.com/verbena-rdma/verbena/core/queue"
+	"github.com/verbena-rdma/verbena/plugins"
+)
+
+const (
+	// linger is how long the engine goes on watching a context that has gone
+	// quiet. While it watches, posting costs the program no system call.
+	linger = 200 * time.Microsecond
+	// pollInterval spaces the checks of descriptors while the engine is awake.
+	pollInterval = 20 * time.Microsecond
+)
+
+// engine is the adapter's one thread of work. Only call and post may be used
+// from another goroutine.
+type engine struct {
+	fabric Fabric
+	stack  plugins.Stack
+	log    *zap.Logger
+	state  *state
+	// resumed is set once the state's queues have been taken over.
+	resumed bool
+
+	devices  map[plugins.DeviceID]*device
+	contexts map[plugins.ContextID]*context
+	// watched are the contexts whose ready lists are being polled.
+	watched []*context
+	// runnable are the queue pairs that may have something to send.
+	runnable, running []*queuePair
+	timers            timers
+	// owing are the completion queues whose channel had no room for an event.
+	owing      []*completionQueue
+	nextNotice qp.Time
+	noticeData unix.Iovec
+	// unflushed are the ports whose links hold packets.
+	unflushed []*Port
+
+	tx     transaction
+	copier copier
+	burst  packet.Burst
+	slots  []queue.Slot
+
+	origin        time.Time
+	now, nextPoll qp.Time
+	poller        *poller
+	pacer         pacer
+
+	tasks chan func()
+	// asleep is set while a task has to ring bell to be noticed.
+	asleep  atomic.Bool
+	bell    int
+	stopped bool
+	done    chan struct{}
+}
+
+func newEngine(env plugins.Env, fabric Fabric) (*engine, error) {
+	state, err := openState(env, fabric)
+	if err != nil {
+		return nil, err
+	}
+	e := &engine{
+		fabric: fabric, stack: env.Stack, log: env.Log, state: state,
+		devices: map[plugins.DeviceID]*device{}, contexts: map[plugins.ContextID]*context{},
+		copier: newCopier(), origin: time.Now(), tasks: make(chan func(), 256), done: make(chan struct{}),
+	}
+	if e.poller, err = newPoller(); err != nil {
+		return nil, err
+	}
+	if e.bell, err = unix.Eventfd(0, unix.EFD_CLOEXEC); err != nil {
+		return nil, fmt.Errorf("engine's eventfd: %w", err)
+	}
+	return e, e.poller.add(e.bell, unix.EPOLLET, func() {})
+}
+
+// post has the engine run a task.
+func (e *engine) post(task func()) {
+	e.tasks <- task
+	if e.asleep.Swap(false) {
+		one := [8]byte{1}
+		_, _ = unix.Write(e.bell, one[:]) // The count cannot overflow.
+	}
+}
+
+// call has the engine run a task, and waits for it.
+func (e *engine) call(task func()) {
+	done := make(chan struct{})
+	e.post(func() { task(); close(done) })
+	<-done
+}
+
+func (e *engine) run() {
+	defer close(e.done)
+	runtime.LockOSThread() // The pacer's settings belong to a thread.
+	e.pacer.start()
+	for !e.stopped {
+		e.tick()
+		if !e.pass() {
+			e.idle()
+		}
+	}
+}
+
+func (e *engine) tick() { e.now = qp.Time(time.Since(e.origin)) }
+
+// pass gives every source of work one turn, and reports whether any had some.
+func (e *engine) pass() bool {
+	worked := len(e.tasks) > 0
+	for range len(e.tasks) {
+		if (<-e.tasks)(); e.stopped {
+			return true
+		}
+	}
+	if e.now >= e.nextPoll {
+		e.poll(0)
+	}
+	e.readDoorbells()
+
+	e.running, e.runnable = e.runnable, e.running[:0]
+	for _, p := range e.running {
+		p.serve()
+	}
+	worked = worked || len(e.running) > 0
+	clear(e.running)
+
+	// Timers come last: after a stall, answers that are already here must be
+	// seen before anything is taken for lost.
+	e.fireTimers()
+	if len(e.owing) > 0 {
+		e.retryNotices()
+	}
+	for _, port := range e.unflushed {
+		port.unflushed = false
+		port.flusher.Flush()
+	}
+	e.unflushed = e.unflushed[:0]
+	return worked || len(e.runnable) > 0
+}
+
+func (e *engine) readDoorbells() {
+	for _, c := range e.watched {
+		e.slots = c.control.TakeReady(queue.Slot(len(c.qps)), e.slots[:0])
+		for _, slot := range e.slots {
+			if p := c.qps[slot]; p != nil {
+				p.schedule()
+			}
+		}
+	}
+}
+
+// poll runs the handlers of the descriptors that are ready within timeout.
+func (e *engine) poll(timeout time.Duration) {
+	ready := e.poller.wait(timeout)
+	if timeout != 0 {
+		e.tick()
+	}
+	e.nextPoll = e.now.Add(pollInterval)
+	e.poller.handle(ready)
+}
+
+// idle gives up the processor: for a moment if a program is likely to post
+// again soon, and otherwise until something happens.
+func (e *engine) idle() {
+	patience := e.pacer.patience(e.now)
+	kept := e.watched[:0]
+	for _, c := range e.watched {
+		if e.now < c.lastWork.Add(patience) || !c.control.Sleep() {
+			kept = append(kept, c)
+		} else {
+			c.watched = false
+		}
+	}
+	clear(e.watched[len(kept):])
+	if e.watched = kept; len(kept) > 0 {
+		before := e.now
+		yield()
+		e.tick()
+		e.pacer.yielded(before, e.now)
+		return
+	}
+
+	timeout := forever
+	if len(e.owing) > 0 {
+		timeout = noticeRetry
+	}
+	if len(e.timers) > 0 {
+		timeout = min(timeout, max(0, time.Duration(e.timers[0].wakeAt-e.now)))
+	}
+	e.asleep.Store(true)
+	if len(e.tasks) == 0 {
+		e.poll(timeout)
+	}
+	e.asleep.Store(false)
+}
+
+// stop flushes all work, so that no program waits for an adapter that is gone.
+func (e *engine) stop() {
+	for id := range e.devices {
+		e.removeDevice(id)
+	}
+	e.stopped = true
+}
+
+// release frees what is left once stop has run.
+func (e *engine) release() error {
+	<-e.done
+	return errors.Join(unix.Close(e.bell), e.poller.close(), e.state.Close())
+}

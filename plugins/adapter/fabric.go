@@ -1,0 +1,80 @@
+// Package adapter is a software RDMA adapter, less its wire: shared-memory
+// queues, access to programs' memory, the RC, UC and UD transports, QP 1, and
+// carrying on after a crash. A driver supplies a [Fabric] and serves the result:
+//
+//	func main() { plugins.Serve(adapter.New(myFabric{})) }
+//
+// All work is done on one goroutine, the engine. It makes every call to a
+// Fabric but Describe, and every call to a [Link], and they must not block.
+package adapter
+
+import (
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/packet"
+	"github.com/verbena-rdma/verbena/core/qp"
+	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/arena"
+)
+
+// Fabric is a way to move packets between ports.
+type Fabric interface {
+	// Describe checks a device's configuration and says what its ports are.
+	Describe(spec plugins.DeviceSpec) (Model, error)
+	// Connect plugs in one port of a device that Describe has accepted.
+	Connect(spec plugins.DeviceSpec, port *Port) (Link, error)
+}
+
+// Link is one port's connection to its fabric. What arrives on it goes to
+// [Port.Deliver].
+type Link interface {
+	// Send transmits a burst, whole or cut into packets. It may lose any of
+	// them, and may change b but not keep it.
+	Send(b *packet.Burst)
+	Close() error
+}
+
+// Flusher is a Link that collects packets in Send. Flush is called before the
+// engine next looks for work.
+type Flusher interface {
+	Flush()
+}
+
+// Extender is a Fabric that adds to the transport. This interface, unlike the
+// rest of the package, may change between releases.
+type Extender interface {
+	// Tables declares the driver's own tables, once, at the start. What is
+	// staged in them is committed with the queue pair that is being served.
+	Tables(state *arena.Arena)
+	// Extend returns the extension of a queue pair, or nil. A successor calls
+	// it again with the same index, which is below MaxQPs and can select the
+	// queue pair's entry in a table; fresh is then false.
+	Extend(q *qp.QP, index int, fresh bool) qp.Extension
+}
+
+// Tuning fits the transport to a link. Zero fields take the values that suit
+// RoCE on a network.
+type Tuning = qp.Tuning
+
+// Model is a Fabric's description of a device.
+type Model struct {
+	// Ports holds one entry for each port of the spec.
+	Ports  []ib.PortAttr
+	Tuning Tuning
+}
+
+// RoCEPorts describes a device's ports as Soft-RoCE would: GID 0 is link-local
+// and GID 1 is the address. A port with no MTU of its own gets mtu.
+func RoCEPorts(spec plugins.DeviceSpec, mtu ib.MTU) []ib.PortAttr {
+	ports := make([]ib.PortAttr, len(spec.Ports))
+	for i, p := range spec.Ports {
+		portGUID := spec.GUID ^ ib.GUID(i)<<32
+		ports[i] = ib.PortAttr{
+			State: ib.PortActive, LinkLayer: ib.LinkEthernet, MTU: mtu,
+			GIDs: []ib.GID{portGUID.LinkLocal(), ib.GIDOf(p.Address)}, PKeys: []ib.PKey{ib.DefaultPKey},
+		}
+		if p.MTU != 0 {
+			ports[i].MTU = p.MTU
+		}
+	}
+	return ports
+}

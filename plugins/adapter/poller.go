@@ -1,0 +1,68 @@
+package adapter
+
+import (
+	"fmt"
+	"math"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+const forever = time.Duration(math.MaxInt64)
+
+// poller is what the engine sleeps in: doorbells and links' descriptors.
+type poller struct {
+	fd       int
+	handlers map[int32]func()
+	events   [64]unix.EpollEvent
+}
+
+func newPoller() (*poller, error) {
+	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return nil, fmt.Errorf("engine's epoll: %w", err)
+	}
+	return &poller{fd: fd, handlers: map[int32]func(){}}, nil
+}
+
+// add calls readable whenever fd is. With EPOLLET an eventfd need never be read.
+func (p *poller) add(fd int, flags uint32, readable func()) error {
+	event := unix.EpollEvent{Events: unix.EPOLLIN | flags, Fd: int32(fd)}
+	if err := unix.EpollCtl(p.fd, unix.EPOLL_CTL_ADD, fd, &event); err != nil {
+		return fmt.Errorf("watching descriptor %d: %w", fd, err)
+	}
+	p.handlers[int32(fd)] = readable
+	return nil
+}
+
+func (p *poller) remove(fd int) {
+	_ = unix.EpollCtl(p.fd, unix.EPOLL_CTL_DEL, fd, nil) // It fails only if fd is not there.
+	delete(p.handlers, int32(fd))
+}
+
+// wait returns how many descriptors are ready. The timeout is rounded up to a
+// millisecond, as Linux rounds transport timers up to its own ticks.
+func (p *poller) wait(timeout time.Duration) int {
+	if timeout == 0 {
+		// This cannot block, so the Go scheduler need not know of it.
+		n, _, _ := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(p.fd), uintptr(unsafe.Pointer(&p.events[0])), uintptr(len(p.events)), 0, 0, 0)
+		return max(int(n), 0)
+	}
+	ms := -1
+	if timeout != forever {
+		ms = int(min(timeout+time.Millisecond-1, time.Hour) / time.Millisecond)
+	}
+	n, _ := unix.EpollWait(p.fd, p.events[:], ms) // A signal only makes the wait short.
+	return max(n, 0)
+}
+
+func (p *poller) handle(ready int) {
+	for _, event := range p.events[:ready] {
+		if readable := p.handlers[event.Fd]; readable != nil {
+			readable()
+		}
+	}
+}
+
+func (p *poller) close() error { return unix.Close(p.fd) }

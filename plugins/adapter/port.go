@@ -1,0 +1,135 @@
+package adapter
+
+import (
+	"slices"
+
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/packet"
+	"github.com/verbena-rdma/verbena/core/qp"
+	"github.com/verbena-rdma/verbena/plugins"
+)
+
+// maxNamedCounters bounds the counters of a port, beside the transport's.
+const maxNamedCounters = 48
+
+// Counter is a count that `verbena counters` shows and that survives a crash.
+type Counter uint64
+
+// Port is the adapter's end of a [Link]. Use it only on the engine: inside a
+// call from the adapter, or a function given to Watch.
+type Port struct {
+	engine *engine
+	device *device
+	num    ib.PortNum
+	record *portRecord
+
+	link      Link
+	flusher   Flusher
+	unflushed bool
+	watching  []int
+	// madPSN numbers what QP 1 sends. Nothing checks it, so it is not saved.
+	madPSN ib.PSN
+
+	counterNames                             []string
+	txPackets, txBytes, rxPackets, rxBytes   *Counter
+	txMADs, rxMADs, noQP, badMAD, madsUnread *Counter
+}
+
+func (p *Port) declareCounters() {
+	p.txPackets, p.txBytes = p.Counter("tx_packets"), p.Counter("tx_payload_bytes")
+	p.rxPackets, p.rxBytes = p.Counter("rx_packets"), p.Counter("rx_payload_bytes")
+	p.txMADs, p.rxMADs = p.Counter("tx_mads"), p.Counter("rx_mads")
+	p.noQP, p.badMAD, p.madsUnread = p.Counter("drops/no_such_qp"), p.Counter("drops/not_a_mad"), p.Counter("drops/mad_backlog")
+}
+
+// Num returns the port's number on its device.
+func (p *Port) Num() ib.PortNum { return p.num }
+
+// Attr returns what Describe said of the port.
+func (p *Port) Attr() ib.PortAttr { return *p.device.attr.Port(p.num) }
+
+// Counter returns the port's counter of that name, such as "drops/bad_crc".
+// Declare them in Connect, always in the same order, and no more than 32.
+func (p *Port) Counter(name string) *Counter {
+	i := slices.Index(p.counterNames, name)
+	if i < 0 {
+		i, p.counterNames = len(p.counterNames), append(p.counterNames, name)
+	}
+	return &p.record.Named[i]
+}
+
+// Watch has the engine call readable while fd has input, until just before the
+// link is closed. It should read a bounded amount, without blocking.
+func (p *Port) Watch(fd int, readable func()) error {
+	err := p.engine.poller.add(fd, 0, readable)
+	if err == nil {
+		p.watching = append(p.watching, fd)
+	}
+	return err
+}
+
+// Deliver hands over a burst that has arrived, with its Route filled in. It
+// may change b, and keeps nothing of it.
+func (p *Port) Deliver(b *packet.Burst) {
+	if b.DestQP == ib.GSIQPN {
+		p.deliverMAD(b)
+		return
+	}
+	packets := Counter(b.Packets())
+	*p.rxPackets += packets
+	*p.rxBytes += Counter(len(b.Payload))
+	target := p.device.qps[b.DestQP]
+	if target == nil || target.port != p {
+		*p.noQP += packets
+		return
+	}
+	target.Receive(p.engine.now, b)
+	target.commit()
+	target.schedule()
+}
+
+func (p *Port) deliverMAD(b *packet.Burst) {
+	switch {
+	case b.Service != ib.UD || b.Op != packet.OpSend || len(b.Payload) != plugins.MADLen:
+		*p.badMAD++
+	case b.QKey != ib.GSIQKey:
+		p.record.Transport[qp.DropQKey]++
+	case !slices.ContainsFunc(p.device.attr.Port(p.num).PKeys, b.PKey.Matches):
+		p.record.Transport[qp.DropPKey]++
+	case p.engine.stack.ReceiveMAD(plugins.Datagram{
+		Device: p.device.id, Port: p.num, Route: b.Route, RemoteQP: b.SourceQP, PKey: b.PKey,
+		MAD: [plugins.MADLen]byte(b.Payload),
+	}):
+		*p.rxMADs++
+	default:
+		*p.madsUnread++
+	}
+}
+
+// transmit sends a queue pair's burst.
+func (p *Port) transmit(b *packet.Burst) {
+	*p.txPackets += Counter(b.Packets())
+	*p.txBytes += Counter(len(b.Payload))
+	p.send(b)
+}
+
+func (p *Port) send(b *packet.Burst) {
+	if p.flusher != nil && !p.unflushed {
+		p.unflushed, p.engine.unflushed = true, append(p.engine.unflushed, p)
+	}
+	p.link.Send(b)
+}
+
+func (e *engine) sendMAD(d *plugins.Datagram) {
+	p := e.devices[d.Device].port(d.Port)
+	if p == nil {
+		return // The device went while the MAD was on its way here.
+	}
+	e.burst = packet.Burst{
+		Route: d.Route, Service: ib.UD, Op: packet.OpSend, First: true, Last: true,
+		PKey: d.PKey, DestQP: d.RemoteQP, PSN: p.madPSN, QKey: ib.GSIQKey, SourceQP: ib.GSIQPN, Payload: d.MAD[:],
+	}
+	p.madPSN = p.device.profile.PSNSpace.Add(p.madPSN, 1)
+	*p.txMADs++
+	p.send(&e.burst)
+}

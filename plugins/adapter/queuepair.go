@@ -1,0 +1,199 @@
+package adapter
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+
+	"go.uber.org/zap"
+
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/packet"
+	"github.com/verbena-rdma/verbena/core/qp"
+	"github.com/verbena-rdma/verbena/core/queue"
+	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/arena"
+)
+
+// A queue pair's turn ends after this many bursts or bytes, so that others,
+// and the acknowledgements that it is waiting for, get theirs.
+const (
+	turnBursts = 32
+	turnBytes  = 256 << 10
+)
+
+// queuePair joins a transport state machine to the engine, as its qp.Host.
+type queuePair struct {
+	qp.QP
+	context *context
+	// port is nil until the queue pair has been given one.
+	port   *Port
+	cqs    [2]*completionQueue // By qp.Side.
+	index  int
+	record *qpRecord
+	// word is what the control page says of this queue pair.
+	word queue.QPWord
+
+	scheduled bool
+	// gone is set once the queue pair is destroyed or its device removed.
+	gone       bool
+	wakeAt     qp.Time
+	timerIndex int
+}
+
+func (p *queuePair) slot() queue.Slot { return queue.Slot(p.record.Spec.QP) }
+
+func (c *context) createQP(spec plugins.CreateQP) error {
+	state := c.engine.state
+	if entry(c.qps, spec.QP) != nil {
+		return nil
+	}
+	if c.device.qps[spec.QPN] != nil {
+		return fmt.Errorf("QP number %d is taken: %w", spec.QPN, syscall.EINVAL)
+	}
+	index, ok := state.qps.take()
+	if !ok {
+		return fmt.Errorf("a driver can have %d queue pairs: %w", MaxQPs, syscall.ENOMEM)
+	}
+	p, err := c.attachQP(index, spec, true)
+	if err != nil {
+		state.qps.put(state.Arena, index)
+		state.Commit()
+		return err
+	}
+	p.SendRing.Format()
+	p.RecvRing.Format()
+	c.control.SetQP(queue.Slot(spec.QP), 0)
+	arena.Stage(state.Arena, p.record, &qpRecord{Spec: spec})
+	state.Commit()
+	p.Resume()
+	return nil
+}
+
+// attachQP builds the engine's view of the queue pair in a record.
+func (c *context) attachQP(index int, spec plugins.CreateQP, fresh bool) (*queuePair, error) {
+	state := c.engine.state
+	p := &queuePair{
+		context: c, index: index, record: &state.qps.records[index],
+		cqs: [2]*completionQueue{c.liveCQ(spec.SendCQ), c.liveCQ(spec.RecvCQ)},
+	}
+	switch {
+	case p.cqs[qp.SendSide] == nil:
+		return nil, noSuch("completion queue", spec.SendCQ)
+	case p.cqs[qp.RecvSide] == nil:
+		return nil, noSuch("completion queue", spec.RecvCQ)
+	case spec.QP >= queue.MaxSlots || max(spec.Cap.SendSGEs, spec.Cap.RecvSGEs) > maxSpans:
+		return nil, fmt.Errorf("queue pair %d with %+v is beyond the device's limits: %w", spec.QP, spec.Cap, syscall.EINVAL)
+	}
+	p.QP = qp.QP{
+		Config:  qp.Config{QPN: spec.QPN, Type: spec.Type, Cap: spec.Cap, SignalAll: spec.SignalAll},
+		History: &state.histories[index], Host: p, Profile: &c.device.profile,
+	}
+	var sendErr, recvErr error
+	p.SendRing, sendErr = queue.OpenSend(c.queues, spec.SendRing)
+	p.RecvRing, recvErr = queue.OpenRecv(c.queues, spec.RecvRing)
+	if err := errors.Join(sendErr, recvErr); err != nil {
+		return nil, fmt.Errorf("%w: %w", err, syscall.EINVAL)
+	}
+	if extender, ok := c.engine.fabric.(Extender); ok {
+		p.Extension = extender.Extend(&p.QP, index, fresh)
+	}
+	setEntry(&c.qps, spec.QP, p)
+	c.device.qps[spec.QPN] = p
+	return p, nil
+}
+
+func (c *context) modifyQP(cmd *plugins.ModifyQP) error {
+	p := entry(c.qps, cmd.QP)
+	switch {
+	case p == nil:
+		return noSuch("queue pair", cmd.QP)
+	case cmd.Serial != 0 && cmd.Serial == p.record.Serial:
+		return nil
+	}
+	if err := p.Modify(&cmd.Attr, cmd.Mask); err != nil {
+		return err
+	}
+	p.port = c.device.port(p.Settings.Attr.Port)
+	arena.Stage(c.engine.state.Arena, &p.record.Settings, &p.Settings)
+	arena.Stage(c.engine.state.Arena, &p.record.Serial, &cmd.Serial)
+	p.commit()
+	p.schedule()
+	return nil
+}
+
+func (p *queuePair) destroy() {
+	c := p.context
+	c.control.SetQP(p.slot(), 0)
+	c.qps[p.slot()], p.gone = nil, true
+	delete(c.device.qps, p.QPN)
+	c.engine.timers.cancel(p)
+	c.engine.state.qps.put(c.engine.state.Arena, p.index)
+	c.engine.state.Commit()
+}
+
+// schedule gives the queue pair a turn in the next pass.
+func (p *queuePair) schedule() {
+	if !p.scheduled {
+		e := p.context.engine
+		p.scheduled, e.runnable = true, append(e.runnable, p)
+	}
+}
+
+// serve takes a turn at sending.
+func (p *queuePair) serve() {
+	if p.scheduled = false; p.gone {
+		return
+	}
+	e, b := p.context.engine, &p.context.engine.burst
+	// Whatever made this turn necessary, the program will soon react to it.
+	p.context.watch()
+	for bursts, bytes := 0, 0; p.Next(e.now, b); {
+		p.commit()
+		bursts, bytes = bursts+1, bytes+len(b.Payload)
+		p.port.transmit(b)
+		p.Sent()
+		if bursts == turnBursts || bytes >= turnBytes {
+			p.schedule()
+			break
+		}
+	}
+	p.commit()
+	e.timers.arm(p)
+}
+
+// Region implements qp.Host.
+func (p *queuePair) Region(key ib.Key) (qp.Region, bool) {
+	r := p.context.regions[key]
+	if r == nil || r.pd != p.record.Spec.PD {
+		return qp.Region{}, false
+	}
+	return r.Region, true
+}
+
+// Load implements qp.Host.
+func (p *queuePair) Load(spans []ib.SGE) ([]byte, error) { return p.context.load(spans) }
+
+// Store implements qp.Host.
+func (p *queuePair) Store(spans []ib.SGE, data []byte) error {
+	return p.context.transfer(toProgram, spans, data)
+}
+
+// Route implements qp.Host.
+func (p *queuePair) Route(h queue.AddressHandle) (packet.Route, bool) {
+	a, ok := p.context.addresses[plugins.Handle(h)]
+	return a.route, ok && a.pd == p.record.Spec.PD
+}
+
+// Count implements qp.Host.
+func (p *queuePair) Count(c qp.Counter, n int) {
+	if p.port != nil {
+		p.port.record.Transport[c] += uint64(n)
+	}
+}
+
+// Failed implements qp.Host.
+func (p *queuePair) Failed(cause error) {
+	p.context.engine.log.Info("queue pair failed",
+		zap.String("device", p.context.device.name), zap.Uint32("qp", uint32(p.QPN)), zap.Error(cause))
+}

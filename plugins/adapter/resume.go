@@ -1,0 +1,87 @@
+package adapter
+
+import (
+	"encoding/binary"
+
+	"go.uber.org/zap"
+
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/queue"
+)
+
+// resume takes over the queues that a predecessor left. It may have died
+// anywhere after a commit, so all that follows a commit is done again. Records
+// of contexts that the stack has not reopened are dropped.
+func (e *engine) resume(eventsSeen uint64) {
+	if e.resumed {
+		return
+	}
+	e.resumed = true
+	state := e.state
+	state.settleNotice()
+	e.replayExchange()
+	for serial := max(eventsSeen, state.EventCount-min(state.EventCount, keptEvents)) + 1; serial <= state.EventCount; serial++ {
+		e.stack.Raise(state.Events[serial%keptEvents])
+	}
+
+	var cqs []*completionQueue
+	for index := range int(state.CQsUsed) {
+		spec := state.cqs.records[index].Spec
+		if c := e.contexts[spec.Context]; c != nil {
+			if cq, err := c.attachCQ(index, spec); err == nil {
+				cqs = append(cqs, cq)
+				continue
+			}
+		}
+		state.cqs.put(state.Arena, index)
+		state.Commit()
+	}
+	var qps []*queuePair
+	for index := range int(state.QPsUsed) {
+		record := &state.qps.records[index]
+		if c := e.contexts[record.Spec.Context]; c != nil {
+			if p, err := c.attachQP(index, record.Spec, false); err == nil {
+				p.Settings, p.Progress, p.port = record.Settings, record.Progress, c.device.port(record.Settings.Attr.Port)
+				p.SendRing.SetConsumer(p.Progress.SendIndex)
+				p.RecvRing.SetConsumer(p.Progress.RecvIndex)
+				qps = append(qps, p)
+				continue
+			}
+		}
+		state.qps.put(state.Arena, index)
+		state.Commit()
+	}
+
+	for _, cq := range cqs {
+		if cq.record.Destroyed {
+			continue
+		}
+		// Whether the unread entries raised their event is not known.
+		if consumer, _ := cq.ring.Consumer(); consumer != cq.producer {
+			cq.wakes = queue.ArmAll | queue.ArmSolicited
+		}
+		cq.publish()
+		cq.notify()
+	}
+	for _, p := range qps {
+		p.Resume()
+		p.word = ^queue.QPWord(0) // Whatever the page says, say it again.
+		p.commit()
+		p.schedule()
+	}
+	if len(qps) > 0 {
+		e.log.Info("resumed", zap.Int("queue_pairs", len(qps)))
+	}
+}
+
+// replayExchange finishes an atomic that was committed, unless memory shows
+// that it was finished already.
+func (e *engine) replayExchange() {
+	saved := &e.state.Exchange
+	if c := e.contexts[saved.Context]; c != nil && c.regions[saved.Span.Key] != nil {
+		if value, err := c.load([]ib.SGE{saved.Span}); err == nil && binary.NativeEndian.Uint64(value) == saved.Old {
+			_ = c.finishExchange() // If the memory has gone, nobody can miss the value.
+		}
+	}
+	saved.Context = 0
+}

@@ -1,0 +1,171 @@
+package plugins
+
+import (
+	"os"
+
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/queue"
+)
+
+// Command is a request to a driver that has [Verbs]. The stack has checked
+// handles, limits and what is in use, and has chosen every name and place.
+//
+// A driver may die after acting and before answering, and its successor then
+// gets the command again, so repeating a command must be harmless. Files in a
+// command belong to the driver, which closes them.
+type Command interface{ command() }
+
+// Result holds what a command returns, if anything.
+type Result struct {
+	// Attr answers QueryQP.
+	Attr ib.QPAttr
+	// EventsSent answers DestroyCQ: how many records the queue has ever
+	// written to its channel. Programs hang unless it is exact.
+	EventsSent uint32
+}
+
+// ContextID names one program's use of one device. It is never reused.
+type ContextID uint64
+
+// Handle names an object among those of its kind in a context. Handles are
+// small, and are used again once the object is gone.
+type Handle uint32
+
+// Resume tells a new process that it has been given all that lasts: devices,
+// contexts, channels, regions and address handles. The driver now carries on
+// with the queues in [Env.State]. The first process gets it too.
+type Resume struct {
+	// EventsSeen is the Serial of the last event that arrived.
+	EventsSeen uint64
+}
+
+// OpenContext introduces a program.
+type OpenContext struct {
+	Context ContextID
+	Device  DeviceID
+	// Queues holds the control page and all rings. It cannot shrink.
+	Queues *os.File
+	// Doorbell is an eventfd that the program writes to wake the driver.
+	Doorbell *os.File
+	// PID is the program's process, and Guard an address that is mapped in it
+	// and in no process that may come to have the same PID.
+	PID   int
+	Guard uint64
+	// Memory is the program's /proc/self/mem, or nil.
+	Memory *os.File
+}
+
+// CloseContext destroys all that a context holds. Once it has returned the
+// driver must not touch the program's memory.
+type CloseContext struct{ Context ContextID }
+
+// OpenChannel introduces a completion channel.
+type OpenChannel struct {
+	Context ContextID
+	Channel Handle
+	// Events is a socket that takes one 8-byte record for each event.
+	Events *os.File
+}
+
+// CloseChannel ends a channel that no completion queue uses.
+type CloseChannel struct {
+	Context ContextID
+	Channel Handle
+}
+
+// RegisterMR makes a range of the program's memory reachable.
+type RegisterMR struct {
+	Context ContextID
+	PD      Handle
+	Key     ib.Key
+	Access  ib.Access
+	// Work requests name the Length bytes at Addr as if they lay at IOVA.
+	Addr, Length, IOVA uint64
+	// Backing, if not nil, is a memfd whose start the program has mapped at
+	// Addr. It cannot shrink.
+	Backing *os.File
+}
+
+// DeregisterMR ends access through a key.
+type DeregisterMR struct {
+	Context ContextID
+	Key     ib.Key
+}
+
+// CreateAH stores a destination for datagrams.
+type CreateAH struct {
+	Context ContextID
+	PD, AH  Handle
+	Address ib.Address
+}
+
+// DestroyAH forgets a destination.
+type DestroyAH struct {
+	Context ContextID
+	AH      Handle
+}
+
+// CreateCQ makes a completion queue, and writes its ring's header.
+type CreateCQ struct {
+	Context ContextID
+	CQ      Handle
+	Ring    queue.Geometry
+	// Channel, unless zero, gets Cookie as the record of each event.
+	Channel Handle
+	Cookie  uint64
+}
+
+// DestroyCQ ends a completion queue that no queue pair uses.
+type DestroyCQ struct {
+	Context ContextID
+	CQ      Handle
+}
+
+// CreateQP makes a queue pair in RESET, and writes its rings' headers.
+type CreateQP struct {
+	Context                ContextID
+	QP, PD, SendCQ, RecvCQ Handle
+	QPN                    ib.QPN
+	Type                   ib.QPType
+	Cap                    ib.QPCap
+	SignalAll              bool
+	SendRing, RecvRing     queue.Geometry
+}
+
+// ModifyQP changes a queue pair's attributes. The driver checks them.
+type ModifyQP struct {
+	Context ContextID
+	QP      Handle
+	Attr    ib.QPAttr
+	Mask    ib.QPAttrMask
+	// Serial is not zero, and is the same only when the command is repeated.
+	Serial uint64
+}
+
+// QueryQP asks for a queue pair's attributes.
+type QueryQP struct {
+	Context ContextID
+	QP      Handle
+}
+
+// DestroyQP ends a queue pair, with no completions for its work.
+type DestroyQP struct {
+	Context ContextID
+	QP      Handle
+}
+
+func (Resume) command()       {}
+func (OpenContext) command()  {}
+func (CloseContext) command() {}
+func (OpenChannel) command()  {}
+func (CloseChannel) command() {}
+func (RegisterMR) command()   {}
+func (DeregisterMR) command() {}
+func (CreateAH) command()     {}
+func (DestroyAH) command()    {}
+func (CreateCQ) command()     {}
+func (DestroyCQ) command()    {}
+func (CreateQP) command()     {}
+func (ModifyQP) command()     {}
+func (QueryQP) command()      {}
+func (DestroyQP) command()    {}

@@ -1,0 +1,112 @@
+// Package fdpass sends messages with open files over Unix packet sockets.
+//
+// The package may change between releases.
+package fdpass
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxFiles bounds the files that one message can bring.
+const maxFiles = 4
+
+// ErrTruncated says that a message, or its files, did not fit. Files are also
+// cut off when the process may open no more.
+var ErrTruncated = errors.New("message or its descriptors truncated")
+
+// Pair returns the two ends of a new packet socket, in blocking mode.
+func Pair(name string) (a, b *os.File, err error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, fmt.Errorf("socket pair for %s: %w", name, err)
+	}
+	return os.NewFile(uintptr(fds[0]), name), os.NewFile(uintptr(fds[1]), name), nil
+}
+
+// Conn turns a Unix socket into a connection, and closes the file.
+func Conn(f *os.File) (*net.UnixConn, error) {
+	defer f.Close()
+	conn, err := net.FileConn(f)
+	if err != nil {
+		return nil, err
+	}
+	unixConn, ok := conn.(*net.UnixConn)
+	if !ok {
+		conn.Close()
+		return nil, fmt.Errorf("%s: %w", f.Name(), unix.EPROTOTYPE)
+	}
+	return unixConn, nil
+}
+
+// With calls use with the descriptor of f, which stays open meanwhile.
+func With(f *os.File, use func(fd int) error) error {
+	raw, err := f.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var useErr error
+	if err := raw.Control(func(fd uintptr) { useErr = use(int(fd)) }); err != nil {
+		return fmt.Errorf("%s: %w", f.Name(), os.ErrClosed)
+	}
+	return useErr
+}
+
+// Send writes one message. The files stay the caller's, and it is safe for
+// their owner to close them meanwhile: the error is then os.ErrClosed.
+func Send(conn *net.UnixConn, message []byte, files ...*os.File) error {
+	return send(conn, message, files, nil)
+}
+
+func send(conn *net.UnixConn, message []byte, files []*os.File, fds []int) error {
+	if len(files) > 0 {
+		return With(files[0], func(fd int) error { return send(conn, message, files[1:], append(fds, fd)) })
+	}
+	var rights []byte
+	if len(fds) > 0 {
+		rights = unix.UnixRights(fds...)
+	}
+	_, _, err := conn.WriteMsgUnix(message, rights, nil)
+	return err
+}
+
+// Receive reads one message into buf. The caller owns the files. When the
+// other end has closed, the error is io.EOF.
+func Receive(conn *net.UnixConn, buf []byte) (message []byte, files []*os.File, err error) {
+	control := make([]byte, unix.CmsgSpace(4*maxFiles))
+	n, controlLen, flags, _, err := conn.ReadMsgUnix(buf, control)
+	if err != nil {
+		return nil, nil, err
+	}
+	parts, _ := unix.ParseSocketControlMessage(control[:controlLen]) // The kernel wrote them.
+	for i := range parts {
+		fds, _ := unix.ParseUnixRights(&parts[i])
+		for _, fd := range fds {
+			files = append(files, os.NewFile(uintptr(fd), "received"))
+		}
+	}
+	switch {
+	case flags&(unix.MSG_TRUNC|unix.MSG_CTRUNC) != 0:
+		err = ErrTruncated
+	case n == 0:
+		err = io.EOF
+	default:
+		return buf[:n], files, nil
+	}
+	CloseAll(files...)
+	return nil, nil, err
+}
+
+// CloseAll closes the files that are not nil.
+func CloseAll(files ...*os.File) {
+	for _, f := range files {
+		if f != nil {
+			f.Close()
+		}
+	}
+}

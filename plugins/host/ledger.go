@@ -1,0 +1,101 @@
+package host
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/verbena-rdma/verbena/plugins"
+)
+
+// Ledger keeps the requests whose effects last, so that a driver's successor
+// can be told them again. Queues are not among them: they change all the time,
+// and are in the state file. The zero value is empty.
+type Ledger struct {
+	devices  map[plugins.DeviceID]AddDevice
+	contexts map[plugins.ContextID]*contextLedger
+}
+
+type contextLedger struct {
+	open    plugins.OpenContext
+	objects map[objectKey]plugins.Command
+}
+
+type objectKind uint8
+
+const (
+	channelKind objectKind = iota
+	regionKind
+	addressKind
+)
+
+type objectKey struct {
+	kind objectKind
+	name uint32
+}
+
+// Record notes a request that has succeeded.
+func (l *Ledger) Record(r Request) {
+	if l.devices == nil {
+		l.devices, l.contexts = map[plugins.DeviceID]AddDevice{}, map[plugins.ContextID]*contextLedger{}
+	}
+	switch r := r.(type) {
+	case AddDevice:
+		l.devices[r.Spec.ID] = r
+	case RemoveDevice:
+		delete(l.devices, r.Device)
+		maps.DeleteFunc(l.contexts, func(_ plugins.ContextID, c *contextLedger) bool { return c.open.Device == r.Device })
+	case Execute:
+		l.recordCommand(r.Command)
+	}
+}
+
+func (l *Ledger) recordCommand(command plugins.Command) {
+	switch c := command.(type) {
+	case plugins.OpenContext:
+		l.contexts[c.Context] = &contextLedger{open: c, objects: map[objectKey]plugins.Command{}}
+	case plugins.CloseContext:
+		delete(l.contexts, c.Context)
+	case plugins.OpenChannel:
+		l.set(c.Context, objectKey{channelKind, uint32(c.Channel)}, c)
+	case plugins.CloseChannel:
+		l.set(c.Context, objectKey{channelKind, uint32(c.Channel)}, nil)
+	case plugins.RegisterMR:
+		l.set(c.Context, objectKey{regionKind, uint32(c.Key)}, c)
+	case plugins.DeregisterMR:
+		l.set(c.Context, objectKey{regionKind, uint32(c.Key)}, nil)
+	case plugins.CreateAH:
+		l.set(c.Context, objectKey{addressKind, uint32(c.AH)}, c)
+	case plugins.DestroyAH:
+		l.set(c.Context, objectKey{addressKind, uint32(c.AH)}, nil)
+	}
+}
+
+func (l *Ledger) set(context plugins.ContextID, key objectKey, made plugins.Command) {
+	switch c := l.contexts[context]; {
+	case c == nil:
+	case made == nil:
+		delete(c.objects, key)
+	default:
+		c.objects[key] = made
+	}
+}
+
+// Replay returns the requests that rebuild what lasts, each after those that
+// it depends on.
+func (l *Ledger) Replay() []Request {
+	var requests []Request
+	for _, id := range slices.Sorted(maps.Keys(l.devices)) {
+		requests = append(requests, l.devices[id])
+	}
+	for _, id := range slices.Sorted(maps.Keys(l.contexts)) {
+		c := l.contexts[id]
+		requests = append(requests, Execute{c.open})
+		for _, key := range slices.SortedFunc(maps.Keys(c.objects), func(a, b objectKey) int {
+			return cmp.Or(cmp.Compare(a.kind, b.kind), cmp.Compare(a.name, b.name))
+		}) {
+			requests = append(requests, Execute{c.objects[key]})
+		}
+	}
+	return requests
+}

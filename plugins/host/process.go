@@ -1,0 +1,196 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-plugin"
+	"google.golang.org/grpc"
+
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/fdpass"
+	"github.com/verbena-rdma/verbena/plugins/internal/pb"
+	"github.com/verbena-rdma/verbena/plugins/internal/wire"
+)
+
+type session = grpc.BidiStreamingClient[pb.Request, pb.Response]
+
+var errProtocol = errors.New("broke the driver protocol")
+
+// Process is one run of a driver. Its methods may be called from any
+// goroutine, and only Call and Stop block.
+type Process struct {
+	options Options
+	cmd     *exec.Cmd
+	client  *plugin.Client
+	side    *net.UnixConn
+	out     *wire.Outbox[outgoing]
+
+	mu sync.Mutex
+	// waiting holds the callback of each request that has been sent.
+	waiting map[uint64]func(Reply)
+	lastID  uint64
+
+	// exited closes after err is set and the last callback has returned.
+	exited chan struct{}
+	err    error
+}
+
+type outgoing struct {
+	request *pb.Request
+	files   []*os.File
+	done    func(Reply)
+}
+
+// PID returns the process's id.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
+// Submit sends a request. Requests arrive in the order submitted. done must not
+// block, and is never called if the process exits without answering.
+func (p *Process) Submit(r Request, done func(Reply)) {
+	request, files := r.encode()
+	request.Files = uint32(len(files))
+	p.out.Put(outgoing{request, files, done})
+}
+
+// Call sends a request and waits for the answer. The error is also the Reply's.
+func (p *Process) Call(ctx context.Context, r Request) (Reply, error) {
+	answer := make(chan Reply, 1)
+	p.Submit(r, func(reply Reply) { answer <- reply })
+	select {
+	case reply := <-answer:
+		return reply, reply.Err
+	case <-p.exited:
+		return Reply{}, p.err
+	case <-ctx.Done():
+		return Reply{}, fmt.Errorf("driver %q has not answered: %w", p.options.Program.Name, ctx.Err())
+	}
+}
+
+// SendMAD sends a datagram, and reports false if the driver is too far behind.
+func (p *Process) SendMAD(d plugins.Datagram) bool {
+	return p.out.Offer(outgoing{request: &pb.Request{Body: &pb.Request_SendMad{SendMad: &pb.Datagram{
+		Device: uint32(d.Device), Port: uint32(d.Port), Route: wire.ToRoute(d.Route),
+		RemoteQp: uint32(d.RemoteQP), Pkey: uint32(d.PKey), Mad: d.MAD[:],
+	}}}})
+}
+
+// Exited closes once the process is gone and nothing more will come from it.
+func (p *Process) Exited() <-chan struct{} { return p.exited }
+
+// Err says how the process ended. Call it only after Exited has closed.
+func (p *Process) Err() error { return p.err }
+
+// Kill sends SIGKILL.
+func (p *Process) Kill() {
+	if p.cmd.Process != nil {
+		_ = p.cmd.Process.Kill() // It may be gone already.
+	}
+}
+
+// Stop asks the driver to flush its work and exit, and waits until it has.
+func (p *Process) Stop() {
+	p.side.Close()
+	defer time.AfterFunc(wire.StopGrace, p.Kill).Stop()
+	<-p.exited
+}
+
+// run serves the session, then sees the process out. A successor may start
+// only when this one can no longer touch shared memory.
+func (p *Process) run(ctx context.Context, stream session, alive context.Context) {
+	sending := make(chan struct{})
+	go func() {
+		defer close(sending)
+		if p.out.Drain(ctx.Done(), func(o outgoing) error { return p.send(stream, o) }) != nil {
+			p.side.Close()
+		}
+	}()
+	err := p.receive(stream)
+
+	p.side.Close()
+	grace := wire.StopGrace
+	if errors.Is(err, errProtocol) {
+		grace = 0
+	}
+	kill := time.AfterFunc(grace, p.Kill)
+	<-alive.Done()
+	kill.Stop()
+	<-sending
+	p.client.Kill()
+	if address := p.client.ReattachConfig(); address != nil && address.Addr != nil {
+		_ = os.Remove(address.Addr.String()) // A killed driver leaves its socket.
+	}
+
+	if errors.Is(err, errProtocol) {
+		p.err = fmt.Errorf("driver %q %w", p.options.Program.Name, err)
+	} else {
+		p.err = fmt.Errorf("driver %q ended: %v", p.options.Program.Name, p.cmd.ProcessState)
+	}
+	close(p.exited)
+}
+
+func (p *Process) send(stream session, o outgoing) error {
+	if len(o.files) > 0 {
+		switch err := fdpass.Send(p.side, []byte{0}, o.files...); {
+		case errors.Is(err, os.ErrClosed):
+			// The files' owner has gone, which concerns this request alone.
+			o.done(Reply{Err: err})
+			return nil
+		case err != nil:
+			return err
+		}
+	}
+	if o.done != nil {
+		p.mu.Lock()
+		if p.waiting == nil {
+			p.waiting = make(map[uint64]func(Reply))
+		}
+		p.lastID++
+		o.request.Id, p.waiting[p.lastID] = p.lastID, o.done
+		p.mu.Unlock()
+	}
+	return stream.Send(o.request)
+}
+
+func (p *Process) receive(stream session) error {
+	for {
+		response, err := stream.Recv()
+		if err != nil {
+			return err
+		}
+		switch body := response.GetBody().(type) {
+		case *pb.Response_Reply:
+			p.mu.Lock()
+			done, asked := p.waiting[body.Reply.GetId()]
+			delete(p.waiting, body.Reply.GetId())
+			p.mu.Unlock()
+			if !asked {
+				return fmt.Errorf("%w: it answered request %d, which is not waiting", errProtocol, body.Reply.GetId())
+			}
+			done(fromReply(body.Reply))
+		case *pb.Response_Mad:
+			in := body.Mad
+			if len(in.GetMad()) != plugins.MADLen {
+				return fmt.Errorf("%w: it sent a MAD of %d bytes", errProtocol, len(in.GetMad()))
+			}
+			p.options.OnMAD(plugins.Datagram{
+				Device: plugins.DeviceID(in.GetDevice()), Port: ib.PortNum(in.GetPort()), Route: wire.FromRoute(in.GetRoute()),
+				RemoteQP: ib.QPN(in.GetRemoteQp()), PKey: ib.PKey(in.GetPkey()), MAD: [plugins.MADLen]byte(in.GetMad()),
+			})
+		case *pb.Response_Event:
+			in := body.Event
+			p.options.OnEvent(plugins.Event{
+				Type: ib.AsyncEvent(in.GetType()), Device: plugins.DeviceID(in.GetDevice()), Port: ib.PortNum(in.GetPort()),
+				Context: plugins.ContextID(in.GetObject().GetContext()), Handle: plugins.Handle(in.GetObject().GetHandle()),
+				Serial: in.GetSerial(),
+			})
+		}
+	}
+}

@@ -1,0 +1,174 @@
+package host
+
+import (
+	"fmt"
+	"os"
+	"syscall"
+
+	"go.uber.org/zap/zapcore"
+
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/internal/pb"
+	"github.com/verbena-rdma/verbena/plugins/internal/wire"
+)
+
+// Request is a call of a driver that gets a [Reply]. Files in it stay the
+// caller's; the driver gets copies.
+type Request interface {
+	encode() (*pb.Request, []*os.File)
+}
+
+// The requests, one for each method of a driver.
+type (
+	// Describe is answered in Reply.Device.
+	Describe struct{ Spec plugins.DeviceSpec }
+	// Start is answered in Reply.HasVerbs.
+	Start struct {
+		State    *os.File
+		LogLevel zapcore.Level
+	}
+	// AddDevice brings a device up.
+	AddDevice struct{ Spec plugins.DeviceSpec }
+	// RemoveDevice takes a device down.
+	RemoveDevice struct{ Device plugins.DeviceID }
+	// Counters is answered in Reply.Counters.
+	Counters struct{}
+	// Execute is answered in Reply.Result.
+	Execute struct{ Command plugins.Command }
+)
+
+// Reply is a driver's answer. Err is a *plugins.SpecError, or wraps an errno.
+type Reply struct {
+	Err      error
+	Device   ib.DeviceAttr
+	HasVerbs bool
+	Counters []plugins.PortCounters
+	Result   plugins.Result
+}
+
+// driverError carries a driver's own words along with its errno.
+type driverError struct {
+	message string
+	errno   syscall.Errno
+}
+
+func (e driverError) Error() string { return e.message }
+func (e driverError) Unwrap() error { return e.errno }
+
+func fromReply(in *pb.Reply) Reply {
+	const maxErrno = 4095
+	switch f := in.GetFailure(); {
+	case f.GetKey() != "":
+		return Reply{Err: &plugins.SpecError{Key: f.GetKey(), Problem: f.GetMessage(), Remedy: f.GetRemedy()}}
+	case f != nil && (f.GetErrno() == 0 || f.GetErrno() > maxErrno):
+		return Reply{Err: driverError{f.GetMessage(), syscall.EIO}}
+	case f != nil:
+		return Reply{Err: driverError{f.GetMessage(), syscall.Errno(f.GetErrno())}}
+	}
+	out := Reply{
+		Device: wire.FromDeviceAttr(in.GetDevice()), HasVerbs: in.GetHasVerbs(),
+		Result: plugins.Result{Attr: wire.FromQPAttr(in.GetQpAttr()), EventsSent: in.GetEventsSent()},
+	}
+	for _, c := range in.GetCounters() {
+		out.Counters = append(out.Counters, plugins.PortCounters{
+			Device: plugins.DeviceID(c.GetDevice()), Port: ib.PortNum(c.GetPort()), Values: c.GetValues(),
+		})
+	}
+	return out
+}
+
+func toDevice(spec plugins.DeviceSpec) *pb.Device {
+	out := &pb.Device{Id: uint32(spec.ID), Name: spec.Name, Guid: uint64(spec.GUID), Options: string(spec.Options)}
+	for _, p := range spec.Ports {
+		out.Ports = append(out.Ports, &pb.Port{Address: p.Address.AsSlice(), Mtu: uint32(p.MTU)})
+	}
+	return out
+}
+
+func (r Describe) encode() (*pb.Request, []*os.File) {
+	return &pb.Request{Body: &pb.Request_Describe{Describe: toDevice(r.Spec)}}, nil
+}
+
+func (r Start) encode() (*pb.Request, []*os.File) {
+	level := min(max(r.LogLevel, zapcore.DebugLevel), zapcore.ErrorLevel)
+	return &pb.Request{Body: &pb.Request_Start{Start: &pb.Start{LogLevel: level.String()}}}, []*os.File{r.State}
+}
+
+func (r AddDevice) encode() (*pb.Request, []*os.File) {
+	return &pb.Request{Body: &pb.Request_AddDevice{AddDevice: toDevice(r.Spec)}}, nil
+}
+
+func (r RemoveDevice) encode() (*pb.Request, []*os.File) {
+	return &pb.Request{Body: &pb.Request_RemoveDevice{RemoveDevice: uint32(r.Device)}}, nil
+}
+
+func (Counters) encode() (*pb.Request, []*os.File) {
+	return &pb.Request{Body: &pb.Request_Counters{Counters: &pb.Nothing{}}}, nil
+}
+
+func object(context plugins.ContextID, handle plugins.Handle) *pb.Object {
+	return &pb.Object{Context: uint64(context), Handle: uint32(handle)}
+}
+
+func (r Execute) encode() (out *pb.Request, files []*os.File) {
+	out = new(pb.Request)
+	switch c := r.Command.(type) {
+	case plugins.Resume:
+		out.Body = &pb.Request_Resume{Resume: c.EventsSeen}
+	case plugins.OpenContext:
+		out.Body = &pb.Request_OpenContext{OpenContext: &pb.OpenContext{
+			Context: uint64(c.Context), Device: uint32(c.Device), Pid: uint32(c.PID), Guard: c.Guard,
+		}}
+		if files = []*os.File{c.Queues, c.Doorbell}; c.Memory != nil {
+			files = append(files, c.Memory)
+		}
+	case plugins.CloseContext:
+		out.Body = &pb.Request_CloseContext{CloseContext: uint64(c.Context)}
+	case plugins.OpenChannel:
+		out.Body, files = &pb.Request_OpenChannel{OpenChannel: object(c.Context, c.Channel)}, []*os.File{c.Events}
+	case plugins.CloseChannel:
+		out.Body = &pb.Request_CloseChannel{CloseChannel: object(c.Context, c.Channel)}
+	case plugins.RegisterMR:
+		out.Body = &pb.Request_RegisterMr{RegisterMr: &pb.RegisterMR{
+			Mr: object(c.Context, plugins.Handle(c.Key)), Pd: uint32(c.PD), Access: uint32(c.Access),
+			Addr: c.Addr, Length: c.Length, Iova: c.IOVA,
+		}}
+		if c.Backing != nil {
+			files = []*os.File{c.Backing}
+		}
+	case plugins.DeregisterMR:
+		out.Body = &pb.Request_DeregisterMr{DeregisterMr: object(c.Context, plugins.Handle(c.Key))}
+	case plugins.CreateAH:
+		out.Body = &pb.Request_CreateAh{CreateAh: &pb.CreateAH{
+			Ah: object(c.Context, c.AH), Pd: uint32(c.PD), Address: wire.ToAddress(c.Address),
+		}}
+	case plugins.DestroyAH:
+		out.Body = &pb.Request_DestroyAh{DestroyAh: object(c.Context, c.AH)}
+	case plugins.CreateCQ:
+		out.Body = &pb.Request_CreateCq{CreateCq: &pb.CreateCQ{
+			Cq: object(c.Context, c.CQ), Ring: wire.ToRing(c.Ring), Channel: uint32(c.Channel), Cookie: c.Cookie,
+		}}
+	case plugins.DestroyCQ:
+		out.Body = &pb.Request_DestroyCq{DestroyCq: object(c.Context, c.CQ)}
+	case plugins.CreateQP:
+		out.Body = &pb.Request_CreateQp{CreateQp: &pb.CreateQP{
+			Qp: object(c.Context, c.QP), Pd: uint32(c.PD), SendCq: uint32(c.SendCQ), RecvCq: uint32(c.RecvCQ),
+			Qpn: uint32(c.QPN), Type: uint32(c.Type), SignalAll: c.SignalAll,
+			SendRing: wire.ToRing(c.SendRing), RecvRing: wire.ToRing(c.RecvRing),
+			SendWrs: c.Cap.SendWRs, RecvWrs: c.Cap.RecvWRs, SendSges: c.Cap.SendSGEs, RecvSges: c.Cap.RecvSGEs,
+			InlineBytes: c.Cap.InlineBytes,
+		}}
+	case plugins.ModifyQP:
+		out.Body = &pb.Request_ModifyQp{ModifyQp: &pb.ModifyQP{
+			Qp: object(c.Context, c.QP), Attr: wire.ToQPAttr(c.Attr), Mask: uint32(c.Mask), Serial: c.Serial,
+		}}
+	case plugins.QueryQP:
+		out.Body = &pb.Request_QueryQp{QueryQp: object(c.Context, c.QP)}
+	case plugins.DestroyQP:
+		out.Body = &pb.Request_DestroyQp{DestroyQp: object(c.Context, c.QP)}
+	default:
+		panic(fmt.Sprintf("host: command %T has no encoding", c))
+	}
+	return out, files
+}
