@@ -1,0 +1,95 @@
+// Package conf reads and checks Verbena's configuration.
+//
+// A configuration comes from a TOML file through [Load] or [Parse], is the
+// built-in [Default], or is built in Go and passed through [Config.Resolved].
+// Each way gives a [Config] that has been checked and has its defaults filled
+// in, or an [Error] for every mistake. These are all the keys:
+//
+//	version = 1                    # optional
+//
+//	[log]
+//	level = "warn"                 # optional
+//
+//	[[device]]
+//	name = "vb0"
+//	driver = "roce"                # optional
+//	guid = "0002:c903:0000:0001"   # optional
+//	options = { wire = "udp" }     # optional
+//
+//	[[device.port]]
+//	address = "198.51.100.1"
+//	mtu = 1024                     # optional
+//
+//	[driver.mine]                  # only for a driver that is not built in
+//	path = "bin/mine"
+//	args = ["--verbose"]           # optional
+//	sha256 = "9f86d081..."         # optional
+package conf
+
+import (
+	"net/netip"
+
+	"github.com/verbena-rdma/verbena/core/ib"
+)
+
+// Config describes one stack.
+type Config struct {
+	// Source names the configuration in messages. It is usually a file name.
+	Source string
+	Log    Log
+	// Devices holds at most 1024 devices. With none, those of [Default] are used.
+	Devices []Device
+	// Drivers holds the drivers that are not built in, by name.
+	Drivers map[string]Driver
+}
+
+// Log says what the stack logs.
+type Log struct {
+	// Level is the least severe level that is logged. The default is [LogWarn].
+	Level LogLevel
+}
+
+// LogLevel is the severity of a log record.
+type LogLevel string
+
+// Log levels, from the least severe.
+const (
+	LogDebug LogLevel = "debug"
+	LogInfo  LogLevel = "info"
+	LogWarn  LogLevel = "warn"
+	LogError LogLevel = "error"
+)
+
+// Device describes one channel adapter.
+type Device struct {
+	// Name is what programs see. It is 1 to 63 ASCII letters, digits, '_', '-'
+	// and '.', starts with a letter, and is neither "driver" nor "client".
+	Name string
+	// Driver serves the device. The default is "roce". Whether there is such a
+	// driver is known only when the stack starts.
+	Driver string
+	// GUID is the node GUID. The default is derived from Name and the first
+	// address, so it differs between hosts and is the same after a restart.
+	GUID    ib.GUID
+	Options Options
+	// Ports holds 1 to 8 ports, port 1 first.
+	Ports []Port
+}
+
+// Port describes one port of a device.
+type Port struct {
+	// Address is a unicast address that no other port has, without a zone. An
+	// IPv4-mapped address becomes IPv4.
+	Address netip.Addr
+	// MTU is 256, 512, 1024, 2048 or 4096 bytes, or 0 for the driver's choice.
+	MTU int
+}
+
+// Driver says how to start a driver that is not built in.
+type Driver struct {
+	// Path is the executable. [Load] makes it absolute.
+	Path string
+	Args []string
+	// SHA256, unless it is empty, is the digest that the executable must have.
+	SHA256 []byte
+}

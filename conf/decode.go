@@ -1,0 +1,117 @@
+package conf
+
+import (
+	"encoding/hex"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+)
+
+// fileVersion is the newest format that this package reads.
+const fileVersion = 1
+
+// checkNotNewer runs before any other check, since the keys of a newer format
+// would all be reported as mistakes.
+func checkNotNewer(source string, document map[string]any) error {
+	if version, _ := document["version"].(int64); version > fileVersion {
+		return &Error{
+			Source:  source,
+			Key:     "version",
+			Problem: fmt.Sprintf("%d is newer than %d, the newest that this Verbena reads", version, fileVersion),
+			Remedy:  "upgrade Verbena",
+		}
+	}
+	return nil
+}
+
+// decodeConfig reports unknown keys and values that do not fit their field,
+// and leaves those fields zero. Judging the rest is resolve's job.
+func decodeConfig(r *report, document map[string]any) *Config {
+	top := openTable(r, topSection, "", document)
+	c := &Config{Source: r.source}
+	if version, ok := top.integer("version"); ok && version != fileVersion {
+		top.reject("version", fmt.Sprintf("there is no version %d", version), "write version = 1")
+	}
+	if values, ok := top.table("log"); ok {
+		level, _ := openTable(r, logSection, "log", values).text("level")
+		c.Log.Level = LogLevel(level)
+	}
+	places := devicePlaces{}
+	for i, values := range top.tables("device") {
+		name, _ := values["name"].(string)
+		c.Devices = append(c.Devices, decodeDevice(openTable(r, deviceSection, places.next(i, name), values)))
+	}
+	if values, ok := top.table("driver"); ok {
+		c.Drivers = decodeDrivers(r, values)
+	}
+	return c
+}
+
+func decodeDevice(t table) Device {
+	var d Device
+	d.Name, _ = t.text("name")
+	d.Driver, _ = t.text("driver")
+	if text, ok := t.text("guid"); ok {
+		switch d.GUID, ok = parseGUID(text); {
+		case !ok:
+			t.reject("guid", fmt.Sprintf("%q is not a GUID", text), `write 16 hex digits, as in "0002:c903:0000:0001"`)
+		case d.GUID == 0:
+			t.reject("guid", "is zero", "choose another, or remove the key to have one derived")
+		}
+	}
+	d.Options, _ = t.table("options")
+	for i, values := range t.tables("port") {
+		d.Ports = append(d.Ports, decodePort(openTable(t.report, portSection, t.place.port(i), values)))
+	}
+	return d
+}
+
+func decodePort(t table) Port {
+	var p Port
+	if text, ok := t.text("address"); ok {
+		var err error
+		if p.Address, err = netip.ParseAddr(text); err != nil {
+			t.reject("address", fmt.Sprintf("%q is not an IP address", text), addressRemedy(text))
+		}
+	}
+	p.MTU, _ = t.integer("mtu")
+	return p
+}
+
+func addressRemedy(text string) string {
+	if prefix, err := netip.ParsePrefix(text); err == nil {
+		return fmt.Sprintf("write %q, without the prefix length", prefix.Addr())
+	}
+	if end, err := netip.ParseAddrPort(text); err == nil {
+		return fmt.Sprintf("write %q, without the port number", end.Addr())
+	}
+	return `write one such as "192.0.2.1" or "2001:db8::1"`
+}
+
+func decodeDrivers(r *report, byName map[string]any) map[string]Driver {
+	drivers := map[string]Driver{}
+	for _, name := range slices.Sorted(maps.Keys(byName)) {
+		values, ok := byName[name].(map[string]any)
+		if !ok {
+			r.add(place("driver").key(spell(name)), mismatch(byName[name], "a table"),
+				"start each driver with [driver.NAME], and put its keys under that")
+			continue
+		}
+		drivers[name] = decodeDriver(openTable(r, driverSection, driverPlace(name), values))
+	}
+	return drivers
+}
+
+func decodeDriver(t table) Driver {
+	var d Driver
+	d.Path, _ = t.text("path")
+	d.Args = t.texts("args")
+	if text, ok := t.text("sha256"); ok {
+		var err error
+		if d.SHA256, err = hex.DecodeString(text); err != nil {
+			t.reject("sha256", fmt.Sprintf("%q is not a SHA-256 digest", text), digestRemedy)
+		}
+	}
+	return d
+}

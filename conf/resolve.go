@@ -1,0 +1,178 @@
+package conf
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/verbena-rdma/verbena/core/ib"
+)
+
+const (
+	defaultDriver = "roce"
+	maxDevices    = 1024
+	maxPorts      = 8
+
+	nameRemedy   = "use 1 to 63 letters, digits, '_', '-' and '.', starting with a letter"
+	digestRemedy = "give the 64 hex digits that sha256sum prints"
+)
+
+// A name becomes a sysfs directory and an element of an actor's path.
+var validName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_.-]{0,62}$`).MatchString
+
+// Resolved checks c and returns a copy that has its defaults filled in and
+// shares no memory with c. Resolving that copy again changes nothing.
+func (c *Config) Resolved() (*Config, error) {
+	return resolve(newReport(cmp.Or(c.Source, "configuration")), c)
+}
+
+// resolver remembers who holds each thing that must be unique.
+type resolver struct {
+	*report
+	names     devicePlaces
+	guids     map[ib.GUID]place
+	addresses map[netip.Addr]place
+}
+
+// resolve fails if c has a mistake, or if found already holds one.
+func resolve(found *report, c *Config) (*Config, error) {
+	r := resolver{found, devicePlaces{}, map[ib.GUID]place{}, map[netip.Addr]place{}}
+	resolved := &Config{Source: r.source, Log: r.log(c.Log), Devices: r.devices(c.Devices), Drivers: r.drivers(c.Drivers)}
+	if err := r.err(); err != nil {
+		return nil, err
+	}
+	return resolved, nil
+}
+
+func (r resolver) log(l Log) Log {
+	l.Level = cmp.Or(l.Level, LogWarn)
+	if !slices.Contains([]LogLevel{LogDebug, LogInfo, LogWarn, LogError}, l.Level) {
+		r.add(place("log").key("level"), fmt.Sprintf("%q is not a level", l.Level), `use "debug", "info", "warn" or "error"`)
+	}
+	return l
+}
+
+func (r resolver) devices(devices []Device) []Device {
+	if len(devices) == 0 {
+		return Default().Devices
+	}
+	if len(devices) > maxDevices {
+		r.add("device", fmt.Sprintf("there are %d devices", len(devices)), fmt.Sprintf("keep at most %d", maxDevices))
+	}
+	resolved := make([]Device, len(devices))
+	for i, d := range devices {
+		resolved[i] = r.device(i, d)
+	}
+	return resolved
+}
+
+func (r resolver) device(index int, d Device) Device {
+	at := r.names.next(index, d.Name)
+	r.checkDeviceName(at, index, d.Name)
+	if d.Driver = cmp.Or(d.Driver, defaultDriver); !validName(d.Driver) {
+		r.add(at.key("driver"), fmt.Sprintf("%q is not a valid name", d.Driver),
+			`use "roce", another built-in driver, or the NAME of a [driver.NAME] table`)
+	}
+	var err error
+	if d.Options, err = d.Options.throughTOML(); err != nil {
+		r.add(at.key("options"), oneLine(err.Error()), "use only text, numbers, booleans, lists and tables")
+	}
+	d.Ports = r.ports(at, d.Ports)
+
+	// A derived GUID can clash only after its address has, or with a GUID that
+	// was written out, so only then is there something new to say.
+	derived := d.GUID == 0
+	if derived && len(d.Ports) > 0 {
+		d.GUID = deriveGUID(d.Name, d.Ports[0].Address)
+	}
+	if owner, taken := r.guids[d.GUID]; !taken {
+		r.guids[d.GUID] = at
+	} else if !derived || len(r.errs) == 0 {
+		r.add(at.key("guid"), fmt.Sprintf("%v is also the GUID of %s", d.GUID, owner), "give each device its own")
+	}
+	return d
+}
+
+func (r resolver) checkDeviceName(at place, index int, name string) {
+	key := at.key("name")
+	switch {
+	case name == "":
+		r.add(key, "is missing", `add one, such as name = "vb0"`)
+	case !validName(name):
+		r.add(key, fmt.Sprintf("%q is not a valid name", name), nameRemedy)
+	case name == "driver" || name == "client":
+		r.add(key, fmt.Sprintf("%q is reserved for paths such as driver/roce and client/1", name), "choose another name")
+	case r.names[name] != index:
+		r.add(key, fmt.Sprintf("%q is also the name of device %d", name, r.names[name]+1), "give each device its own")
+	}
+}
+
+func (r resolver) ports(device place, ports []Port) []Port {
+	switch {
+	case len(ports) == 0:
+		r.add(device.key("port"), "is missing", "add a [[device.port]] with an address")
+	case len(ports) > maxPorts:
+		r.add(device.key("port"), fmt.Sprintf("there are %d ports", len(ports)), fmt.Sprintf("keep at most %d", maxPorts))
+	}
+	resolved := make([]Port, len(ports))
+	for i, p := range ports {
+		at := device.port(i)
+		resolved[i] = Port{Address: r.address(at, p.Address), MTU: p.MTU}
+		if _, ok := ib.MTUOf(p.MTU); !ok && p.MTU != 0 {
+			r.add(at.key("mtu"), fmt.Sprintf("%d is not an RDMA MTU", p.MTU),
+				"use 256, 512, 1024, 2048 or 4096 (a 1500-byte link fits 1024)")
+		}
+	}
+	return resolved
+}
+
+func (r resolver) address(port place, written netip.Addr) netip.Addr {
+	const unicast = "use the unicast address that peers will reach this port at"
+	key, addr := port.key("address"), written.Unmap()
+	switch owner, taken := r.addresses[addr]; {
+	case !addr.IsValid():
+		r.add(key, "is missing", `add one, such as address = "192.0.2.1"`)
+	case written.Zone() != "":
+		r.add(key, fmt.Sprintf("%q has a zone, which a GID cannot hold", written), fmt.Sprintf("write %q", addr.WithZone("")))
+	case addr.IsUnspecified():
+		r.add(key, fmt.Sprintf("%v is the unspecified address", addr), unicast)
+	case addr.IsMulticast():
+		r.add(key, fmt.Sprintf("%v is a multicast address", addr), unicast)
+	case addr == netip.AddrFrom4([4]byte{255, 255, 255, 255}):
+		r.add(key, fmt.Sprintf("%v is the broadcast address", addr), unicast)
+	case taken:
+		r.add(key, fmt.Sprintf("%v is also the address of %s", addr, owner), "give each port its own")
+	default:
+		r.addresses[addr] = port
+	}
+	return addr
+}
+
+func (r resolver) drivers(drivers map[string]Driver) map[string]Driver {
+	if len(drivers) == 0 {
+		return nil
+	}
+	resolved := make(map[string]Driver, len(drivers))
+	for _, name := range slices.Sorted(maps.Keys(drivers)) {
+		d, at := drivers[name], driverPlace(name)
+		if !validName(name) {
+			r.add(string(at), "is not a valid name", nameRemedy)
+		}
+		switch {
+		case d.Path == "":
+			r.add(at.key("path"), "is missing", `add the driver's executable, such as path = "bin/mine"`)
+		case strings.HasPrefix(d.Path, "~"):
+			r.add(at.key("path"), fmt.Sprintf("%q starts with ~, which only a shell expands", d.Path), "write the whole path")
+		}
+		if size := len(d.SHA256); size != 0 && size != sha256.Size {
+			r.add(at.key("sha256"), fmt.Sprintf("has %d hex digits", 2*size), digestRemedy)
+		}
+		resolved[name] = Driver{Path: d.Path, Args: slices.Clone(d.Args), SHA256: slices.Clone(d.SHA256)}
+	}
+	return resolved
+}

@@ -1,0 +1,86 @@
+package conf
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// field is a key that a section allows.
+type field struct {
+	name string
+	// example shows the key in use, for a remedy.
+	example string
+}
+
+// section is a kind of table.
+type section struct {
+	// home ends the sentence "move it ...", for a key of this section.
+	home   string
+	fields []field
+}
+
+var (
+	topSection = &section{"to the top of the file", []field{
+		{"version", "version = 1"},
+		{"log", "[log]"},
+		{"device", "[[device]]"},
+		{"driver", "[driver.NAME]"},
+	}}
+	logSection = &section{"under [log]", []field{
+		{"level", `level = "info"`},
+	}}
+	deviceSection = &section{"under [[device]], above its ports", []field{
+		{"name", `name = "vb0"`},
+		{"driver", `driver = "roce"`},
+		{"guid", `guid = "0002:c903:0000:0001"`},
+		{"options", `options = { wire = "udp" }`},
+		{"port", "[[device.port]]"},
+	}}
+	portSection = &section{"under [[device.port]]", []field{
+		{"address", `address = "192.0.2.1"`},
+		{"mtu", "mtu = 1024"},
+	}}
+	driverSection = &section{"under [driver.NAME]", []field{
+		{"path", `path = "bin/mine"`},
+		{"args", `args = ["--verbose"]`},
+		{"sha256", `sha256 = "9f86d081..."`},
+	}}
+
+	// A stray "driver" is more often a device's than the top level's, so the
+	// top level comes last.
+	sections = []*section{deviceSection, portSection, logSection, driverSection, topSection}
+)
+
+func (s *section) field(name string) (field, bool) {
+	i := slices.IndexFunc(s.fields, func(f field) bool { return f.name == name })
+	if i < 0 {
+		return field{}, false
+	}
+	return s.fields[i], true
+}
+
+// advise returns the remedy for a key that s does not have, and the key of s
+// that was probably meant, if there is one.
+func (s *section) advise(unknown string) (remedy, meant string) {
+	for _, other := range sections {
+		if f, ok := other.field(unknown); ok {
+			if strings.HasPrefix(f.example, "[") {
+				return "write " + f.example, ""
+			}
+			return "move it " + other.home, ""
+		}
+	}
+	names := make([]string, len(s.fields))
+	for i, f := range s.fields {
+		names[i] = f.name
+	}
+	if meant, ok := nearest(unknown, names); ok {
+		return fmt.Sprintf("did you mean %q?", meant), meant
+	}
+	remedy = "remove it, or use one of: " + strings.Join(names, ", ")
+	if s == deviceSection {
+		remedy += " (a driver's own keys go in options)"
+	}
+	return remedy, ""
+}

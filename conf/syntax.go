@@ -1,0 +1,38 @@
+package conf
+
+import (
+	"bytes"
+	"errors"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/BurntSushi/toml"
+)
+
+// textKeys are those whose values people tend to write without quotes.
+var textKeys = []string{"level", "name", "driver", "guid", "address", "path", "sha256"}
+
+// syntaxError adds a remedy to what the TOML parser said about data.
+func syntaxError(source string, data []byte, err error) *Error {
+	parse := toml.ParseError{Message: err.Error()}
+	errors.As(err, &parse)
+	e := &Error{
+		Source:  source,
+		Line:    parse.Position.Line,
+		Key:     oneLine(parse.LastKey),
+		Problem: strings.TrimSuffix(oneLine(parse.Message), "."),
+		Remedy:  "correct the TOML syntax",
+	}
+	switch {
+	case !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0:
+		e.Remedy = "save the file as UTF-8"
+	case strings.Contains(parse.Message, "already"):
+		e.Remedy = "set each key once, and start every device with [[device]] and every port with [[device.port]]"
+	case slices.Contains(textKeys, parse.LastKey[strings.LastIndexByte(parse.LastKey, '.')+1:]):
+		e.Remedy = "write the value between straight double quotes"
+	}
+	return e
+}
+
+func oneLine(text string) string { return strings.Join(strings.Fields(text), " ") }

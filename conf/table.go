@@ -1,0 +1,135 @@
+package conf
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+)
+
+// table reads typed values from one parsed TOML table. A value of the wrong
+// type is reported, and then reads as absent.
+type table struct {
+	report  *report
+	section *section
+	place   place
+	values  map[string]any
+}
+
+// openTable reports the keys of values that s does not have.
+func openTable(r *report, s *section, p place, values map[string]any) table {
+	t := table{r, s, p, values}
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		if _, known := s.field(name); known {
+			continue
+		}
+		remedy, meant := s.advise(name)
+		t.reject(spell(name), "unknown key", remedy)
+		if _, present := values[meant]; meant != "" && !present {
+			r.settle(p.key(meant))
+		}
+	}
+	return t
+}
+
+func (t table) reject(name, problem, remedy string) { t.report.add(t.place.key(name), problem, remedy) }
+
+// rejectForm is reject with an example of the key as its remedy.
+func (t table) rejectForm(name, problem string) {
+	f, _ := t.section.field(name)
+	t.reject(name, problem, "write it like "+f.example)
+}
+
+func valueOf[T any](t table, name, want string) (T, bool) {
+	raw, present := t.values[name]
+	value, ok := raw.(T)
+	if present && !ok {
+		t.rejectForm(name, mismatch(raw, want))
+	}
+	return value, ok
+}
+
+// text refuses an empty string, which would otherwise pass for the default.
+func (t table) text(name string) (string, bool) {
+	text, ok := valueOf[string](t, name, "text in quotes")
+	if ok && text == "" {
+		t.rejectForm(name, "is empty")
+	}
+	return text, text != ""
+}
+
+func (t table) integer(name string) (int, bool) {
+	n, ok := valueOf[int64](t, name, "a whole number")
+	return int(n), ok
+}
+
+func (t table) table(name string) (map[string]any, bool) {
+	return valueOf[map[string]any](t, name, "a table")
+}
+
+func (t table) texts(name string) []string { return listOf[string](t, name, "a list of text") }
+
+func (t table) tables(name string) []map[string]any {
+	// The parser gives this type for [[name]], and []any for name = [{...}].
+	if tables, ok := t.values[name].([]map[string]any); ok {
+		return tables
+	}
+	if _, single := t.values[name].(map[string]any); single {
+		f, _ := t.section.field(name)
+		t.reject(name, mismatch(t.values[name], "a list of tables"),
+			fmt.Sprintf("start each %s with %s, in double brackets", name, f.example))
+		return nil
+	}
+	return listOf[map[string]any](t, name, "a list of tables")
+}
+
+func listOf[T any](t table, name, want string) []T {
+	items, _ := valueOf[[]any](t, name, want)
+	var list []T
+	for _, item := range items {
+		value, ok := item.(T)
+		if !ok {
+			t.rejectForm(name, fmt.Sprintf("holds %s but must be %s", describe(item), want))
+			return nil
+		}
+		list = append(list, value)
+	}
+	return list
+}
+
+func mismatch(value any, want string) string {
+	return fmt.Sprintf("is %s but must be %s", describe(value), want)
+}
+
+// describe names a parsed value in a user's words.
+func describe(value any) string {
+	switch value := value.(type) {
+	case string:
+		return fmt.Sprintf("the text %q", value)
+	case int64:
+		return "a number"
+	case float64:
+		return "a decimal number"
+	case bool:
+		return strconv.FormatBool(value)
+	case map[string]any:
+		return "a single table"
+	case []map[string]any:
+		return "a list of tables"
+	case []any:
+		return "a list"
+	default:
+		return "a date or a time"
+	}
+}
+
+var bareKey = regexp.MustCompile(`^[A-Za-z0-9_-]+$`)
+
+// spell returns a key as a file has to write it.
+func spell(key string) string {
+	if bareKey.MatchString(key) {
+		return key
+	}
+	return strconv.Quote(key)
+}
