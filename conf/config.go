@@ -45,7 +45,8 @@ type Config struct {
 
 // Log says what the stack logs.
 type Log struct {
-	// Level is the least severe level that is logged. The default is [LogWarn].
+	// Level is the least severe level that is logged, in any letter case. The
+	// default is [LogWarn].
 	Level LogLevel
 }
 

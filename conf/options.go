@@ -1,15 +1,19 @@
 package conf
 
 import (
+	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/BurntSushi/toml"
 )
 
 // Options are a device's settings for its driver, which checks them. In a
-// resolved [Config] the values have the types that TOML decodes to, such as
-// string, int64 and bool.
+// resolved [Config] each value is a string, an int64, a float64 or a bool, or a
+// slice or map of those.
 type Options map[string]any
 
 // TOML returns o as a document with sorted keys, which is how a driver gets it.
@@ -36,5 +40,24 @@ func (o Options) throughTOML() (Options, error) {
 	if _, err := toml.Decode(text, &decoded); err != nil {
 		return nil, fmt.Errorf("cannot be read back from TOML: %w", err)
 	}
+	if holdsTime(decoded) {
+		// The encoder moves those that have no offset by the local one, so a
+		// driver would read another day than the file gives.
+		return nil, errors.New("holds a date or a time")
+	}
 	return decoded, nil
+}
+
+func holdsTime(value any) bool {
+	switch value := value.(type) {
+	case time.Time:
+		return true
+	case map[string]any:
+		return holdsTime(slices.Collect(maps.Values(value)))
+	case []map[string]any:
+		return slices.ContainsFunc(value, func(table map[string]any) bool { return holdsTime(table) })
+	case []any:
+		return slices.ContainsFunc(value, holdsTime)
+	}
+	return false
 }

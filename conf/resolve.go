@@ -50,11 +50,11 @@ func resolve(found *report, c *Config) (*Config, error) {
 }
 
 func (r resolver) log(l Log) Log {
-	l.Level = cmp.Or(l.Level, LogWarn)
-	if !slices.Contains([]LogLevel{LogDebug, LogInfo, LogWarn, LogError}, l.Level) {
+	level := cmp.Or(LogLevel(strings.ToLower(string(l.Level))), LogWarn)
+	if !slices.Contains([]LogLevel{LogDebug, LogInfo, LogWarn, LogError}, level) {
 		r.add(place("log").key("level"), fmt.Sprintf("%q is not a level", l.Level), `use "debug", "info", "warn" or "error"`)
 	}
-	return l
+	return Log{Level: level}
 }
 
 func (r resolver) devices(devices []Device) []Device {
@@ -84,16 +84,14 @@ func (r resolver) device(index int, d Device) Device {
 	}
 	d.Ports = r.ports(at, d.Ports)
 
-	// A derived GUID can clash only after its address has, or with a GUID that
-	// was written out, so only then is there something new to say.
-	derived := d.GUID == 0
-	if derived && len(d.Ports) > 0 {
+	// A GUID derived from a repeated name would only repeat that mistake.
+	if d.GUID == 0 && !r.settled[at.key("name")] && len(d.Ports) > 0 {
 		d.GUID = deriveGUID(d.Name, d.Ports[0].Address)
 	}
-	if owner, taken := r.guids[d.GUID]; !taken {
-		r.guids[d.GUID] = at
-	} else if !derived || len(r.errs) == 0 {
+	if owner, taken := r.guids[d.GUID]; taken {
 		r.add(at.key("guid"), fmt.Sprintf("%v is also the GUID of %s", d.GUID, owner), "give each device its own")
+	} else if d.GUID != 0 {
+		r.guids[d.GUID] = at
 	}
 	return d
 }

@@ -27,6 +27,10 @@ func syntaxError(source string, data []byte, err error) *Error {
 	switch {
 	case !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0:
 		e.Remedy = "save the file as UTF-8"
+	case strings.Contains(parse.Message, `'\u00a0'`):
+		e.Remedy = "replace the no-break space, which comes with text copied from a web page, by a plain one"
+	case strings.Contains(parse.Message, "'0x0d'"):
+		e.Remedy = "end each line with LF or CR LF, not with CR alone"
 	case strings.Contains(parse.Message, "already"):
 		e.Remedy = "set each key once, and start every device with [[device]] and every port with [[device.port]]"
 	case slices.Contains(textKeys, parse.LastKey[strings.LastIndexByte(parse.LastKey, '.')+1:]):
