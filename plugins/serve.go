@@ -72,15 +72,12 @@ type server struct {
 // watch ends the process when the side socket closes, which it does even if
 // the stack is killed. It reads nothing, so it cannot be held up.
 func (s *server) watch() {
-	raw, err := s.side.SyscallConn()
-	if err == nil {
-		err = raw.Control(func(fd uintptr) {
-			for hangUp := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}; hangUp[0].Revents == 0; {
-				_, _ = unix.Poll(hangUp, -1) // Only a signal can make it fail.
-			}
-		})
-	}
-	s.exit(err)
+	s.exit(fdpass.With(s.side, func(fd int) error {
+		for hangUp := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}; hangUp[0].Revents == 0; {
+			_, _ = unix.Poll(hangUp, -1) // Only a signal can make it fail.
+		}
+		return nil
+	}))
 }
 
 func (s *server) exit(err error) {

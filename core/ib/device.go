@@ -65,6 +65,9 @@ type PortAttr struct {
 	// GIDs is the GID table. An unused slot is zero.
 	GIDs  []GID
 	PKeys []PKey
+	// Segment names the closed wire that the port is on, where it reaches only
+	// its driver's other ports of that segment. It is empty on an IP network.
+	Segment string
 }
 
 // GIDIndex returns the slot of the GID table that holds gid.

@@ -37,7 +37,11 @@ func (*fabric) Describe(spec plugins.DeviceSpec) (adapter.Model, error) {
 	if _, err := wireOf(spec); err != nil {
 		return adapter.Model{}, err
 	}
-	return adapter.Model{Ports: adapter.RoCEPorts(spec, ib.MTU4096), Tuning: localTuning}, nil
+	ports := adapter.RoCEPorts(spec, ib.MTU4096)
+	for i := range ports {
+		ports[i].Segment = string(wireLocal)
+	}
+	return adapter.Model{Ports: ports, Tuning: localTuning}, nil
 }
 
 func (f *fabric) Connect(_ plugins.DeviceSpec, port *adapter.Port) (adapter.Link, error) {

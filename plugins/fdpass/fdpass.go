@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -44,15 +45,24 @@ func Conn(f *os.File) (*net.UnixConn, error) {
 	return unixConn, nil
 }
 
+// Peer returns the process and the user at the other end of conn.
+func Peer(conn *net.UnixConn) (peer *unix.Ucred, err error) {
+	err = With(conn, func(fd int) error {
+		peer, err = unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+		return err
+	})
+	return peer, err
+}
+
 // With calls use with the descriptor of f, which stays open meanwhile.
-func With(f *os.File, use func(fd int) error) error {
+func With(f syscall.Conn, use func(fd int) error) error {
 	raw, err := f.SyscallConn()
 	if err != nil {
 		return err
 	}
 	var useErr error
 	if err := raw.Control(func(fd uintptr) { useErr = use(int(fd)) }); err != nil {
-		return fmt.Errorf("%s: %w", f.Name(), os.ErrClosed)
+		return os.ErrClosed
 	}
 	return useErr
 }

@@ -1113,6 +1113,7 @@ type PortAttr struct {
 	Lid           uint32                 `protobuf:"varint,4,opt,name=lid,proto3" json:"lid,omitempty"`
 	Gids          [][]byte               `protobuf:"bytes,5,rep,name=gids,proto3" json:"gids,omitempty"`
 	Pkeys         []uint32               `protobuf:"varint,6,rep,packed,name=pkeys,proto3" json:"pkeys,omitempty"`
+	Segment       string                 `protobuf:"bytes,7,opt,name=segment,proto3" json:"segment,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1187,6 +1188,13 @@ func (x *PortAttr) GetPkeys() []uint32 {
 		return x.Pkeys
 	}
 	return nil
+}
+
+func (x *PortAttr) GetSegment() string {
+	if x != nil {
+		return x.Segment
+	}
+	return ""
 }
 
 type PortCounters struct {
@@ -2509,7 +2517,7 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\n" +
 	"read_depth\x18\n" +
 	" \x01(\rR\treadDepth\x12\x10\n" +
-	"\x03ahs\x18\v \x01(\rR\x03ahs\"\x8d\x01\n" +
+	"\x03ahs\x18\v \x01(\rR\x03ahs\"\xa7\x01\n" +
 	"\bPortAttr\x12\x14\n" +
 	"\x05state\x18\x01 \x01(\rR\x05state\x12\x1d\n" +
 	"\n" +
@@ -2517,7 +2525,8 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\x03mtu\x18\x03 \x01(\rR\x03mtu\x12\x10\n" +
 	"\x03lid\x18\x04 \x01(\rR\x03lid\x12\x12\n" +
 	"\x04gids\x18\x05 \x03(\fR\x04gids\x12\x14\n" +
-	"\x05pkeys\x18\x06 \x03(\rR\x05pkeys\"\xba\x01\n" +
+	"\x05pkeys\x18\x06 \x03(\rR\x05pkeys\x12\x18\n" +
+	"\asegment\x18\a \x01(\tR\asegment\"\xba\x01\n" +
 	"\fPortCounters\x12\x16\n" +
 	"\x06device\x18\x01 \x01(\rR\x06device\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\x12C\n" +

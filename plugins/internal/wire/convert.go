@@ -93,7 +93,9 @@ func ToDeviceAttr(d ib.DeviceAttr) *pb.DeviceAttr {
 		Sges: l.SGEs, InlineBytes: l.InlineBytes, MessageBytes: l.MessageBytes, ReadDepth: uint32(l.ReadDepth),
 	}}
 	for _, p := range d.Ports {
-		port := &pb.PortAttr{State: uint32(p.State), LinkLayer: uint32(p.LinkLayer), Mtu: uint32(p.MTU), Lid: uint32(p.LID)}
+		port := &pb.PortAttr{
+			State: uint32(p.State), LinkLayer: uint32(p.LinkLayer), Mtu: uint32(p.MTU), Lid: uint32(p.LID), Segment: p.Segment,
+		}
 		for _, gid := range p.GIDs {
 			port.Gids = append(port.Gids, gid[:])
 		}
@@ -116,7 +118,7 @@ func FromDeviceAttr(d *pb.DeviceAttr) ib.DeviceAttr {
 	for _, p := range d.GetPorts() {
 		port := ib.PortAttr{
 			State: ib.PortState(p.GetState()), LinkLayer: ib.LinkLayer(p.GetLinkLayer()),
-			MTU: ib.MTU(p.GetMtu()), LID: ib.LID(p.GetLid()),
+			MTU: ib.MTU(p.GetMtu()), LID: ib.LID(p.GetLid()), Segment: p.GetSegment(),
 		}
 		for _, gid := range p.GetGids() {
 			port.GIDs = append(port.GIDs, fromGID(gid))

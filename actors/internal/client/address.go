@@ -1,0 +1,146 @@
+package client
+
+import (
+	"cmp"
+	"errors"
+	"net/netip"
+	"syscall"
+
+	"go.uber.org/zap"
+
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/cm"
+	"github.com/verbena-rdma/verbena/core/ib"
+)
+
+// maxBacklog is Linux's bound on a listener's unread requests.
+const maxBacklog = 1024
+
+// bindTo asks the stack for a port, and calls then if it gives one.
+func (id *rdmaID) bindTo(source, dest netip.AddrPort, r *request, then func(msg.Bound)) {
+	id.client.Root.Send(&msg.Bind{
+		Owner: id.owner(), Space: id.space, Source: source, Dest: dest, ReuseAddr: id.reuseAddr, V6Only: id.v6Only,
+		Reply: node.Then(id.client.self, func(b msg.Bound) {
+			if b.Err != nil {
+				r.fail(b.Err)
+				return
+			}
+			id.holdsPort = true
+			if id.state == removed {
+				r.fail(errorf(syscall.ENODEV, "the id's device has been removed"))
+				return
+			}
+			id.state, id.source, id.device = bound, b.Source, b.Device
+			id.path = cm.Path{Addr: cm.Addr{Port: b.Port, LocalGID: ib.GIDOf(b.Source.Addr())}, PKey: ib.DefaultPKey, MTU: b.MTU}
+			then(b)
+		}),
+	})
+}
+
+func (id *rdmaID) bind(cmd *abi.Bind, r *request) error {
+	source, err := cmd.Addr.Value()
+	switch {
+	case err != nil || !source.IsValid():
+		return cmp.Or(err, errorf(syscall.EINVAL, "the address has no family"))
+	case id.state != idle:
+		return id.wrongState()
+	}
+	id.bindTo(source, netip.AddrPort{}, r, func(msg.Bound) { r.ok(nil) })
+	return nil
+}
+
+func wildcard(like netip.Addr) netip.AddrPort {
+	if like.Is6() {
+		return netip.AddrPortFrom(netip.IPv6Unspecified(), 0)
+	}
+	return netip.AddrPortFrom(netip.IPv4Unspecified(), 0)
+}
+
+func (id *rdmaID) resolveAddr(cmd *abi.ResolveAddr, r *request) error {
+	source, sourceErr := cmd.Source.Value()
+	dest, destErr := cmd.Dest.Value()
+	if id.state == bound {
+		source = id.source
+	} else if !source.IsValid() {
+		source = wildcard(dest.Addr())
+	}
+	switch {
+	case sourceErr != nil || destErr != nil:
+		return cmp.Or(sourceErr, destErr)
+	case id.state != idle && id.state != bound:
+		return id.wrongState()
+	case !dest.IsValid() || source.Addr().Is4() != dest.Addr().Is4():
+		return errorf(syscall.EINVAL, "%v and %v are not of one family", source, dest)
+	case len(id.unread) >= maxUnread:
+		return errorf(syscall.ENOMEM, "the id has %d unread events", maxUnread)
+	}
+	id.bindTo(source, dest, r, func(b msg.Bound) {
+		// The event comes first, for a caller that looks without waiting.
+		if b.Unreachable != nil {
+			id.client.Log.Info("address not resolved", zap.Error(b.Unreachable))
+			id.raise(abi.CMEvent{Type: abi.AddrError, Status: statusOf(b.Unreachable)})
+		} else {
+			id.state, id.dest, id.path.RemoteGID = addrResolved, b.Dest, ib.GIDOf(b.Dest.Addr())
+			id.raise(abi.CMEvent{Type: abi.AddrResolved})
+		}
+		r.ok(nil)
+	})
+	return nil
+}
+
+// statusOf returns an error as an event's status.
+func statusOf(err error) int32 {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	return -int32(cmp.Or(errno, syscall.EIO))
+}
+
+func (id *rdmaID) resolveRoute(r *request) error {
+	if id.state != addrResolved {
+		return id.wrongState()
+	}
+	id.path = cm.RoCEPath(id.path.Port, id.source, id.dest, id.path.MTU)
+	id.path.TrafficClass, id.path.PacketLifetime = id.tos, cm.PacketLifetime(id.ackTimeout)
+	id.state = routeResolved
+	id.raise(abi.CMEvent{Type: abi.RouteResolved})
+	r.ok(nil)
+	return nil
+}
+
+func (id *rdmaID) route() *abi.RouteResponse {
+	r := &abi.RouteResponse{Source: abi.SockaddrOf(id.source), Dest: abi.SockaddrOf(id.dest), DeviceIndex: abi.NoDeviceIndex}
+	if id.device != nil {
+		r.NodeGUID, r.Port, r.Path = abi.GUIDOf(id.device.Attr.GUID), id.path.Port, abi.PathRecordOf(&id.path)
+	}
+	if id.state >= routeResolved {
+		r.Paths = 1
+	}
+	return r
+}
+
+func (id *rdmaID) listen(cmd *abi.Listen, r *request) error {
+	start := func(msg.Bound) {
+		// A request can overtake the stack's answer, so be ready for it now.
+		id.state, id.requests, id.client.listeners[id.serial] = listening, map[*rdmaID]struct{}{}, id
+		if id.backlog = int(cmd.Backlog); cmd.Backlog == 0 || cmd.Backlog > maxBacklog {
+			id.backlog = maxBacklog
+		}
+		id.client.Root.Send(&msg.Listen{Owner: id.owner(), Type: id.qpType, Reply: node.Then(id.client.self, func(done msg.Done) {
+			if done.Err != nil && id.state == listening {
+				id.state = bound
+				delete(id.client.listeners, id.serial)
+			}
+			r.finish(done.Err)
+		})})
+	}
+	switch id.state {
+	case idle:
+		id.bindTo(wildcard(netip.Addr{}), netip.AddrPort{}, r, start)
+	case bound:
+		start(msg.Bound{})
+	default:
+		return id.wrongState()
+	}
+	return nil
+}

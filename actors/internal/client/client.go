@@ -1,0 +1,121 @@
+// Package client is the actor client/N: one connection to the stack's socket.
+// That is one open uverbs device, or all of a process's RDMA-CM channels, which
+// share an actor because an id can move between them.
+package client
+
+import (
+	"fmt"
+	"os"
+	"syscall"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"go.uber.org/zap"
+
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/plugins/fdpass"
+)
+
+// Number tells a stack's clients apart. None is used twice.
+type Number uint64
+
+// Config is what a client's actor starts with.
+type Config struct {
+	Number Number
+	PID    int
+	Root   node.Ref
+	// Device is the one whose verbs are used, or nil for RDMA-CM.
+	Device *msg.Device
+	Log    *zap.Logger
+}
+
+// base is what both kinds of client have.
+type base struct {
+	Config
+	self node.Ref
+	path string
+	// current is the request that the program is waiting on, if any.
+	current *request
+}
+
+// request is one frame. It is answered once, even if its device is lost and
+// then an answer from that device's last moments still comes.
+type request struct {
+	abi.Call
+	client *base
+	reply  node.Reply[msg.Answer]
+	// waitsOn is the device that owes the answer.
+	waitsOn *msg.Device
+}
+
+// Spawn starts a client's actor.
+func Spawn(parent actor.Context, c Config) node.Ref {
+	path := fmt.Sprintf("client/%d", c.Number)
+	c.Log = c.Log.Named(path)
+	return node.Spawn(parent, c.Log, func(self node.Ref) actor.Actor {
+		b := base{Config: c, self: self, path: path}
+		if c.Device != nil {
+			return &verbsClient{base: b}
+		}
+		return newCMClient(b)
+	})
+}
+
+func (b *base) begin(f *msg.Frame) *request {
+	b.current = &request{client: b, reply: f.Reply}
+	return b.current
+}
+
+// deviceLost fails the request that a device will now never answer.
+func (b *base) deviceLost(d *msg.Device) {
+	if b.current != nil && b.current.waitsOn == d {
+		b.current.fail(errorf(syscall.EIO, "%s has been removed", d.Name))
+	}
+}
+
+func (b *base) report(detail string) msg.Report {
+	return msg.Report{Actors: []abi.Actor{{Path: b.path, Kind: abi.KindClient, State: "OPEN", PID: b.PID, Detail: detail}}}
+}
+
+func (r *request) answer(a msg.Answer) {
+	if r.client.current == r {
+		r.client.current = nil
+		r.reply.Send(a)
+	}
+}
+
+func (r *request) ok(response abi.Response) { r.okWith(response, 0) }
+
+func (r *request) okWith(response abi.Response, channel abi.Handle, files ...*os.File) {
+	r.answer(msg.Answer{Frame: r.AppendReply(nil, channel, response), Files: files})
+}
+
+// fail answers with err, and logs the words that a C program will not see.
+func (r *request) fail(err error) {
+	if r.Command != nil {
+		err = fmt.Errorf("%s: %w", abi.Name(r.Command), err)
+	}
+	if _, routine := r.Command.(*abi.GetEvent); !routine {
+		r.client.Log.Debug("request refused", zap.Error(err))
+	}
+	r.answer(msg.Answer{Frame: abi.AppendFailure(nil, err)})
+}
+
+// finish answers with an outcome that has no response.
+func (r *request) finish(err error) {
+	if err != nil {
+		r.fail(err)
+	} else {
+		r.ok(nil)
+	}
+}
+
+func wrongOp(f *msg.Frame) error {
+	fdpass.CloseAll(f.File)
+	return errorf(syscall.EINVAL, "operation %d is not valid here", f.Header.Op)
+}
+
+func errorf(errno syscall.Errno, format string, args ...any) error {
+	return fmt.Errorf("%s: %w", fmt.Sprintf(format, args...), errno)
+}

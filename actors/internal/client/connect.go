@@ -1,0 +1,155 @@
+package client
+
+import (
+	"syscall"
+
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/cm"
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/mad"
+)
+
+// This file has the commands that act on an id's cm_id.
+
+// tell makes a call of the id's cm_id whose result does not matter.
+func (id *rdmaID) tell(op msg.ConnOp) {
+	id.device.Actor.Send(&msg.ConnCall{Client: id.client.self, ID: id.conn, Op: op})
+}
+
+// ask makes a call of the id's cm_id, or of a new one, on the program's behalf.
+// After a success, then must answer.
+func (id *rdmaID) ask(op msg.ConnOp, r *request, then func(msg.ConnResult)) {
+	r.waitsOn = id.device
+	id.device.Actor.Send(&msg.ConnCall{Client: id.client.self, ID: id.conn, Op: op, Reply: node.Then(id.client.self, func(result msg.ConnResult) {
+		if result.Err != nil {
+			r.fail(result.Err)
+		} else {
+			then(result)
+		}
+	})})
+}
+
+// relay is ask for a call of an existing cm_id that has only an outcome.
+func (id *rdmaID) relay(op msg.ConnOp, r *request) error {
+	if id.conn == 0 {
+		return errorf(syscall.EINVAL, "the id has no connection")
+	}
+	id.ask(op, r, func(msg.ConnResult) { r.ok(nil) })
+	return nil
+}
+
+func (id *rdmaID) qpParams(p *abi.ConnParam, ece abi.ECE) cm.QPParams {
+	return cm.QPParams{
+		QPN: p.QPN & ib.MulticastQPN, StartingPSN: id.psn, ResponderResources: p.ResponderResources, InitiatorDepth: p.InitiatorDepth,
+		RetryCount: p.RetryCount, RNRRetryCount: p.RNRRetryCount, FlowControl: p.FlowControl, SRQ: p.SRQ,
+		ECE: cm.ECE{VendorID: mad.VendorID(ece.Vendor), Options: ece.Options},
+	}
+}
+
+func (id *rdmaID) connect(cmd *abi.Connect, r *request) error {
+	if !cmd.Param.Valid {
+		return errorf(syscall.EINVAL, "the parameters are not marked valid")
+	}
+	if id.state != routeResolved {
+		return id.wrongState()
+	}
+	private, err := cm.AppendIPHeader(nil, id.source, id.dest)
+	if err != nil {
+		return err
+	}
+	private = append(private, cmd.Param.Private.Bytes()...)
+	service := id.space.ServiceID(id.dest.Port())
+
+	var op msg.ConnOp = &msg.SendREQ{REQParams: cm.REQParams{
+		ServiceID: service, QPType: id.qpType, QP: id.qpParams(&cmd.Param, cmd.ECE), Path: id.path, PrivateData: private,
+		RemoteResponseTimeout: cm.DefaultResponseTimeout, LocalResponseTimeout: cm.DefaultResponseTimeout,
+		MaxCMRetries: cm.DefaultMaxCMRetries,
+	}}
+	if id.qpType == ib.UD {
+		op = &msg.SendSIDRREQ{SIDRREQParams: cm.SIDRREQParams{
+			ServiceID: service, Path: id.path, PrivateData: private, Timeout: cm.DefaultSIDRTimeout, MaxCMRetries: cm.DefaultMaxCMRetries,
+		}}
+	}
+	id.ask(op, r, func(result msg.ConnResult) {
+		id.adopt(result.ID)
+		r.ok(nil)
+	})
+	return nil
+}
+
+func (id *rdmaID) adopt(conn mad.CommID) {
+	id.state, id.conn = connecting, conn
+	id.client.conns[connKey{id.device, conn}] = id
+}
+
+func (id *rdmaID) accept(cmd *abi.Accept, r *request) error {
+	if id.state != connecting {
+		return id.wrongState()
+	}
+	if !cmd.Param.Valid {
+		return id.relay(&msg.SendRTU{}, r)
+	}
+	qp, private := id.qpParams(&cmd.Param, cmd.ECE), cmd.Param.Private.Bytes()
+	var op msg.ConnOp = &msg.SendREP{REPParams: cm.REPParams{QP: qp, PrivateData: private}}
+	if id.qpType == ib.UD {
+		op = &msg.SendSIDRREP{SIDRREPParams: cm.SIDRREPParams{QPN: qp.QPN, QKey: id.qkey, ECE: qp.ECE, PrivateData: private}}
+	}
+	id.ask(op, r, func(msg.ConnResult) {
+		id.cookie = cmd.Cookie
+		r.ok(nil)
+	})
+	return nil
+}
+
+func (id *rdmaID) reject(cmd *abi.Reject, r *request) error {
+	reason, private := mad.RejectReason(cmd.Reason), cmd.Data[:cmd.Len]
+	switch {
+	case reason == 0:
+		reason = mad.RejectConsumer
+	case reason != mad.RejectConsumer && reason != mad.RejectVendorOption:
+		return errorf(syscall.EINVAL, "a program cannot reject with reason %d", cmd.Reason)
+	}
+	if id.qpType == ib.UD {
+		return id.relay(&msg.SendSIDRREP{SIDRREPParams: cm.SIDRREPParams{Status: mad.SIDRReject, PrivateData: private}}, r)
+	}
+	return id.relay(&msg.SendREJ{REJParams: cm.REJParams{Reason: reason, PrivateData: private}}, r)
+}
+
+func (id *rdmaID) disconnect(r *request) error { return id.relay(&msg.Disconnect{}, r) }
+
+func (id *rdmaID) notify(cmd *abi.Notify, r *request) error {
+	if cmd.Event != ib.EventCommEstablished {
+		return errorf(syscall.EINVAL, "event %v", cmd.Event)
+	}
+	return id.relay(&msg.Establish{}, r)
+}
+
+func (id *rdmaID) initQPAttr(cmd *abi.InitQPAttr, r *request) error {
+	want := ib.QPState(cmd.State)
+	answer := func(attr ib.QPAttr, mask ib.QPAttrMask) {
+		attr.State = want
+		if want == ib.QPReadyToReceive {
+			attr.RecvPSN = id.psn
+		}
+		if mask&ib.AttrTimeout != 0 && id.hasAckTimeout {
+			attr.Timeout = id.ackTimeout
+		}
+		r.ok(abi.QPAttrResponseOf(&attr, mask))
+	}
+	const basics = ib.AttrState | ib.AttrPKeyIndex | ib.AttrPort
+	switch {
+	case cmd.State > uint32(ib.QPError):
+		return errorf(syscall.EINVAL, "no QP state %d", cmd.State)
+	case id.device == nil:
+		return errorf(syscall.EINVAL, "the id has no device yet")
+	case id.qpType == ib.UD:
+		answer(ib.QPAttr{Port: id.path.Port, QKey: id.qkey}, basics|ib.AttrQKey)
+	case id.conn == 0:
+		answer(ib.QPAttr{Port: id.path.Port}, basics|ib.AttrAccess)
+	default:
+		id.ask(&msg.GetQPAttr{State: want}, r, func(result msg.ConnResult) { answer(result.Attr, result.Mask) })
+	}
+	return nil
+}

@@ -1,0 +1,207 @@
+package client
+
+import (
+	"math/rand/v2"
+	"net/netip"
+	"syscall"
+
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/cm"
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/mad"
+)
+
+type idState uint8
+
+const (
+	idle idState = iota
+	bound
+	listening
+	addrResolved
+	routeResolved
+	// connecting lasts from a request, sent or received, until disconnected.
+	connecting
+	disconnected
+	removed
+)
+
+func (s idState) String() string {
+	return [...]string{
+		"IDLE", "ADDR_BOUND", "LISTEN", "ADDR_RESOLVED", "ROUTE_RESOLVED", "CONNECT", "DISCONNECT", "DEVICE_REMOVAL",
+	}[s]
+}
+
+// rdmaID is an RDMA-CM id. For a connection it has a cm_id on its device.
+type rdmaID struct {
+	client  *cmClient
+	handle  abi.Handle
+	serial  uint64
+	channel *channel
+	// cookie is zero on the passive side until Accept, and no events come.
+	cookie uint64
+	// reported counts the events that the program has read.
+	reported uint32
+	unread   []*event
+
+	state  idState
+	space  cm.PortSpace
+	qpType ib.QPType
+	options
+	// holdsPort is set while the stack has a binding for the id.
+	holdsPort    bool
+	source, dest netip.AddrPort
+	device       *msg.Device
+	// path has its port from the moment that there is a device.
+	path cm.Path
+
+	conn mad.CommID
+	psn  ib.PSN
+	qkey ib.QKey
+
+	// A listener has requests that the program has not read, at most backlog,
+	// and each of those has its listener.
+	backlog  int
+	requests map[*rdmaID]struct{}
+	listener *rdmaID
+}
+
+type options struct {
+	tos               uint8
+	ackTimeout        ib.TimeCode
+	hasAckTimeout     bool
+	reuseAddr, v6Only bool
+}
+
+func (c *cmClient) newID(ch *channel, space cm.PortSpace, qpType ib.QPType) (*rdmaID, error) {
+	if c.ids.Len() == maxIDs {
+		return nil, errorf(syscall.ENOMEM, "a process can have %d ids", maxIDs)
+	}
+	c.lastSerial++
+	id := &rdmaID{client: c, serial: c.lastSerial, channel: ch, space: space, qpType: qpType, psn: ib.PSN(rand.Uint32()) & ib.PSN(ib.PSN24)}
+	if qpType == ib.UD {
+		id.qkey = cm.DefaultUDPQKey
+	}
+	id.handle = c.ids.Add(id)
+	return id, nil
+}
+
+func (c *cmClient) createID(ch *channel, cmd *abi.CreateID, r *request) error {
+	qpType := cmd.Type
+	switch cmd.Space {
+	case cm.PortSpaceTCP:
+		qpType = ib.RC
+	case cm.PortSpaceUDP, cm.PortSpaceIPoIB:
+		qpType = ib.UD
+	case cm.PortSpaceIB:
+	default:
+		return errorf(syscall.EINVAL, "no port space %#x", uint16(cmd.Space))
+	}
+	id, err := c.newID(ch, cmd.Space, qpType)
+	if err == nil {
+		id.cookie = cmd.Cookie
+		r.ok(&abi.HandleResponse{Handle: id.handle})
+	}
+	return err
+}
+
+func (id *rdmaID) owner() msg.Owner { return msg.Owner{Client: id.client.self, Serial: id.serial} }
+
+func (id *rdmaID) wrongState() error {
+	return errorf(syscall.EINVAL, "not valid in state %v", id.state)
+}
+
+// raise queues an event, unless the program has not yet claimed the id.
+func (id *rdmaID) raise(e abi.CMEvent) {
+	if id.cookie != 0 {
+		e.Cookie = id.cookie
+		id.queue(e)
+	}
+}
+
+func (id *rdmaID) queue(e abi.CMEvent) {
+	e.ID = id.handle
+	queued := &event{CMEvent: e, subject: id}
+	id.unread = append(id.unread, queued)
+	id.channel.push(queued)
+}
+
+// destroy drops the id's unread events, and the requests among them.
+func (id *rdmaID) destroy() {
+	c := id.client
+	for request := range id.requests {
+		request.destroy()
+	}
+	for _, e := range id.unread {
+		id.channel.remove(e)
+	}
+	if id.listener != nil {
+		delete(id.listener.requests, id)
+	}
+	id.unbind()
+	id.dropConn()
+	c.ids.Remove(id.handle)
+}
+
+func (id *rdmaID) unbind() {
+	if id.holdsPort {
+		id.holdsPort = false
+		delete(id.client.listeners, id.serial)
+		id.client.Root.Send(&msg.Unbind{Owner: id.owner()})
+	}
+}
+
+func (id *rdmaID) dropConn() {
+	if id.conn != 0 {
+		id.tell(&msg.Destroy{})
+		delete(id.client.conns, connKey{id.device, id.conn})
+		id.conn = 0
+	}
+}
+
+func (id *rdmaID) deviceLost(d *msg.Device) {
+	switch {
+	case id.device != d:
+	case id.listener != nil:
+		id.destroy() // The program never heard of it.
+	default:
+		id.state = removed
+		id.unbind()
+		id.dropConn()
+		id.raise(abi.CMEvent{Type: abi.DeviceRemoval})
+	}
+}
+
+func (id *rdmaID) setOption(cmd *abi.SetOption, r *request) error {
+	const idLevel = 0
+	sizes := map[abi.OptionName]int{abi.OptionTOS: 1, abi.OptionReuseAddr: 4, abi.OptionV6Only: 4, abi.OptionAckTimeout: 1}
+	size, known := sizes[cmd.Name]
+	switch {
+	case cmd.Level != idLevel || !known:
+		return errorf(syscall.ENOSYS, "option %d at level %d", cmd.Name, cmd.Level)
+	case int(cmd.Length) != size || len(r.Extra) != size:
+		return errorf(syscall.EINVAL, "option %d takes %d bytes, not %d", cmd.Name, size, cmd.Length)
+	}
+	on := string(r.Extra) != "\x00\x00\x00\x00"
+	switch cmd.Name {
+	case abi.OptionTOS:
+		id.tos = r.Extra[0]
+	case abi.OptionAckTimeout:
+		if id.qpType != ib.RC {
+			return errorf(syscall.EINVAL, "only a reliable id has an ACK timeout")
+		}
+		id.ackTimeout, id.hasAckTimeout = ib.TimeCode(r.Extra[0]), true
+	case abi.OptionReuseAddr:
+		if id.state != idle && (!on || id.state == listening) {
+			return id.wrongState()
+		}
+		id.reuseAddr = on
+	case abi.OptionV6Only:
+		if id.state != idle && id.state != bound {
+			return id.wrongState()
+		}
+		id.v6Only = on
+	}
+	r.ok(nil)
+	return nil
+}

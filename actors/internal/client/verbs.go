@@ -1,0 +1,67 @@
+package client
+
+import (
+	"syscall"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/fdpass"
+)
+
+// verbsClient is one open uverbs device. The device has the records, so this
+// only decodes and encodes.
+type verbsClient struct {
+	base
+	opened, lost bool
+}
+
+func (c *verbsClient) Receive(ctx actor.Context) {
+	switch m := ctx.Message().(type) {
+	case *msg.Frame:
+		r := c.begin(m)
+		if err := c.frame(m, r); err != nil {
+			r.fail(err)
+		}
+	case *msg.DeviceLost:
+		c.lost = c.lost || m.Device == c.Device
+		c.deviceLost(m.Device)
+	case *msg.Inspect:
+		m.Reply.Send(c.report("verbs on " + c.Device.Name))
+	}
+}
+
+func (c *verbsClient) frame(f *msg.Frame, r *request) (err error) {
+	context, device := plugins.ContextID(c.Number), c.Device.Actor
+	r.waitsOn = c.Device
+	reply := node.Then(c.self, func(result msg.VerbResult) {
+		if result.Err != nil {
+			r.fail(result.Err)
+		} else {
+			r.okWith(result.Response, result.Channel, result.Files...)
+		}
+	})
+
+	switch op := f.Header.Op; {
+	case c.lost:
+		fdpass.CloseAll(f.File)
+		return errorf(syscall.EIO, "%s has been removed", c.Device.Name)
+	case op == abi.OpOpenVerbs && !c.opened:
+		c.opened = true
+		device.Send(&msg.OpenContext{Client: c.self, Context: context, PID: c.PID, Guard: f.Header.Arg, Memory: f.File, Reply: reply})
+	case op == abi.OpWrite:
+		if r.Call, err = abi.DecodeVerb(f.Body); err != nil {
+			fdpass.CloseAll(f.File)
+			return err
+		}
+		device.Send(&msg.Verb{Context: context, Command: r.Command, Arg: f.Header.Arg, File: f.File, Reply: reply})
+	case op == abi.OpCloseChannel && f.File == nil:
+		device.Send(&msg.CloseChannel{Context: context, Channel: f.Header.File, Reply: reply})
+	default:
+		return wrongOp(f)
+	}
+	return nil
+}

@@ -1,0 +1,105 @@
+// Package cmid is the actor DEV/cm/ID: one connection's state machine and its
+// timer. It tells only its device what it has done, along with its new state,
+// so the device can always clean up after it.
+package cmid
+
+import (
+	"fmt"
+	"syscall"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"go.uber.org/zap"
+
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/core/cm"
+)
+
+type cmID struct {
+	self   node.Ref
+	device *msg.Device
+	conn   cm.Conn
+	timer  node.Timer
+	// wakeAt is what the timer is set for.
+	wakeAt time.Time
+}
+
+type wake struct{}
+
+// Spawn starts the actor that owns conn.
+func Spawn(parent actor.Context, log *zap.Logger, device *msg.Device, conn cm.Conn) node.Ref {
+	return node.Spawn(parent, log, func(self node.Ref) actor.Actor { return &cmID{self: self, device: device, conn: conn} })
+}
+
+func (a *cmID) Receive(ctx actor.Context) {
+	switch m := ctx.Message().(type) {
+	case *msg.ConnInbound:
+		a.step(&msg.ConnStep{Effects: a.conn.Receive(time.Now(), m.Inbound, nil)})
+	case *msg.ConnStale:
+		a.step(&msg.ConnStep{Effects: a.conn.DisconnectStale(time.Now(), nil)})
+	case *wake:
+		a.wakeAt = time.Time{}
+		a.step(&msg.ConnStep{Effects: a.conn.Expire(time.Now(), nil)})
+	case msg.ConnOp:
+		a.step(a.call(time.Now(), m))
+	case *actor.Stopped:
+		a.timer.Stop()
+	}
+}
+
+func (a *cmID) call(now time.Time, op msg.ConnOp) *msg.ConnStep {
+	c, result := &a.conn, &msg.ConnResult{ID: a.conn.ID()}
+	step := &msg.ConnStep{Result: result}
+	switch op := op.(type) {
+	case *msg.SendREQ:
+		step.Effects, result.Err = c.SendREQ(now, op.REQParams, &a.device.Attr, nil)
+	case *msg.SendREP:
+		step.Effects, result.Err = c.SendREP(now, op.REPParams, nil)
+	case *msg.SendRTU:
+		step.Effects, result.Err = c.SendRTU(nil, nil)
+	case *msg.SendREJ:
+		step.Effects, result.Err = c.SendREJ(now, op.REJParams, nil)
+	case *msg.SendMRA:
+		step.Effects, result.Err = c.SendMRA(op.MRAParams, nil)
+	case *msg.SendSIDRREQ:
+		step.Effects, result.Err = c.SendSIDRREQ(now, op.SIDRREQParams, &a.device.Attr, nil)
+	case *msg.SendSIDRREP:
+		step.Effects, result.Err = c.SendSIDRREP(op.SIDRREPParams, nil)
+	case *msg.Establish:
+		step.Effects, result.Err = c.Establish(nil)
+	case *msg.Disconnect:
+		if c.State() == cm.Established {
+			step.Effects, result.Err = c.SendDREQ(now, nil, nil)
+		} else if c.State() == cm.DREQRcvd {
+			step.Effects, result.Err = c.SendDREP(now, nil, nil)
+		}
+	case *msg.GetQPAttr:
+		result.Attr, result.Mask, result.Err = c.QPAttr(op.State)
+	case *msg.Destroy:
+		if step.Destroyed = true; op.Silent {
+			c.Discard(now)
+		} else {
+			step.Effects = c.Destroy(now, nil)
+		}
+	default:
+		result.Err = fmt.Errorf("%T: %w", op, syscall.EOPNOTSUPP)
+	}
+	return step
+}
+
+// step reports to the device, and moves the timer to the new deadline.
+func (a *cmID) step(step *msg.ConnStep) {
+	step.Conn = a.conn
+	a.device.Actor.Send(step)
+	switch deadline, ok := a.conn.Deadline(); {
+	case step.Destroyed:
+		a.self.Stop()
+	case !ok:
+		a.wakeAt = time.Time{}
+		a.timer.Stop()
+	case !deadline.Equal(a.wakeAt):
+		a.wakeAt = deadline
+		a.timer.Set(a.self, time.Until(deadline), &wake{})
+	}
+}

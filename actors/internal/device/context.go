@@ -1,0 +1,160 @@
+package device
+
+import (
+	"fmt"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/verbena-rdma/verbena/actors/internal/eventpipe"
+	"github.com/verbena-rdma/verbena/actors/internal/handles"
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/queue"
+	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/fdpass"
+	"github.com/verbena-rdma/verbena/plugins/host"
+)
+
+// maxFiles bounds a context's channels and mapped regions together, since
+// each takes descriptors that the stack shares among all its clients.
+const maxFiles = 1024
+
+// context is one program's use of the device. It owns every file in it.
+type context struct {
+	id     plugins.ContextID
+	device *device
+
+	queues, doorbell, memory *os.File
+	space                    queue.Space
+	// async is nil until GetContext.
+	async *eventpipe.Pipe
+	files int
+
+	pds      handles.Table[record]
+	mrs      handles.Table[region]
+	ahs      handles.Table[record]
+	channels handles.Table[channel]
+	cqs      handles.Table[completionQueue]
+	qps      handles.Table[queuePair]
+
+	// closing is set from CloseContext on. Answers that come then are moot.
+	closing bool
+}
+
+// reply is where a verb's result goes.
+type reply node.Reply[msg.VerbResult]
+
+func (r reply) send(result msg.VerbResult) { node.Reply[msg.VerbResult](r).Send(result) }
+func (r reply) ok(response abi.Response)   { r.send(msg.VerbResult{Response: response}) }
+func (r reply) fail(err error)             { r.send(msg.VerbResult{Err: err}) }
+
+func (d *device) openContext(m *msg.OpenContext) {
+	c, to := &context{id: m.Context, device: d, memory: m.Memory}, reply(m.Reply)
+	if err := c.makeFiles(); err != nil {
+		c.release()
+		to.fail(err)
+		return
+	}
+	d.contexts[c.id], d.holdingsOf(m.Client).context = c, c
+	open := plugins.OpenContext{
+		Context: c.id, Device: d.Info.ID, Queues: c.queues, Doorbell: c.doorbell, PID: m.PID, Guard: m.Guard, Memory: c.memory,
+	}
+	// After a failure the client hangs up, which closes the context.
+	c.execute(open, to, func() {}, func(plugins.Result) { to.send(msg.VerbResult{Files: []*os.File{c.queues, c.doorbell}}) })
+}
+
+func (c *context) makeFiles() (err error) {
+	if c.queues, err = fdpass.NewMemory("verbena-queues", queue.ContextBytes); err != nil {
+		return err
+	}
+	// It is left blocking, or Go would poll it here and wake with every ring.
+	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
+	if err != nil {
+		return fmt.Errorf("doorbell: %w", err)
+	}
+	c.doorbell = os.NewFile(uintptr(fd), "doorbell")
+	return nil
+}
+
+// execute has the driver carry out a command. If that fails it calls undo and
+// answers the program; otherwise then must answer.
+func (c *context) execute(command plugins.Command, to reply, undo func(), then func(plugins.Result)) {
+	c.device.execute(command, func(r host.Reply) {
+		switch {
+		case c.closing:
+			to.fail(errorf(syscall.EIO, "the context has been closed"))
+		case r.Err != nil:
+			undo()
+			to.fail(r.Err)
+		default:
+			then(r.Result)
+		}
+	})
+}
+
+// close destroys the context and calls done. Keys and QP numbers stay taken
+// until the driver has let go of them.
+func (c *context) close(done func()) {
+	c.closing = true
+	c.device.execute(plugins.CloseContext{Context: c.id}, func(host.Reply) {
+		c.release()
+		done()
+	})
+}
+
+func (c *context) release() {
+	for qp := range c.qps.All() {
+		c.forgetQP(qp)
+	}
+	for cq := range c.cqs.All() {
+		c.forgetCQ(cq)
+	}
+	for ch := range c.channels.All() {
+		c.forgetChannel(ch)
+	}
+	for mr := range c.mrs.All() {
+		c.forgetMR(mr)
+	}
+	for ah := range c.ahs.All() {
+		forget(c, &c.ahs, ah)
+	}
+	for pd := range c.pds.All() {
+		forget(c, &c.pds, pd)
+	}
+	if c.async != nil {
+		c.device.backlog.closePipe(c.async)
+	}
+	fdpass.CloseAll(c.queues, c.doorbell, c.memory)
+	delete(c.device.contexts, c.id)
+}
+
+// place finds room for a ring in the context's memory.
+func (c *context) place(g *queue.Geometry) error {
+	if !c.space.Place(g) {
+		return errorf(syscall.ENOMEM, "the context's queues already fill %d GiB", queue.ContextBytes>>30)
+	}
+	return nil
+}
+
+// unplace gives back a ring's room and its pages.
+func (c *context) unplace(g queue.Geometry) {
+	if g.Offset == 0 || c.closing {
+		return
+	}
+	// At worst the pages stay until the room is used again.
+	_ = fdpass.With(c.queues, func(fd int) error {
+		return unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, int64(g.Offset), int64(g.Extent()))
+	})
+	c.space.Release(g)
+}
+
+func (c *context) takeFile() error {
+	if c.files == maxFiles {
+		return errorf(syscall.EMFILE, "a context can have %d channels and shared buffers", maxFiles)
+	}
+	c.files++
+	return nil
+}

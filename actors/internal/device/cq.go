@@ -1,0 +1,130 @@
+package device
+
+import (
+	"os"
+	"syscall"
+
+	"github.com/verbena-rdma/verbena/actors/internal/eventpipe"
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/queue"
+	"github.com/verbena-rdma/verbena/plugins"
+)
+
+// completionVectors is how many interrupts a program may spread queues over.
+// Here there are none, so they are all alike.
+const completionVectors = 1
+
+type channel struct {
+	record
+	pipe *eventpipe.Pipe
+}
+
+type completionQueue struct {
+	record
+	eventSource
+	ring    queue.Geometry
+	channel *channel
+}
+
+func (c *context) createChannel(to reply) error {
+	ch := new(channel)
+	if err := c.takeFile(); err != nil {
+		return err
+	}
+	err := add(c, &c.channels, ch, channelKind)
+	if err != nil {
+		c.files--
+		return err
+	}
+	if ch.pipe, err = eventpipe.New("completion channel"); err != nil {
+		c.forgetChannel(ch)
+		return err
+	}
+	c.execute(plugins.OpenChannel{Context: c.id, Channel: ch.name(), Events: ch.pipe.Writer}, to,
+		func() { c.forgetChannel(ch) },
+		func(plugins.Result) {
+			to.send(msg.VerbResult{Response: &abi.HandleResponse{}, Files: []*os.File{ch.pipe.Reader}, Channel: ch.handle})
+		})
+	return nil
+}
+
+// closeChannel ends a channel. One that a queue still uses stays until the
+// context goes.
+func (d *device) closeChannel(m *msg.CloseChannel) {
+	to := reply(m.Reply)
+	c, err := d.openedContext(m.Context)
+	if err != nil {
+		to.fail(err)
+		return
+	}
+	ch, err := findUnused(&c.channels, channelKind, m.Channel)
+	if err != nil {
+		to.fail(err)
+		return
+	}
+	c.execute(plugins.CloseChannel{Context: c.id, Channel: ch.name()}, to, func() {}, func(plugins.Result) {
+		c.forgetChannel(ch)
+		to.ok(nil)
+	})
+}
+
+func (c *context) forgetChannel(ch *channel) {
+	if ch.pipe != nil {
+		c.device.backlog.closePipe(ch.pipe)
+	}
+	c.files--
+	forget(c, &c.channels, ch)
+}
+
+func (c *context) createCQ(cmd *abi.CreateCQ, channel abi.Handle, to reply) error {
+	switch limit := c.device.Info.Attr.Limits.CQEntries; {
+	case cmd.Entries == 0 || cmd.Entries > limit:
+		return errorf(syscall.EINVAL, "a completion queue has 1 to %d entries, not %d", limit, cmd.Entries)
+	case cmd.Vector >= completionVectors:
+		return errorf(syscall.EINVAL, "no completion vector %d", cmd.Vector)
+	}
+	cq := &completionQueue{eventSource: eventSource{cookie: cmd.Cookie}, ring: queue.CompletionShape(cmd.Entries)}
+	create := plugins.CreateCQ{Context: c.id, Cookie: cmd.Cookie}
+	var needs []*record
+	if cmd.ChannelFD >= 0 {
+		if cq.channel = c.channels.Get(channel); cq.channel == nil {
+			return errorf(syscall.EBADF, "descriptor %d is not a completion channel of this context", cmd.ChannelFD)
+		}
+		needs, create.Channel = []*record{&cq.channel.record}, cq.channel.name()
+	}
+	if err := add(c, &c.cqs, cq, cqKind, needs...); err != nil {
+		return err
+	}
+	if err := c.place(&cq.ring); err != nil {
+		c.forgetCQ(cq)
+		return err
+	}
+	create.CQ, create.Ring = cq.name(), cq.ring
+	c.execute(create, to, func() { c.forgetCQ(cq) }, func(plugins.Result) {
+		to.ok(&abi.CQResponse{CQ: cq.handle, Entries: cq.ring.Mask, Ring: abi.PlaceOf(cq.ring)})
+	})
+	return nil
+}
+
+func (c *context) destroyCQ(cmd *abi.DestroyCQ, to reply) error {
+	cq, err := findUnused(&c.cqs, cqKind, cmd.CQ)
+	if err != nil {
+		return err
+	}
+	c.execute(plugins.DestroyCQ{Context: c.id, CQ: cq.name()}, to, func() {}, func(r plugins.Result) {
+		response := &abi.DestroyCQResponse{CompletionEvents: r.EventsSent, AsyncEvents: c.settleEvents(&cq.eventSource, true)}
+		if r.EventsSent > 0 && cq.channel != nil {
+			response.CompletionEvents -= uint32(cq.channel.pipe.Withdraw(func(r []byte) bool { return abi.CookieOf(r) == cq.cookie }))
+			c.device.backlog.watch(c.device.self, cq.channel.pipe)
+		}
+		c.forgetCQ(cq)
+		to.ok(response)
+	})
+	return nil
+}
+
+func (c *context) forgetCQ(cq *completionQueue) {
+	c.unplace(cq.ring)
+	forget(c, &c.cqs, cq)
+}

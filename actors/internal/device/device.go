@@ -1,0 +1,205 @@
+// Package device is the actor DEV. It owns the records of the verbs objects on
+// a device and the connection manager's tables, and is the parent of the
+// device's ports and cm_ids.
+package device
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"syscall"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"go.uber.org/zap"
+
+	"github.com/verbena-rdma/verbena/actors/internal/handles"
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/actors/internal/port"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/cm"
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/mad"
+	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/host"
+)
+
+// maxCMIDs bounds the cm_ids of a device.
+const maxCMIDs = 1 << 18
+
+// Config is what a device's actor starts with.
+type Config struct {
+	// Info is completed by Spawn, and then shared.
+	Info     *msg.Device
+	Driver   node.Ref
+	Restarts int
+	Log      *zap.Logger
+}
+
+type device struct {
+	Config
+	self node.Ref
+	// ctx is valid for the actor's life, so continuations can spawn with it.
+	ctx      actor.Context
+	stackLog *zap.Logger
+	ports    []portChild
+
+	// clients holds what each client has here.
+	clients  map[node.Ref]*holdings
+	contexts map[plugins.ContextID]*context
+	inUse    [kinds]uint32
+	keys     handles.Table[region]
+	qps      map[ib.QPN]*queuePair
+	lastQPN  ib.QPN
+	// lastModify numbers ModifyQP commands.
+	lastModify uint64
+	backlog    backlog
+
+	table     *cm.Table
+	conns     map[mad.CommID]*conn
+	children  map[node.ID]*conn
+	listeners map[mad.ServiceID][]*msg.AddListener
+}
+
+type portChild struct {
+	actor    node.Ref
+	restarts int
+}
+
+// holdings is what one client has on the device.
+type holdings struct {
+	context *context
+	conns   map[mad.CommID]*conn
+}
+
+// Spawn starts a device's actor, and has the driver send it the device's events.
+func Spawn(parent actor.Context, c Config) {
+	stackLog := c.Log
+	c.Log = c.Log.Named(c.Info.Name)
+	node.Spawn(parent, c.Log, func(self node.Ref) actor.Actor {
+		c.Info.Actor = self
+		return &device{
+			Config: c, self: self, stackLog: stackLog,
+			clients: map[node.Ref]*holdings{}, contexts: map[plugins.ContextID]*context{}, qps: map[ib.QPN]*queuePair{},
+			table: cm.NewTable(cm.Config{GUID: c.Info.Attr.GUID, AckDelay: c.Info.Attr.AckDelay, Seed: rand.Uint32(), MaxIDs: maxCMIDs}),
+			conns: map[mad.CommID]*conn{}, children: map[node.ID]*conn{}, listeners: map[mad.ServiceID][]*msg.AddListener{},
+		}
+	})
+	c.Driver.Send(&msg.Attach{Device: c.Info.ID, Actor: c.Info.Actor})
+}
+
+func (d *device) Receive(ctx actor.Context) {
+	switch m := ctx.Message().(type) {
+	case *actor.Started:
+		d.ctx, d.ports = ctx, make([]portChild, len(d.Info.Attr.Ports))
+		for i := range d.ports {
+			d.spawnPort(i)
+		}
+	case *msg.OpenContext:
+		d.openContext(m)
+	case *msg.Verb:
+		d.verb(m)
+	case *msg.CloseChannel:
+		d.closeChannel(m)
+	case *msg.ReleaseClient:
+		d.releaseClient(m)
+	case *msg.DriverEvent:
+		d.driverEvent(m.Event)
+	case *flushBacklog:
+		d.backlog.flush(d.self)
+	case *msg.ReceivedMAD:
+		d.receiveMAD(m)
+	case *msg.ConnCall:
+		d.connCall(m)
+	case *msg.ConnStep:
+		d.connStep(m)
+	case *msg.AddListener:
+		d.listeners[m.Service] = append(d.listeners[m.Service], m)
+	case *msg.RemoveListener:
+		d.removeListener(m)
+	case *node.Gone:
+		d.childGone(m.Child)
+	case *msg.Inspect:
+		m.Reply.Send(d.report())
+	case *actor.Stopped:
+		d.backlog.timer.Stop()
+		d.broadcast(ib.EventDeviceFatal, 0)
+		for _, c := range d.contexts {
+			c.release()
+		}
+	}
+}
+
+func (d *device) spawnPort(i int) {
+	d.ports[i].actor = port.Spawn(d.ctx, port.Config{
+		Device: d.Info, Driver: d.Driver, Num: ib.PortNum(i + 1), Restarts: d.ports[i].restarts, Log: d.stackLog,
+	})
+}
+
+func (d *device) childGone(child node.ID) {
+	if c := d.children[child]; c != nil {
+		d.connDied(c)
+	}
+	for i := range d.ports {
+		if d.ports[i].actor.ID() == child {
+			d.broadcast(ib.EventPortError, ib.PortNum(i+1))
+			d.ports[i].restarts++
+			d.spawnPort(i)
+			d.broadcast(ib.EventPortActive, ib.PortNum(i+1))
+		}
+	}
+}
+
+// execute has the driver carry out a command, and then calls then here.
+func (d *device) execute(c plugins.Command, then func(host.Reply)) {
+	d.Driver.Send(&msg.DriverCall{Request: host.Execute{Command: c}, Reply: node.Then(d.self, then)})
+}
+
+func (d *device) holdingsOf(client node.Ref) *holdings {
+	h := d.clients[client]
+	if h == nil {
+		h = &holdings{conns: map[mad.CommID]*conn{}}
+		d.clients[client] = h
+	}
+	return h
+}
+
+func (d *device) releaseClient(m *msg.ReleaseClient) {
+	h := d.holdingsOf(m.Client)
+	delete(d.clients, m.Client)
+	waiting := 1 + len(h.conns)
+	done := func() {
+		if waiting--; waiting == 0 {
+			m.Reply.Send(msg.Done{})
+		}
+	}
+	for _, c := range h.conns {
+		c.call(&msg.Destroy{}, node.Then(d.self, func(msg.ConnResult) { done() }))
+	}
+	if h.context == nil {
+		done()
+		return
+	}
+	h.context.close(done)
+}
+
+func (d *device) report() msg.Report {
+	r := msg.Report{Actors: []abi.Actor{{
+		Path: d.Info.Name, Kind: abi.KindDevice, State: "ACTIVE", Restarts: d.Restarts,
+		Detail: fmt.Sprintf("%s, %v, %d QPs", d.Info.Driver, d.Info.Attr.GUID, len(d.qps)),
+	}}}
+	for _, p := range d.ports {
+		r.Next = append(r.Next, p.actor)
+	}
+	for id := range d.conns {
+		state, _ := d.table.Conn(id)
+		r.Actors = append(r.Actors, abi.Actor{
+			Path: d.connPath(id), Kind: abi.KindCMID, State: state.State().String(),
+			Detail: fmt.Sprintf("QP %d to QP %d at %v", state.LocalQPN(), state.RemoteQPN(), state.Path().RemoteGID.Addr()),
+		})
+	}
+	return r
+}
+
+func errorf(errno syscall.Errno, format string, args ...any) error {
+	return fmt.Errorf("%s: %w", fmt.Sprintf(format, args...), errno)
+}

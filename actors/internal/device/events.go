@@ -1,0 +1,112 @@
+package device
+
+import (
+	"maps"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/verbena-rdma/verbena/actors/internal/eventpipe"
+	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/plugins"
+)
+
+// eventSource is the part of a queue that asynchronous events need.
+type eventSource struct {
+	// cookie is the program's own pointer to the queue.
+	cookie uint64
+	posted uint32
+}
+
+func isDeviceWide(event ib.AsyncEvent) bool {
+	return event == ib.EventDeviceFatal || event == ib.EventPortActive || event == ib.EventPortError
+}
+
+func (d *device) driverEvent(e plugins.Event) {
+	if isDeviceWide(e.Type) {
+		d.broadcast(e.Type, e.Port)
+		return
+	}
+	c := d.contexts[e.Context]
+	if c == nil {
+		return
+	}
+	var source *eventSource
+	if cq := c.cqs.Get(abi.Handle(e.Handle)); cq != nil && e.Type == ib.EventCQError {
+		source = &cq.eventSource
+	} else if qp := c.qps.Get(abi.Handle(e.Handle)); qp != nil && e.Type != ib.EventCQError && e.Type < ib.EventDeviceFatal {
+		source = &qp.eventSource
+	} else {
+		return // The library would follow the cookie, so it must be the right one.
+	}
+	d.Log.Debug("event", zap.Stringer("type", e.Type), zap.Uint64("context", uint64(c.id)))
+	if c.post(abi.AsyncRecord{Element: source.cookie, Event: e.Type}) {
+		source.posted++
+	}
+}
+
+// broadcast tells every context of an event of a port or of the whole device.
+func (d *device) broadcast(event ib.AsyncEvent, port ib.PortNum) {
+	for _, c := range d.contexts {
+		c.post(abi.AsyncRecord{Element: uint64(port), Event: event})
+	}
+}
+
+func (c *context) post(record abi.AsyncRecord) bool {
+	if c.async == nil || !c.async.Post(abi.Append(nil, record)) {
+		return false
+	}
+	c.device.backlog.watch(c.device.self, c.async)
+	return true
+}
+
+// settleEvents takes back the unread events of a queue that is being
+// destroyed, and returns how many the program did read.
+func (c *context) settleEvents(source *eventSource, isCQ bool) uint32 {
+	if source.posted == 0 {
+		return 0
+	}
+	unread := c.async.Withdraw(func(b []byte) bool {
+		var r abi.AsyncRecord
+		_, err := abi.Split(b, &r)
+		return err == nil && r.Element == source.cookie && !isDeviceWide(r.Event) && isCQ == (r.Event == ib.EventCQError)
+	})
+	c.device.backlog.watch(c.device.self, c.async)
+	return source.posted - min(source.posted, uint32(unread))
+}
+
+// backlog retries the pipes that are full. Many programs never read their
+// events, so the longer that lasts the more rarely it tries.
+type backlog struct {
+	pipes map[*eventpipe.Pipe]struct{}
+	wait  time.Duration
+	timer node.Timer
+}
+
+type flushBacklog struct{}
+
+func (b *backlog) watch(self node.Ref, p *eventpipe.Pipe) {
+	if _, watched := b.pipes[p]; watched || p.Flush() {
+		return
+	}
+	if b.pipes == nil {
+		b.pipes = map[*eventpipe.Pipe]struct{}{}
+	}
+	b.pipes[p], b.wait = struct{}{}, time.Millisecond
+	b.timer.Set(self, b.wait, &flushBacklog{})
+}
+
+func (b *backlog) flush(self node.Ref) {
+	maps.DeleteFunc(b.pipes, func(p *eventpipe.Pipe, _ struct{}) bool { return p.Flush() })
+	if len(b.pipes) > 0 {
+		b.wait = min(2*b.wait, 100*time.Millisecond)
+		b.timer.Set(self, b.wait, &flushBacklog{})
+	}
+}
+
+func (b *backlog) closePipe(p *eventpipe.Pipe) {
+	delete(b.pipes, p)
+	p.Close()
+}

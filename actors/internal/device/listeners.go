@@ -1,0 +1,47 @@
+package device
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/core/cm"
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/mad"
+)
+
+func (d *device) removeListener(m *msg.RemoveListener) {
+	rest := slices.DeleteFunc(d.listeners[m.Service], func(l *msg.AddListener) bool { return l.Owner == m.Owner })
+	if d.listeners[m.Service] = rest; len(rest) == 0 {
+		delete(d.listeners, m.Service)
+	}
+}
+
+// listenerSearch is the cm.Host for one received MAD.
+type listenerSearch struct {
+	*ib.DeviceAttr
+	listeners map[mad.ServiceID][]*msg.AddListener
+	found     *msg.AddListener
+}
+
+func (s *listenerSearch) Lookup(r cm.Request) cm.Verdict {
+	candidates := s.listeners[r.ServiceID]
+	if len(candidates) == 0 {
+		return cm.Verdict{Reject: mad.RejectBadServiceID}
+	}
+	_, dest, _, err := cm.ParseIPHeader(r.ServiceID, r.PrivateData)
+	_, isOurs := s.Port(r.From.Port).GIDIndex(ib.GIDOf(dest.Addr()))
+	i := slices.IndexFunc(candidates, func(l *msg.AddListener) bool { return covers(l, dest.Addr()) })
+	if err != nil || !isOurs || i < 0 || candidates[i].Type != r.QPType {
+		return cm.Verdict{Reject: mad.RejectConsumer}
+	}
+	s.found = candidates[i]
+	return cm.Verdict{Drop: s.found.Owner.Client.Busy()}
+}
+
+func covers(l *msg.AddListener, dest netip.Addr) bool {
+	if !l.Addr.IsUnspecified() {
+		return l.Addr.Unmap() == dest.Unmap()
+	}
+	return l.Addr.Is4() == dest.Is4() || l.Addr.Is6() && !l.V6Only
+}

@@ -1,0 +1,143 @@
+package device
+
+import (
+	"math/rand/v2"
+	"os"
+	"syscall"
+
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/queue"
+	"github.com/verbena-rdma/verbena/plugins"
+)
+
+// This file has protection domains and what lives in them besides queue pairs.
+
+type region struct {
+	record
+	key ib.Key
+	// backing is kept open for the driver's successors.
+	backing *os.File
+}
+
+func (c *context) allocPD(to reply) error {
+	pd := new(record)
+	if err := add(c, &c.pds, pd, pdKind); err != nil {
+		return err
+	}
+	to.ok(&abi.HandleResponse{Handle: pd.handle})
+	return nil
+}
+
+func (c *context) deallocPD(cmd *abi.DeallocPD, to reply) error {
+	pd, err := findUnused(&c.pds, pdKind, cmd.PD)
+	if err == nil {
+		forget(c, &c.pds, pd)
+		to.ok(nil)
+	}
+	return err
+}
+
+func checkRegistration(cmd *abi.RegMR) error {
+	const (
+		// These rights and hints change nothing on this device.
+		bindWindows, hugePages, optional = 1 << 4, 1 << 7, 0x3FF << 20
+		zeroBased, onDemand              = 1 << 5, 1 << 6
+	)
+	switch extra := cmd.Access &^ (ib.AccessLocalWrite | ib.AccessRemote | bindWindows | hugePages | optional); {
+	case extra&^(zeroBased|onDemand) != 0:
+		return errorf(syscall.EINVAL, "unknown access flags %#x", extra)
+	case cmd.Access&(ib.AccessRemoteWrite|ib.AccessRemoteAtomic) != 0 && cmd.Access&ib.AccessLocalWrite == 0:
+		return errorf(syscall.EINVAL, "remote write and atomic rights need the local write right")
+	case extra != 0:
+		return errorf(syscall.EOPNOTSUPP, "zero-based and on-demand regions")
+	case cmd.Length == 0 || cmd.Addr+cmd.Length < cmd.Addr:
+		return errorf(syscall.EINVAL, "%d bytes at %#x", cmd.Length, cmd.Addr)
+	case (cmd.Addr^cmd.IOVA)%uint64(os.Getpagesize()) != 0:
+		return errorf(syscall.EINVAL, "address %#x and IOVA %#x lie differently within a page", cmd.Addr, cmd.IOVA)
+	}
+	return nil
+}
+
+// regMR takes over backing unless it returns an error.
+func (c *context) regMR(cmd *abi.RegMR, unusable bool, backing *os.File, to reply) error {
+	if err := checkRegistration(cmd); err != nil {
+		return err
+	}
+	pd, err := find(&c.pds, pdKind, cmd.PD)
+	if err != nil {
+		return err
+	}
+	if unusable {
+		return errorf(syscall.EFAULT, "the %d bytes at %#x are not all mapped with the rights asked for", cmd.Length, cmd.Addr)
+	}
+	mr := new(region)
+	if err := add(c, &c.mrs, mr, mrKind, pd); err != nil {
+		return err
+	}
+	// The random byte makes it unlikely that a stale key works again.
+	mr.key = ib.Key(c.device.keys.Add(mr))<<8 | ib.Key(rand.UintN(256))
+	if backing != nil {
+		if err := c.takeFile(); err != nil {
+			c.forgetMR(mr)
+			return err
+		}
+		mr.backing = backing
+	}
+
+	response := &abi.MRResponse{MR: mr.handle, LKey: mr.key}
+	if cmd.Access&ib.AccessRemote != 0 {
+		response.RKey = mr.key
+	}
+	c.execute(plugins.RegisterMR{
+		Context: c.id, PD: pd.name(), Key: mr.key, Access: cmd.Access & (ib.AccessLocalWrite | ib.AccessRemote),
+		Addr: cmd.Addr, Length: cmd.Length, IOVA: cmd.IOVA, Backing: backing,
+	}, to, func() { c.forgetMR(mr) }, func(plugins.Result) { to.ok(response) })
+	return nil
+}
+
+func (c *context) deregMR(cmd *abi.DeregMR, to reply) error {
+	mr, err := findUnused(&c.mrs, mrKind, cmd.MR)
+	if err == nil {
+		c.execute(plugins.DeregisterMR{Context: c.id, Key: mr.key}, to, func() {}, func(plugins.Result) {
+			c.forgetMR(mr)
+			to.ok(nil)
+		})
+	}
+	return err
+}
+
+func (c *context) forgetMR(mr *region) {
+	if mr.backing != nil {
+		mr.backing.Close()
+		c.files--
+	}
+	c.device.keys.Remove(abi.Handle(mr.key.Index()))
+	forget(c, &c.mrs, mr)
+}
+
+func (c *context) createAH(cmd *abi.CreateAH, to reply) error {
+	pd, err := find(&c.pds, pdKind, cmd.PD)
+	if err != nil {
+		return err
+	}
+	ah := new(record)
+	if err := add(c, &c.ahs, ah, ahKind, pd); err != nil {
+		return err
+	}
+	c.execute(plugins.CreateAH{Context: c.id, PD: pd.name(), AH: ah.name(), Address: cmd.Address.Value()}, to,
+		func() { forget(c, &c.ahs, ah) },
+		func(plugins.Result) { to.ok(&abi.AHResponse{AH: ah.handle, Number: queue.AddressHandle(ah.handle)}) })
+	return nil
+}
+
+func (c *context) destroyAH(cmd *abi.DestroyAH, to reply) error {
+	ah, err := findUnused(&c.ahs, ahKind, cmd.AH)
+	if err == nil {
+		c.execute(plugins.DestroyAH{Context: c.id, AH: ah.name()}, to, func() {}, func(plugins.Result) {
+			forget(c, &c.ahs, ah)
+			to.ok(nil)
+		})
+	}
+	return err
+}

@@ -1,0 +1,131 @@
+package device
+
+import (
+	"cmp"
+	"syscall"
+
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/queue"
+	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/host"
+)
+
+type queuePair struct {
+	record
+	eventSource
+	// spec is the command that made it.
+	spec plugins.CreateQP
+}
+
+func checkQP(cmd *abi.CreateQP, l ib.Limits) error {
+	switch c := cmd.Cap; {
+	case cmd.Type != ib.RC && cmd.Type != ib.UC && cmd.Type != ib.UD:
+		return errorf(syscall.EOPNOTSUPP, "queue pairs of type %d", cmd.Type)
+	case cmd.HasSRQ:
+		return errorf(syscall.EINVAL, "no shared receive queue has handle %d", cmd.SRQ)
+	case max(c.SendWRs, c.RecvWRs) > l.WorkRequests:
+		return errorf(syscall.EINVAL, "a work queue holds at most %d requests, not %d", l.WorkRequests, max(c.SendWRs, c.RecvWRs))
+	case max(c.SendSGEs, c.RecvSGEs) > l.SGEs:
+		return errorf(syscall.EINVAL, "a request has at most %d list entries, not %d", l.SGEs, max(c.SendSGEs, c.RecvSGEs))
+	case c.InlineBytes > l.InlineBytes:
+		return errorf(syscall.EINVAL, "a request has at most %d inline bytes, not %d", l.InlineBytes, c.InlineBytes)
+	}
+	return nil
+}
+
+// freeQPN returns the next unused number. They go round, so that a late packet
+// does not meet a new queue pair.
+func (d *device) freeQPN() ib.QPN {
+	for {
+		if d.lastQPN++; d.lastQPN < ib.FirstQPN || d.lastQPN >= ib.MulticastQPN {
+			d.lastQPN = ib.FirstQPN
+		}
+		if d.qps[d.lastQPN] == nil {
+			return d.lastQPN
+		}
+	}
+}
+
+func (c *context) createQP(cmd *abi.CreateQP, to reply) error {
+	d := c.device
+	pd, pdErr := find(&c.pds, pdKind, cmd.PD)
+	sendCQ, sendErr := find(&c.cqs, cqKind, cmd.SendCQ)
+	recvCQ, recvErr := find(&c.cqs, cqKind, cmd.RecvCQ)
+	if err := cmp.Or(pdErr, sendErr, recvErr, checkQP(cmd, d.Info.Attr.Limits)); err != nil {
+		return err
+	}
+	qp := &queuePair{eventSource: eventSource{cookie: cmd.Cookie}}
+	if err := add(c, &c.qps, qp, qpKind, pd, &sendCQ.record, &recvCQ.record); err != nil {
+		return err
+	}
+
+	spec := &qp.spec
+	*spec = plugins.CreateQP{
+		Context: c.id, QP: qp.name(), PD: pd.name(), SendCQ: sendCQ.name(), RecvCQ: recvCQ.name(),
+		QPN: d.freeQPN(), Type: cmd.Type, SignalAll: cmd.SignalAll,
+		SendRing: queue.SendShape(cmd.Cap), RecvRing: queue.RecvShape(cmd.Cap),
+	}
+	// As on Linux, the program may use all the room that rounding up has made,
+	// and a slot's room serves for a list or for inline data.
+	room := max(cmd.Cap.SendSGEs*queue.SGELen, cmd.Cap.InlineBytes)
+	spec.Cap = ib.QPCap{
+		SendWRs: spec.SendRing.Mask, RecvWRs: spec.RecvRing.Mask, RecvSGEs: cmd.Cap.RecvSGEs,
+		SendSGEs: min(room/queue.SGELen, d.Info.Attr.Limits.SGEs), InlineBytes: min(room, d.Info.Attr.Limits.InlineBytes),
+	}
+	d.qps[spec.QPN] = qp
+	if err := cmp.Or(c.place(&spec.SendRing), c.place(&spec.RecvRing)); err != nil {
+		c.forgetQP(qp)
+		return err
+	}
+	c.execute(*spec, to, func() { c.forgetQP(qp) }, func(plugins.Result) {
+		to.ok(&abi.CreateQPResponse{
+			QP: qp.handle, QPN: spec.QPN, Cap: spec.Cap, SendRing: abi.PlaceOf(spec.SendRing), RecvRing: abi.PlaceOf(spec.RecvRing),
+		})
+	})
+	return nil
+}
+
+// modify leaves the checks to the driver, which alone knows the state.
+func (d *device) modify(qp *queuePair, attr ib.QPAttr, mask ib.QPAttrMask, then func(host.Reply)) {
+	d.lastModify++
+	d.execute(plugins.ModifyQP{Context: qp.spec.Context, QP: qp.name(), Attr: attr, Mask: mask, Serial: d.lastModify}, then)
+}
+
+func (c *context) modifyQP(cmd *abi.ModifyQP, to reply) error {
+	qp, err := find(&c.qps, qpKind, cmd.QP)
+	if err == nil {
+		c.device.modify(qp, cmd.Attr(), cmd.Mask, func(r host.Reply) { to.send(msg.VerbResult{Err: r.Err}) })
+	}
+	return err
+}
+
+func (c *context) queryQP(cmd *abi.QueryQP, to reply) error {
+	qp, err := find(&c.qps, qpKind, cmd.QP)
+	if err == nil {
+		c.execute(plugins.QueryQP{Context: c.id, QP: qp.name()}, to, func() {}, func(r plugins.Result) {
+			to.ok(abi.QPResponseOf(&r.Attr, qp.spec.Cap, qp.spec.SignalAll))
+		})
+	}
+	return err
+}
+
+func (c *context) destroyQP(cmd *abi.DestroyQP, to reply) error {
+	qp, err := findUnused(&c.qps, qpKind, cmd.QP)
+	if err == nil {
+		c.execute(plugins.DestroyQP{Context: c.id, QP: qp.name()}, to, func() {}, func(plugins.Result) {
+			read := c.settleEvents(&qp.eventSource, false)
+			c.forgetQP(qp)
+			to.ok(&abi.EventsResponse{Events: read})
+		})
+	}
+	return err
+}
+
+func (c *context) forgetQP(qp *queuePair) {
+	c.unplace(qp.spec.SendRing)
+	c.unplace(qp.spec.RecvRing)
+	delete(c.device.qps, qp.spec.QPN)
+	forget(c, &c.qps, qp)
+}

@@ -1,0 +1,102 @@
+package device
+
+import (
+	"syscall"
+
+	"github.com/verbena-rdma/verbena/actors/internal/handles"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/queue"
+	"github.com/verbena-rdma/verbena/plugins"
+)
+
+type kind uint8
+
+const (
+	pdKind kind = iota
+	mrKind
+	ahKind
+	channelKind
+	cqKind
+	qpKind
+	kinds
+)
+
+func (k kind) String() string {
+	return [kinds]string{"protection domain", "memory region", "address handle", "completion channel", "completion queue", "queue pair"}[k]
+}
+
+// limit is how many of a kind a device allows. Handles must also fit the
+// control page, and keys their 24 bits, whatever the driver claims.
+func (k kind) limit(l ib.Limits) uint32 {
+	const slots = queue.MaxSlots - 1
+	return [kinds]uint32{l.PDs, min(l.MRs, 1<<24-1), l.AHs, l.CQs, min(l.CQs, slots), min(l.QPs, slots)}[k]
+}
+
+// record is what the device knows of any verbs object.
+type record struct {
+	kind   kind
+	handle abi.Handle
+	// needs are the objects that this one was made from. None can be destroyed
+	// while it has dependents.
+	needs      []*record
+	dependents map[*record]struct{}
+}
+
+func (r *record) base() *record { return r }
+
+// name is the object's handle, as the driver knows it.
+func (r *record) name() plugins.Handle { return plugins.Handle(r.handle) }
+
+// object is a pointer to a struct that embeds record.
+type object[T any] interface {
+	*T
+	base() *record
+}
+
+// add records a new object, if the device allows another.
+func add[T any, P object[T]](c *context, table *handles.Table[T], o P, k kind, needs ...*record) error {
+	d, r := c.device, o.base()
+	if limit := k.limit(d.Info.Attr.Limits); d.inUse[k] >= limit {
+		return errorf(syscall.ENOMEM, "%s has its limit of %d of the kind %v", d.Info.Name, limit, k)
+	}
+	d.inUse[k]++
+	*r = record{kind: k, handle: table.Add(o), needs: needs}
+	for _, needed := range needs {
+		if needed.dependents == nil {
+			needed.dependents = map[*record]struct{}{}
+		}
+		needed.dependents[r] = struct{}{}
+	}
+	return nil
+}
+
+// forget undoes add.
+func forget[T any, P object[T]](c *context, table *handles.Table[T], o P) {
+	r := o.base()
+	for _, needed := range r.needs {
+		delete(needed.dependents, r)
+	}
+	table.Remove(r.handle)
+	c.device.inUse[r.kind]--
+}
+
+// find returns the object that a command wants to use.
+func find[T any](table *handles.Table[T], k kind, h abi.Handle) (*T, error) {
+	if o := table.Get(h); o != nil {
+		return o, nil
+	}
+	return nil, errorf(syscall.EINVAL, "no %v has handle %d", k, h)
+}
+
+// findUnused returns the object that a command wants to destroy.
+func findUnused[T any, P object[T]](table *handles.Table[T], k kind, h abi.Handle) (P, error) {
+	o := P(table.Get(h))
+	if o == nil {
+		return nil, errorf(syscall.ENOENT, "no %v has handle %d", k, h)
+	}
+	for dependent := range o.base().dependents {
+		return nil, errorf(syscall.EBUSY, "%v %d is in use by %v %d", k, h, dependent.kind, dependent.handle)
+	}
+	return o, nil
+}

@@ -1,0 +1,94 @@
+package device
+
+import (
+	"os"
+	"syscall"
+
+	"github.com/verbena-rdma/verbena/actors/internal/eventpipe"
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/fdpass"
+)
+
+func (d *device) openedContext(id plugins.ContextID) (*context, error) {
+	if c := d.contexts[id]; c != nil && !c.closing {
+		return c, nil
+	}
+	return nil, errorf(syscall.EIO, "the context is not open")
+}
+
+func (d *device) verb(m *msg.Verb) {
+	c, err := d.openedContext(m.Context)
+	if err == nil {
+		err = c.verb(m, reply(m.Reply))
+	}
+	if _, takesFile := m.Command.(*abi.RegMR); err != nil || !takesFile {
+		fdpass.CloseAll(m.File)
+	}
+	if err != nil {
+		reply(m.Reply).fail(err)
+	}
+}
+
+// verb starts a command. Unless it returns an error, an answer has been sent
+// or will be.
+func (c *context) verb(m *msg.Verb, to reply) error {
+	if _, first := m.Command.(*abi.GetContext); first != (c.async == nil) {
+		return errorf(syscall.EINVAL, "GetContext must come first, and only once")
+	}
+	attr := &c.device.Info.Attr
+	switch cmd := m.Command.(type) {
+	case *abi.GetContext:
+		return c.getContext(to)
+	case *abi.QueryDevice:
+		to.ok(abi.DeviceResponseOf(attr))
+	case *abi.QueryDeviceEx:
+		if *cmd != (abi.QueryDeviceEx{}) {
+			return errorf(syscall.EINVAL, "unknown fields in the query")
+		}
+		to.ok(abi.DeviceExResponseOf(attr))
+	case *abi.QueryPort:
+		port := attr.Port(cmd.Port)
+		if port == nil {
+			return errorf(syscall.EINVAL, "no port %d", cmd.Port)
+		}
+		to.ok(abi.PortResponseOf(port, attr.Limits))
+	case *abi.AllocPD:
+		return c.allocPD(to)
+	case *abi.DeallocPD:
+		return c.deallocPD(cmd, to)
+	case *abi.RegMR:
+		return c.regMR(cmd, m.Arg != 0, m.File, to)
+	case *abi.DeregMR:
+		return c.deregMR(cmd, to)
+	case *abi.CreateAH:
+		return c.createAH(cmd, to)
+	case *abi.DestroyAH:
+		return c.destroyAH(cmd, to)
+	case *abi.CreateChannel:
+		return c.createChannel(to)
+	case *abi.CreateCQ:
+		return c.createCQ(cmd, abi.Handle(m.Arg), to)
+	case *abi.DestroyCQ:
+		return c.destroyCQ(cmd, to)
+	case *abi.CreateQP:
+		return c.createQP(cmd, to)
+	case *abi.ModifyQP:
+		return c.modifyQP(cmd, to)
+	case *abi.QueryQP:
+		return c.queryQP(cmd, to)
+	case *abi.DestroyQP:
+		return c.destroyQP(cmd, to)
+	default:
+		return errorf(syscall.EOPNOTSUPP, "%s", abi.Name(cmd))
+	}
+	return nil
+}
+
+func (c *context) getContext(to reply) (err error) {
+	if c.async, err = eventpipe.New("async events"); err == nil {
+		to.send(msg.VerbResult{Response: &abi.ContextResponse{Vectors: completionVectors}, Files: []*os.File{c.async.Reader}})
+	}
+	return err
+}

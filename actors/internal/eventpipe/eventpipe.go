@@ -1,0 +1,102 @@
+// Package eventpipe is a descriptor from which a program reads event records.
+//
+// Linux lets a program's library know how many of an object's events were
+// read, and discards the rest when the object goes. To do the same the stack
+// keeps the program's end of the socket open too, and takes records back out.
+package eventpipe
+
+import (
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/verbena-rdma/verbena/plugins/fdpass"
+)
+
+const (
+	maxRecord = 16
+	// maxBacklog bounds what is kept for a program that does not read.
+	maxBacklog = 1 << 16
+)
+
+// Pipe is one such descriptor. It never blocks.
+type Pipe struct {
+	// Writer and Reader stay the pipe's; pass copies to other processes.
+	Writer, Reader *os.File
+	// backlog holds, in order, the records that the socket had no room for.
+	backlog [][]byte
+}
+
+// New returns an empty pipe.
+func New(name string) (*Pipe, error) {
+	writer, reader, err := fdpass.Pair(name)
+	if err != nil {
+		return nil, err
+	}
+	_ = fdpass.With(writer, func(fd int) error {
+		// Whatever the program writes is refused, so it can pin no memory here.
+		_ = unix.Shutdown(fd, unix.SHUT_RD)
+		return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, 4<<20) // The system caps it.
+	})
+	return &Pipe{Writer: writer, Reader: reader}, nil
+}
+
+// Post adds a record, and reports false if it had to be dropped.
+func (p *Pipe) Post(record []byte) bool {
+	if len(p.backlog) >= maxBacklog {
+		return false
+	}
+	p.backlog = append(p.backlog, record)
+	p.Flush()
+	return true
+}
+
+// Flush moves the backlog into the socket, and reports whether all of it fitted.
+func (p *Pipe) Flush() bool {
+	for len(p.backlog) > 0 {
+		if fdpass.With(p.Writer, func(fd int) error {
+			return unix.Send(fd, p.backlog[0], unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
+		}) != nil {
+			return false
+		}
+		p.backlog = p.backlog[1:]
+	}
+	p.backlog = nil
+	return true
+}
+
+// Take removes and returns the oldest record in the socket, or nil.
+func (p *Pipe) Take() (record []byte) {
+	_ = fdpass.With(p.Reader, func(fd int) error {
+		buf := make([]byte, maxRecord)
+		n, _, err := unix.Recvfrom(fd, buf, unix.MSG_DONTWAIT)
+		if err == nil && n > 0 {
+			record = buf[:n]
+		}
+		return err
+	})
+	return record
+}
+
+// Withdraw removes the unread records that match, and returns how many.
+func (p *Pipe) Withdraw(match func(record []byte) bool) int {
+	var unread [][]byte
+	// A driver may be adding records meanwhile, hence the bound.
+	for len(unread) < maxBacklog {
+		record := p.Take()
+		if record == nil {
+			break
+		}
+		unread = append(unread, record)
+	}
+	unread = append(unread, p.backlog...)
+	before := len(unread)
+	p.backlog = slices.DeleteFunc(unread, match)
+	withdrawn := before - len(p.backlog)
+	p.Flush()
+	return withdrawn
+}
+
+// Close makes the program's reads end, once it has read what is there.
+func (p *Pipe) Close() { fdpass.CloseAll(p.Writer, p.Reader) }

@@ -1,0 +1,110 @@
+package msg
+
+import (
+	"net/netip"
+	"os"
+
+	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/cm"
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/mad"
+	"github.com/verbena-rdma/verbena/plugins"
+)
+
+// OpenContext starts a client's use of a device's verbs.
+type OpenContext struct {
+	Client  node.Ref
+	Context plugins.ContextID
+	PID     int
+	Guard   uint64
+	// Memory may be nil. It is now the device's.
+	Memory *os.File
+	Reply  node.Reply[VerbResult]
+}
+
+// Verb is a command in a context.
+type Verb struct {
+	Context plugins.ContextID
+	Command abi.Command
+	// Arg is from the frame. File came with it, and is now the device's.
+	Arg   uint64
+	File  *os.File
+	Reply node.Reply[VerbResult]
+}
+
+// CloseChannel says that the program has closed a completion channel.
+type CloseChannel struct {
+	Context plugins.ContextID
+	Channel abi.Handle
+	Reply   node.Reply[VerbResult]
+}
+
+// VerbResult answers the three above.
+type VerbResult struct {
+	Err      error
+	Response abi.Response
+	// Files go to the program as copies. Channel is the handle of a new one.
+	Files   []*os.File
+	Channel abi.Handle
+}
+
+// ReleaseClient destroys all that a client has on a device. The answer comes
+// once the driver no longer touches its memory and its peers have been told.
+type ReleaseClient struct {
+	Client node.Ref
+	Reply  node.Reply[Done]
+}
+
+// DriverEvent is an event from a device's driver.
+type DriverEvent struct{ Event plugins.Event }
+
+// ReceivedMAD is a datagram that a port has accepted.
+type ReceivedMAD struct {
+	From cm.Addr
+	MAD  mad.MAD
+}
+
+// AddListener directs requests for an address to an id.
+type AddListener struct {
+	Owner   Owner
+	Service mad.ServiceID
+	Type    ib.QPType
+	// Addr may be a wildcard. An IPv6 one covers IPv4 too, unless V6Only.
+	Addr   netip.Addr
+	V6Only bool
+}
+
+// RemoveListener undoes AddListener.
+type RemoveListener struct {
+	Owner   Owner
+	Service mad.ServiceID
+}
+
+// ConnCall is a client's call of one of its cm_ids. With ID zero the device
+// makes a new one, which it destroys again if the call fails.
+type ConnCall struct {
+	Client node.Ref
+	ID     mad.CommID
+	Op     ConnOp
+	Reply  node.Reply[ConnResult]
+}
+
+// ConnResult answers ConnCall. It arrives before the events that follow from it.
+type ConnResult struct {
+	Err error
+	ID  mad.CommID
+	// Attr and Mask answer GetQPAttr.
+	Attr ib.QPAttr
+	Mask ib.QPAttrMask
+}
+
+// ConnStep is one step of a cm_id, on its way through the device.
+type ConnStep struct {
+	Conn    cm.Conn
+	Effects []cm.Effect
+	// Result answers the oldest call, if the step was one.
+	Result *ConnResult
+	// Destroyed says that this is the last step.
+	Destroyed bool
+}

@@ -1,0 +1,36 @@
+// Package msg holds the messages that pass between actors of different kinds.
+// Each file is named for the actor that receives them.
+package msg
+
+import (
+	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/plugins"
+)
+
+// Device is one life of a device, as others know it. It never changes.
+type Device struct {
+	Actor  node.Ref
+	ID     plugins.DeviceID
+	Name   string
+	Driver string
+	// Number is the N of uverbsN.
+	Number abi.Handle
+	Attr   ib.DeviceAttr
+}
+
+// Inspect asks any actor to describe itself.
+type Inspect struct{ Reply node.Reply[Report] }
+
+// Report answers Inspect.
+type Report struct {
+	Actors []abi.Actor
+	// Counters are by actor path, then by name.
+	Counters map[string]map[string]uint64
+	// Next are the actors that have more to report.
+	Next []node.Ref
+}
+
+// Done is the answer to a request that has only an outcome.
+type Done struct{ Err error }

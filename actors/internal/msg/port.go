@@ -1,0 +1,15 @@
+package msg
+
+import (
+	"github.com/verbena-rdma/verbena/core/cm"
+	"github.com/verbena-rdma/verbena/plugins"
+)
+
+// SendMAD asks a port to send from QP 1.
+type SendMAD struct{ cm.Send }
+
+// CountMAD adds to a port's CM counters.
+type CountMAD struct{ cm.Count }
+
+// Arrival is a datagram on its way from the wire to a port.
+type Arrival struct{ Datagram plugins.Datagram }

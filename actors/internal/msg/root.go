@@ -1,0 +1,88 @@
+package msg
+
+import (
+	"net/netip"
+
+	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/cm"
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/host"
+)
+
+// AddDevice brings up a configured device, and its driver if that is not up.
+type AddDevice struct {
+	Driver host.Program
+	Spec   plugins.DeviceSpec
+	Number abi.Handle
+	Reply  node.Reply[Done]
+}
+
+// ListDevices asks for the devices that are present, by number.
+type ListDevices struct{ Reply node.Reply[[]*Device] }
+
+// DriverLost says that a driver has been given up on.
+type DriverLost struct{ Name string }
+
+// NewClient starts the actor of a connection. Verbs is false for RDMA-CM.
+type NewClient struct {
+	PID    int
+	Verbs  bool
+	Device abi.Handle
+	Reply  node.Reply[Client]
+}
+
+// Client answers NewClient.
+type Client struct {
+	Actor node.Ref
+	Err   error
+}
+
+// DropClient stops a client whose program has hung up or ended. The answer
+// comes once all that it held has been released.
+type DropClient struct {
+	Client node.Ref
+	Reply  node.Reply[Done]
+}
+
+// Owner is an RDMA-CM id of a client.
+type Owner struct {
+	Client node.Ref
+	// Serial, unlike the id's handle, is never used again.
+	Serial uint64
+}
+
+// Bind gives an id a port in its port space, replacing any that it has.
+type Bind struct {
+	Owner Owner
+	Space cm.PortSpace
+	// Source may be a wildcard, and its port zero.
+	Source netip.AddrPort
+	// Dest, if valid, makes the stack choose a source address that reaches it.
+	Dest              netip.AddrPort
+	ReuseAddr, V6Only bool
+	Reply             node.Reply[Bound]
+}
+
+// Bound answers Bind.
+type Bound struct {
+	Source, Dest netip.AddrPort
+	// Device is nil for a wildcard.
+	Device *Device
+	Port   ib.PortNum
+	// MTU is the largest that suits both ends, as far as the stack knows them.
+	MTU ib.MTU
+	// Err refuses the call. Unreachable accepts it, and says why Dest failed.
+	Err, Unreachable error
+}
+
+// Listen makes a bound id a listener on every device that its address covers.
+type Listen struct {
+	Owner Owner
+	Type  ib.QPType
+	Reply node.Reply[Done]
+}
+
+// Unbind gives up an id's port, and stops its listening.
+type Unbind struct{ Owner Owner }

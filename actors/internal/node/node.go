@@ -1,0 +1,125 @@
+// Package node is how Verbena uses protoactor-go. It closes the library's
+// traps once, for every actor: a failed actor stops and its parent decides
+// what follows, a panic in clean-up cannot break the lifecycle, and news of a
+// child's end never overtakes the child's last messages.
+package node
+
+import (
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"go.uber.org/zap"
+	"go.uber.org/zap/exp/zapslog"
+)
+
+// Message is a pointer to a named struct, most of them from package msg. Once
+// sent, neither it nor anything that it points to may change.
+type Message interface{}
+
+// Gone tells a parent that a child has stopped, however that came about.
+type Gone struct{ Child ID }
+
+// ID tells actors apart. None is ever used again.
+type ID string
+
+// admissionLimit is how long a mailbox may be before Offer refuses.
+const admissionLimit = 1 << 14
+
+// Ref is the way to an actor. It is comparable, and safe on any goroutine.
+type Ref struct{ *ref }
+
+type ref struct {
+	system  *actor.ActorSystem
+	pid     *actor.PID
+	mailbox actor.Mailbox
+	stopped chan struct{}
+}
+
+// ID returns the actor's identity.
+func (r Ref) ID() ID { return ID(r.pid.Id) }
+
+// Send queues a message. If the actor has stopped, it is lost.
+func (r Ref) Send(m Message) { r.system.Root.Send(r.pid, m) }
+
+// Busy reports whether the actor is too far behind to take work from outsiders.
+func (r Ref) Busy() bool { return r.mailbox.UserMessageCount() >= admissionLimit }
+
+// Offer is Send for a message that an outsider can cause without limit. It
+// reports false, and drops the message, if the actor is Busy.
+func (r Ref) Offer(m Message) bool {
+	if r.Busy() {
+		return false
+	}
+	r.Send(m)
+	return true
+}
+
+// Stop ends the actor after its current message. The others are lost.
+func (r Ref) Stop() { r.system.Root.Stop(r.pid) }
+
+// Stopped closes once the actor and its children have stopped and cleaned up.
+func (r Ref) Stopped() <-chan struct{} { return r.stopped }
+
+// NewSystem returns an actor system that logs to log. The library reports
+// routine events at Info, so only its warnings get through.
+func NewSystem(log *zap.Logger) *actor.ActorSystem {
+	core := log.WithOptions(zap.IncreaseLevel(max(log.Level(), zap.WarnLevel))).Core()
+	return actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger {
+		return slog.New(zapslog.NewHandler(core))
+	}))
+}
+
+var stopOnFailure = actor.NewOneForOneStrategy(0, 0, func(any) actor.Directive { return actor.StopDirective })
+
+// Spawn starts the actor that build returns, as a child of parent. build runs
+// on the caller's goroutine, and may keep self but not yet use it.
+func Spawn(parent actor.SpawnerContext, log *zap.Logger, build func(self Ref) actor.Actor) Ref {
+	system := parent.ActorSystem()
+	self := Ref{&ref{system: system, mailbox: actor.Unbounded()(), stopped: make(chan struct{})}}
+	instance := &guarded{Actor: build(self), log: log, stopped: self.stopped}
+	options := []actor.PropsOption{
+		actor.WithMailbox(func() actor.Mailbox { return self.mailbox }),
+		actor.WithSupervisor(stopOnFailure),
+		actor.WithOnInit(func(ctx actor.Context) { self.pid = ctx.Self() }),
+	}
+	if _, isTop := parent.(*actor.RootContext); isTop {
+		options = append(options, actor.WithGuardian(stopOnFailure))
+	}
+	parent.Spawn(actor.PropsFromProducer(func() actor.Actor { return instance }, options...))
+	return self
+}
+
+// guarded wraps every actor.
+type guarded struct {
+	actor.Actor
+	log     *zap.Logger
+	stopped chan struct{}
+}
+
+func (g *guarded) Receive(ctx actor.Context) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			g.log.Error("actor panicked", zap.String("actor", fmt.Sprintf("%T", g.Actor)),
+				zap.String("message", fmt.Sprintf("%T", ctx.Message())), zap.Any("cause", cause), zap.ByteString("stack", debug.Stack()))
+			switch ctx.Message().(type) {
+			case *actor.Stopping, *actor.Stopped:
+			default:
+				panic(cause)
+			}
+		}
+	}()
+	switch m := ctx.Message().(type) {
+	case *actor.Terminated:
+		// It is a system message, and so has jumped the queue.
+		ctx.Send(ctx.Self(), &Gone{Child: ID(m.Who.Id)})
+	case *actor.Stopped:
+		defer close(g.stopped)
+		g.Actor.Receive(ctx)
+	case answer:
+		m.deliver()
+	default:
+		g.Actor.Receive(ctx)
+	}
+}

@@ -1,0 +1,82 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// Reply is where the answer to a request goes. Its zero value goes nowhere.
+type Reply[T any] struct {
+	to      Ref
+	then    func(T)
+	outside chan<- T
+}
+
+// Then returns a Reply whose answer comes to self as a message, and is handled
+// there by then. Other messages are handled meanwhile, and if the actor that
+// was asked stops, no answer comes.
+func Then[T any](self Ref, then func(T)) Reply[T] { return Reply[T]{to: self, then: then} }
+
+// Send answers, at most once. It does not block.
+func (r Reply[T]) Send(value T) {
+	switch {
+	case r.outside != nil:
+		select {
+		case r.outside <- value:
+		default:
+		}
+	case r.then != nil:
+		r.to.Send(&answerOf[T]{r.then, value})
+	}
+}
+
+type answer interface{ deliver() }
+
+type answerOf[T any] struct {
+	then  func(T)
+	value T
+}
+
+func (a *answerOf[T]) deliver() { a.then(a.value) }
+
+// ErrStopped says that an actor stopped before it answered.
+var ErrStopped = errors.New("the actor has stopped")
+
+// Ask sends a request from outside the actors and waits for the answer, or
+// until the actor stops or ctx ends.
+func Ask[T any](ctx context.Context, to Ref, request func(Reply[T]) Message) (T, error) {
+	answer := make(chan T, 1)
+	to.Send(request(Reply[T]{outside: answer}))
+	var value T
+	select {
+	case value = <-answer:
+	case <-to.Stopped():
+		if len(answer) == 0 {
+			return value, ErrStopped
+		}
+		value = <-answer
+	case <-ctx.Done():
+		return value, ctx.Err()
+	}
+	return value, nil
+}
+
+// Timer sends its actor a message after a while. The message may come after
+// Stop, or from an earlier Set, so the receiver must check that it is due.
+// The zero value is stopped.
+type Timer struct{ timer *time.Timer }
+
+// Set replaces any earlier setting.
+func (t *Timer) Set(self Ref, wait time.Duration, m Message) {
+	t.Stop()
+	t.timer = time.AfterFunc(wait, func() { self.Send(m) })
+}
+
+// Stop cancels the timer.
+func (t *Timer) Stop() {
+	if t.timer != nil {
+		t.timer.Stop()
+		t.timer = nil
+	}
+}

@@ -1,0 +1,157 @@
+package root
+
+import (
+	"iter"
+	"net/netip"
+	"syscall"
+
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/core/ib"
+)
+
+// endpoint is one address of one port. Any configured address is an ordinary
+// one here, even in 127.0.0.0/8.
+type endpoint struct {
+	device *msg.Device
+	port   ib.PortNum
+	addr   netip.Addr
+}
+
+func (e endpoint) attr() *ib.PortAttr { return e.device.Attr.Port(e.port) }
+
+// endpoints yields the address table, in the order of the configuration.
+func (r *root) endpoints() iter.Seq[endpoint] {
+	return func(yield func(endpoint) bool) {
+		for _, d := range r.devices() {
+			for i, port := range d.Attr.Ports {
+				for _, gid := range port.GIDs {
+					if !gid.IsZero() && !yield(endpoint{d, ib.PortNum(i + 1), gid.Addr()}) {
+						return
+					}
+				}
+			}
+		}
+	}
+}
+
+// owner returns the endpoint that has an address. If none has, its device is nil.
+func (r *root) owner(addr netip.Addr) endpoint {
+	for e := range r.endpoints() {
+		if e.addr == addr.Unmap() {
+			return e
+		}
+	}
+	return endpoint{}
+}
+
+// reaches reports whether packets can get from e to dest, which is owned by
+// target if it is in this stack at all.
+func (e endpoint) reaches(dest netip.Addr, target endpoint) bool {
+	switch {
+	case e.attr().State != ib.PortActive, e.addr.Is4() != dest.Is4(), e.addr.IsLinkLocalUnicast() != dest.IsLinkLocalUnicast():
+		return false
+	case target.device == nil:
+		return e.attr().Segment == ""
+	}
+	return e.attr().Segment == target.attr().Segment && (e.attr().Segment == "" || e.device.Driver == target.device.Driver)
+}
+
+// route chooses the way to dest, from source or, if that has no device, from
+// anywhere. It prefers a device that does not own dest, so that traffic
+// between two devices of one stack looks like traffic between two hosts.
+func (r *root) route(source endpoint, dest netip.Addr) (from, target endpoint, err error) {
+	target = r.owner(dest)
+	for e := range r.endpoints() {
+		if source.device != nil && e != source || !e.reaches(dest.Unmap(), target) {
+			continue
+		}
+		if e.device != target.device {
+			return e, target, nil
+		}
+		if from.device == nil || e == target {
+			from = e
+		}
+	}
+	if from.device == nil {
+		err = errorf(syscall.EHOSTUNREACH, "no device can reach %v", dest)
+	}
+	return from, target, err
+}
+
+// thisHost returns what an unspecified destination stands for: the source
+// address or, failing that, the stack's first of the same family.
+func (r *root) thisHost(source endpoint, dest netip.Addr) netip.Addr {
+	for e := range r.endpoints() {
+		if e == source || source.device == nil && e.addr.Is4() == dest.Is4() && !e.addr.IsLinkLocalUnicast() {
+			return e.addr
+		}
+	}
+	return dest
+}
+
+// inFamilyOf returns addr as a socket with the address like would show it.
+func inFamilyOf(like, addr netip.Addr) netip.Addr {
+	if like.Is6() {
+		return netip.AddrFrom16(addr.As16())
+	}
+	return addr
+}
+
+func (r *root) bind(m *msg.Bind) (b msg.Bound) {
+	b.Source, b.Dest = m.Source, m.Dest
+	var from endpoint
+	if addr := m.Source.Addr(); !addr.IsUnspecified() {
+		if from = r.owner(addr); from.device == nil {
+			return msg.Bound{Err: errorf(syscall.EADDRNOTAVAIL, "no device has the address %v", addr)}
+		}
+	}
+	var target endpoint
+	if dest := m.Dest.Addr(); dest.IsValid() {
+		if dest.IsUnspecified() {
+			b.Dest = netip.AddrPortFrom(inFamilyOf(dest, r.thisHost(from, dest)), m.Dest.Port())
+		}
+		var chosen endpoint
+		if chosen, target, b.Unreachable = r.route(from, b.Dest.Addr()); b.Unreachable == nil {
+			from, b.Source = chosen, netip.AddrPortFrom(inFamilyOf(dest, chosen.addr), m.Source.Port())
+		}
+	}
+	if from.device != nil {
+		b.Device, b.Port, b.MTU = from.device, from.port, from.attr().MTU
+		if target.device != nil {
+			b.MTU = min(b.MTU, target.attr().MTU)
+		}
+	}
+
+	claim := &binding{owner: m.Owner, space: m.Space, source: b.Source, device: b.Device, reuseAddr: m.ReuseAddr, v6Only: m.V6Only}
+	if b.Unreachable == nil {
+		claim.dest = b.Dest
+	}
+	b.Err = r.ports.claim(claim)
+	b.Source = claim.source
+	return b
+}
+
+func (r *root) listen(m *msg.Listen) {
+	b, err := r.ports.listen(m.Owner, m.Type)
+	// Devices first: a request may come the moment that the program is answered.
+	if err == nil {
+		r.tellDevices(b, b.listener)
+	}
+	m.Reply.Send(msg.Done{Err: err})
+}
+
+func (r *root) unbind(owner msg.Owner) {
+	if b := r.ports.release(owner); b != nil && b.listener != nil {
+		r.tellDevices(b, &msg.RemoveListener{Owner: owner, Service: b.listener.Service})
+	}
+}
+
+// tellDevices sends m to the devices that a binding covers.
+func (r *root) tellDevices(b *binding, m node.Message) {
+	for _, d := range r.devices() {
+		if b.device == nil || b.device == d {
+			d.Actor.Send(m)
+		}
+	}
+}

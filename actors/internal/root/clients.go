@@ -1,0 +1,73 @@
+package root
+
+import (
+	"slices"
+	"syscall"
+
+	"github.com/verbena-rdma/verbena/actors/internal/client"
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/actors/internal/node"
+)
+
+// clientChild is kept until all that the client held has been released. A
+// client that hangs up and one that is killed take the same path.
+type clientChild struct {
+	actor node.Ref
+	// device is the one whose verbs it uses, if any.
+	device *msg.Device
+	// releasing is nil while the actor lives, and then holds the devices that
+	// have yet to let go.
+	releasing map[*msg.Device]struct{}
+	dropped   node.Reply[msg.Done]
+}
+
+func (r *root) newClient(m *msg.NewClient) msg.Client {
+	if r.ctx == nil {
+		return msg.Client{Err: errorf(syscall.ESHUTDOWN, "the stack is stopping")}
+	}
+	c := new(clientChild)
+	if m.Verbs {
+		devices := r.devices()
+		i := slices.IndexFunc(devices, func(d *msg.Device) bool { return d.Number == m.Device })
+		if i < 0 {
+			return msg.Client{Err: errorf(syscall.ENODEV, "device number %d is not present", m.Device)}
+		}
+		c.device = devices[i]
+	}
+	r.lastClient++
+	c.actor = client.Spawn(r.ctx, client.Config{Number: r.lastClient, PID: m.PID, Root: r.self, Device: c.device, Log: r.Log})
+	r.clients[c.actor.ID()] = c
+	return msg.Client{Actor: c.actor}
+}
+
+func (r *root) dropClient(m *msg.DropClient) {
+	if c := r.clients[m.Client.ID()]; c != nil {
+		c.dropped = m.Reply
+		c.actor.Stop()
+	} else {
+		m.Reply.Send(msg.Done{})
+	}
+}
+
+func (r *root) clientGone(c *clientChild) {
+	// Listeners go first, so that no request reaches the client afterwards.
+	for owner := range r.ports.ownedBy(c.actor) {
+		r.unbind(owner)
+	}
+	c.releasing = map[*msg.Device]struct{}{}
+	for _, d := range r.devices() {
+		if c.device == nil || c.device == d {
+			c.releasing[d] = struct{}{}
+			d.Actor.Send(&msg.ReleaseClient{Client: c.actor, Reply: node.Then(r.self, func(msg.Done) { r.released(c, d) })})
+		}
+	}
+	r.released(c, nil)
+}
+
+// released notes that a device holds nothing more of a client.
+func (r *root) released(c *clientChild, d *msg.Device) {
+	if delete(c.releasing, d); c.releasing != nil && len(c.releasing) == 0 {
+		delete(r.clients, c.actor.ID())
+		c.dropped.Send(msg.Done{})
+	}
+}

@@ -1,0 +1,99 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/plugins/fdpass"
+)
+
+// controlTimeout bounds a query, which a frozen driver could otherwise hold.
+const controlTimeout = 10 * time.Second
+
+// Devices asks the root for the devices that are present.
+func Devices(ctx context.Context, root node.Ref) ([]abi.Device, error) {
+	present, err := node.Ask(ctx, root, func(r node.Reply[[]*msg.Device]) node.Message { return &msg.ListDevices{Reply: r} })
+	var devices []abi.Device
+	for _, d := range present {
+		devices = append(devices, abi.Device{Name: d.Name, Number: d.Number, Attr: d.Attr})
+	}
+	return devices, err
+}
+
+func (s *Server) control(ctx context.Context, c *connection, request []byte) {
+	ctx, cancel := context.WithTimeout(ctx, controlTimeout)
+	defer cancel()
+	encoded, err := s.answer(ctx, request)
+	if err != nil {
+		c.fail(err)
+		return
+	}
+	err = fdpass.Send(c.UnixConn, abi.Append(nil, abi.ReplyHeader{}))
+	for part := range slices.Chunk(encoded, abi.MaxFrame) {
+		if err == nil {
+			err = fdpass.Send(c.UnixConn, part)
+		}
+	}
+}
+
+func (s *Server) answer(ctx context.Context, request []byte) (encoded []byte, err error) {
+	var query abi.Query
+	if err := json.Unmarshal(request, &query); err != nil {
+		return nil, fmt.Errorf("the query is not understood: %w: %w", err, syscall.EINVAL)
+	}
+	answer := abi.Answer{Root: s.View}
+	if answer.Devices, err = Devices(ctx, s.Root); err == nil && query.Inspect {
+		err = inspect(ctx, s.Root, &answer)
+		slices.SortFunc(answer.Actors, func(a, b abi.Actor) int { return comparePaths(a.Path, b.Path) })
+	}
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(answer)
+}
+
+// inspect adds to answer what an actor and those under it report, in order.
+func inspect(ctx context.Context, actor node.Ref, answer *abi.Answer) error {
+	report, err := node.Ask(ctx, actor, func(r node.Reply[msg.Report]) node.Message { return &msg.Inspect{Reply: r} })
+	if err != nil {
+		return err
+	}
+	answer.Actors = append(answer.Actors, report.Actors...)
+	for path, counters := range report.Counters {
+		if answer.Counters == nil {
+			answer.Counters = map[string]map[string]uint64{}
+		}
+		if answer.Counters[path] == nil {
+			answer.Counters[path] = map[string]uint64{}
+		}
+		maps.Copy(answer.Counters[path], counters)
+	}
+	for _, next := range report.Next {
+		// One that has stopped meanwhile is simply not listed.
+		if err := inspect(ctx, next, answer); err != nil && !errors.Is(err, node.ErrStopped) {
+			return err
+		}
+	}
+	return nil
+}
+
+// comparePaths orders paths so that client/2 comes before client/10.
+func comparePaths(a, b string) int {
+	return slices.CompareFunc(strings.Split(a, "/"), strings.Split(b, "/"), func(a, b string) int {
+		if strings.TrimRight(a, "0123456789") == strings.TrimRight(b, "0123456789") {
+			return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b))
+		}
+		return cmp.Compare(a, b)
+	})
+}

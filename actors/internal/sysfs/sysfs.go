@@ -1,0 +1,127 @@
+// Package sysfs writes the files through which rdma-core finds devices. They
+// are ordinary files under a private root, to which the preload library
+// redirects /sys/class/infiniband* and /dev/infiniband.
+package sysfs
+
+import (
+	"encoding/binary"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/ib"
+)
+
+// The device numbers of uverbs0. The preload library reports the same.
+const (
+	VerbsMajor      = 231
+	FirstVerbsMinor = 192
+)
+
+// tree is the contents of files, by path. A path that ends in / is a directory.
+type tree map[string]string
+
+// Write describes the devices under root.
+func Write(root string, devices []abi.Device) error {
+	t := tree{
+		"sys/class/infiniband/":                  "",
+		"sys/class/infiniband_verbs/abi_version": fmt.Sprint(abi.VerbsVersion),
+		"sys/class/misc/rdma_cm/abi_version":     fmt.Sprint(abi.CMVersion),
+		"dev/infiniband/rdma_cm":                 "",
+	}
+	interfaces := interfacesByAddress()
+	for _, d := range devices {
+		t.addDevice(d, interfaces)
+	}
+	made := map[string]bool{}
+	for name, content := range t {
+		dir, file := filepath.Split(name)
+		if !made[dir] {
+			if err := os.MkdirAll(filepath.Join(root, dir), 0o755); err != nil {
+				return err
+			}
+			made[dir] = true
+		}
+		if file != "" {
+			if err := os.WriteFile(filepath.Join(root, name), []byte(content+"\n"), 0o444); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (t tree) add(dir string, files tree) {
+	for name, content := range files {
+		t[dir+"/"+name] = content
+	}
+}
+
+func (t tree) addDevice(d abi.Device, interfaces map[netip.Addr]string) {
+	node := fmt.Sprintf("uverbs%d", d.Number)
+	t["dev/infiniband/"+node] = ""
+	t.add("sys/class/infiniband_verbs/"+node, tree{
+		"ibdev": d.Name, "dev": fmt.Sprintf("%d:%d", VerbsMajor, FirstVerbsMinor+d.Number), "abi_version": fmt.Sprint(abi.ProviderVersion),
+	})
+	dir := "sys/class/infiniband/" + d.Name
+	t.add(dir, tree{
+		"node_type": "1: CA", "node_guid": d.Attr.GUID.String(), "sys_image_guid": d.Attr.GUID.String(),
+		"node_desc": "Verbena " + d.Name, "fw_ver": "0.0.0",
+		// This selects the rxe provider, whatever the device is called.
+		"device/modalias": "rdma_device:Nrxe0",
+	})
+
+	for i := range d.Attr.Ports {
+		port := &d.Attr.Ports[i]
+		files := tree{
+			"state": fmt.Sprintf("%d: %v", port.State, port.State), "phys_state": "5: LinkUp", "rate": "2.5 Gb/sec (1X SDR)",
+			"link_layer": port.LinkLayer.String(), "lid": fmt.Sprintf("%#x", uint16(port.LID)), "sm_lid": "0x0", "sm_sl": "0",
+			"lid_mask_count": "0", "cap_mask": fmt.Sprintf("0x%08x", abi.PortResponseOf(port, d.Attr.Limits).Capabilities),
+		}
+		netdev, gidType := "lo", "IB/RoCE v1"
+		if port.LinkLayer == ib.LinkEthernet {
+			gidType = "RoCE v2"
+		}
+		for _, gid := range port.GIDs {
+			if name, ok := interfaces[gid.Addr()]; ok {
+				netdev = name
+			}
+		}
+		for n, gid := range port.GIDs {
+			files[fmt.Sprint("gids/", n)] = formatGID(gid)
+			files[fmt.Sprint("gid_attrs/types/", n)] = gidType
+			files[fmt.Sprint("gid_attrs/ndevs/", n)] = netdev
+		}
+		for n, pkey := range port.PKeys {
+			files[fmt.Sprint("pkeys/", n)] = fmt.Sprintf("0x%04x", uint16(pkey))
+		}
+		t.add(fmt.Sprintf("%s/ports/%d", dir, i+1), files)
+		t[dir+"/device/net/"+netdev+"/"] = ""
+	}
+}
+
+func formatGID(gid ib.GID) string {
+	return strings.Join([]string{
+		ib.GUID(binary.BigEndian.Uint64(gid[:])).String(), ib.GUID(binary.BigEndian.Uint64(gid[8:])).String(),
+	}, ":")
+}
+
+// interfacesByAddress names the host's interfaces. If they cannot be listed,
+// every port is said to be on lo, which is also where an absent address is.
+func interfacesByAddress() map[netip.Addr]string {
+	names := map[netip.Addr]string{}
+	interfaces, _ := net.Interfaces()
+	for _, ifc := range interfaces {
+		addrs, _ := ifc.Addrs()
+		for _, addr := range addrs {
+			if prefix, err := netip.ParsePrefix(addr.String()); err == nil {
+				names[prefix.Addr()] = ifc.Name
+			}
+		}
+	}
+	return names
+}

@@ -1,0 +1,158 @@
+/*
+ * Posting, polling and arming. They go through the control page, and cost a
+ * system call only to wake a driver that sleeps or to let it run.
+ */
+#include "preload.h"
+
+#include <sched.h>
+#include <sys/syscall.h>
+
+enum { VERB_ARM = 23, ARM_SIZE = 16, ARM_CQ = 8, ARM_SOLICITED_ONLY = 12 };
+enum { VERB_DOORBELL = 28, DOORBELL_SIZE = 32, DOORBELL_QP = 16, DOORBELL_COUNT = 20 };
+
+/*
+ * The parts of libibverbs' structures that are needed here. Programs have
+ * them compiled in, so they cannot change; spelling them out means that this
+ * library builds without rdma-core's headers.
+ */
+struct ibv_cq {
+	struct ibv_context *context;
+};
+
+struct ibv_qp {
+	struct ibv_context *context;
+	void *unused[5];
+	uint32_t handle;
+};
+
+typedef int poll_function(struct ibv_cq *cq, int room, void *completions);
+typedef int post_function(struct ibv_qp *qp, void *list, void **refused);
+
+struct ibv_context {
+	void *unused_first[12];
+	poll_function *poll_cq;
+	void *unused_second[13];
+	post_function *post_send, *post_recv;
+	void *unused_third[5];
+	int fd;
+};
+
+/* The provider's own functions. Every device has the same provider. */
+static poll_function *provider_poll_cq;
+static post_function *provider_post_send, *provider_post_recv;
+
+static _Atomic uint32_t *word(const struct file *file, size_t table, uint32_t slot)
+{
+	return (_Atomic uint32_t *)(file->control + table) + slot;
+}
+
+static _Atomic uint64_t *double_word(const struct file *file, size_t table, uint32_t slot)
+{
+	return (_Atomic uint64_t *)(file->control + table) + slot;
+}
+
+static bool qp_has(const struct file *file, uint32_t qp, uint32_t bit)
+{
+	return qp < CONTROL_SLOTS && *word(file, CONTROL_QP, qp) & bit;
+}
+
+static void ring(const struct file *file, uint32_t qp)
+{
+	_Atomic uint32_t *sleeping = word(file, CONTROL_SLEEPING, 0);
+	const uint64_t one = 1;
+
+	*double_word(file, CONTROL_READY, qp / 64) |= one << qp % 64;
+	*double_word(file, CONTROL_SUMMARY, 0) |= one << qp / 64 % 64;
+	/* A raw call is no cancellation point, and the provider holds a lock. */
+	if (*sleeping && atomic_exchange(sleeping, 0))
+		syscall(SYS_write, file->doorbell, &one, sizeof(one));
+}
+
+ssize_t datapath_write(struct file *file, const void *command, size_t size)
+{
+	if (size == DOORBELL_SIZE && u32_at(command, 0) == VERB_DOORBELL && u32_at(command, DOORBELL_COUNT) == 0) {
+		uint32_t qp = u32_at(command, DOORBELL_QP);
+		if (!qp_has(file, qp, QP_MAY_SEND))
+			return fail(EINVAL);
+		ring(file, qp);
+		return (ssize_t)size;
+	}
+	if (size == ARM_SIZE && u32_at(command, 0) == VERB_ARM) {
+		uint32_t cq = u32_at(command, ARM_CQ);
+		if (cq >= CONTROL_SLOTS)
+			return fail(EINVAL);
+		*word(file, CONTROL_ARM, cq) |= u32_at(command, ARM_SOLICITED_ONLY) ? ARM_SOLICITED : ARM_ALL;
+		return (ssize_t)size;
+	}
+	return 0;
+}
+
+/* The driver may need this very processor to produce what is being polled for. */
+static int poll_cq(struct ibv_cq *cq, int room, void *completions)
+{
+	int found = provider_poll_cq(cq, room, completions);
+	if (found == 0)
+		sched_yield();
+	return found;
+}
+
+/* The provider queues first and asks afterwards, which would leave refused work queued. */
+static int refusal(const struct file *file, const struct ibv_qp *qp, uint32_t right, void *list, void **refused)
+{
+	int error = !file ? EBADF : file->inherited ? EACCES : !qp_has(file, qp->handle, right) ? EINVAL : 0;
+	if (error && refused)
+		*refused = list;
+	return error;
+}
+
+static int post_send(struct ibv_qp *qp, void *list, void **refused)
+{
+	return refusal(file_peek(qp->context->fd), qp, QP_MAY_SEND, list, refused) ?: provider_post_send(qp, list, refused);
+}
+
+static int post_recv(struct ibv_qp *qp, void *list, void **refused)
+{
+	const struct file *file = file_peek(qp->context->fd);
+	int error = refusal(file, qp, QP_MAY_RECEIVE, list, refused);
+	if (error)
+		return error;
+	error = provider_post_recv(qp, list, refused);
+	/* Either we see that the driver waits, or it sees the receive. */
+	atomic_thread_fence(memory_order_seq_cst);
+	if (qp_has(file, qp->handle, QP_AWAITS_RECEIVE))
+		ring(file, qp->handle);
+	return error;
+}
+
+/*
+ * The cookie in CREATE_CQ is libibverbs' own ibv_cq, which leads to the table
+ * that the inline verbs call through. A program that writes commands itself
+ * may give any cookie, so nothing is followed unchecked.
+ */
+void datapath_hook(int fd, uint64_t ibv_cq)
+{
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+	if (!pages_usable(ibv_cq, sizeof(struct ibv_cq), false))
+		return;
+	uint64_t address = u64_at((void *)(uintptr_t)ibv_cq, offsetof(struct ibv_cq, context));
+	struct ibv_context *context = (struct ibv_context *)(uintptr_t)address;
+	if (address % sizeof(void *) || !pages_usable(address, sizeof(*context), true) || context->fd != fd)
+		return;
+
+	pthread_mutex_lock(&lock);
+	if (context->poll_cq != poll_cq) {
+		/* Taken once: in a later context they may be another tool's wrappers of ours. */
+		provider_poll_cq = provider_poll_cq ?: context->poll_cq;
+		provider_post_send = provider_post_send ?: context->post_send;
+		provider_post_recv = provider_post_recv ?: context->post_recv;
+		atomic_thread_fence(memory_order_release);
+		if (context->poll_cq == provider_poll_cq)
+			context->poll_cq = poll_cq;
+		if (context->post_send == provider_post_send)
+			context->post_send = post_send;
+		if (context->post_recv == provider_post_recv)
+			context->post_recv = post_recv;
+	}
+	pthread_mutex_unlock(&lock);
+}

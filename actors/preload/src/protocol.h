@@ -1,0 +1,48 @@
+/*
+ * What the library shares with the stack and the driver. Go packages core/abi
+ * and core/queue define it, and a test holds these numbers to theirs.
+ */
+#ifndef VERBENA_PROTOCOL_H
+#define VERBENA_PROTOCOL_H
+
+#include <stdint.h>
+
+#define FRAME_VERSION 1
+#define FRAME_MAX 4096
+
+#define OP_OPEN_VERBS 1
+#define OP_OPEN_CM 2
+#define OP_WRITE 4
+#define OP_OPEN_CHANNEL 5
+#define OP_CLOSE_CHANNEL 6
+
+struct request_header {
+	uint16_t version, op;
+	uint32_t file;
+	uint64_t arg;
+};
+
+struct reply_header {
+	uint32_t error, file;
+	uint64_t pointer;
+};
+
+#define CONTROL_SLOTS 131072
+#define CONTROL_SLEEPING 0
+#define CONTROL_SUMMARY 128
+#define CONTROL_READY 256
+#define CONTROL_QP 16640
+#define CONTROL_ARM 540928
+#define CONTROL_BYTES 1114112
+
+#define QP_MAY_SEND 1
+#define QP_MAY_RECEIVE 2
+#define QP_AWAITS_RECEIVE 4
+
+#define ARM_SOLICITED 1
+#define ARM_ALL 2
+
+#define VERBS_MAJOR 231
+#define VERBS_FIRST_MINOR 192
+
+#endif

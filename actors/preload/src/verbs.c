@@ -1,0 +1,180 @@
+/* /dev/infiniband/uverbsN. The descriptor is the memory that holds the queues. */
+#include "preload.h"
+
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22
+#define MADV_POPULATE_WRITE 23
+#endif
+
+/* The commands that name something which only this process can look up. */
+enum { VERB_REG_MR = 9, REG_MR_SIZE = 48, REG_MR_ADDRESS = 16, REG_MR_LENGTH = 24, REG_MR_ACCESS = 44 };
+enum { VERB_CREATE_CQ = 18, CREATE_CQ_SIZE = 40, CREATE_CQ_COOKIE = 16, CREATE_CQ_CHANNEL = 32 };
+/* Local write, remote write, remote atomic and window binding. */
+enum { ACCESS_WRITES = 1 | 2 | 8 | 16 };
+
+/*
+ * The guard is a page at a random address. The driver touches it first in
+ * every copy, which therefore fails in whatever else comes to have our PID.
+ * It is mapped by a raw call because sanitizers refuse such addresses.
+ */
+static void *map_guard(void)
+{
+	size_t page = (size_t)getpagesize();
+	for (int bits = 46; bits > 32; bits--) {
+		uint64_t address;
+		if (getrandom(&address, sizeof(address), 0) != sizeof(address))
+			return NULL;
+		address &= ((1ULL << bits) - 1) & ~(page - 1);
+		long guard = syscall(SYS_mmap, address, page, PROT_READ | PROT_WRITE,
+				     MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+		if (guard != -1) {
+			syscall(SYS_madvise, guard, page, MADV_DONTFORK);
+			return (void *)guard;
+		}
+	}
+	return NULL;
+}
+
+/* Under Yama, only a tracer that we name, or its children, may reach our memory. */
+static void admit_stack(int socket)
+{
+	struct ucred stack;
+	socklen_t size = sizeof(stack);
+	if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &stack, &size) == 0 && stack.pid > 0)
+		prctl(PR_SET_PTRACER, (unsigned long)stack.pid, 0, 0, 0);
+}
+
+static int connect_context(struct file *file)
+{
+	if (!(file->guard = map_guard()))
+		return fail(ENOMEM);
+	if (link_open(&file->link) < 0)
+		return -1;
+	admit_stack(file->link.socket);
+
+	struct exchange x = {
+		.request = { .op = OP_OPEN_VERBS, .file = file->handle, .arg = (uintptr_t)file->guard },
+		.pass = NEXT(open)("/proc/self/mem", O_RDWR | O_CLOEXEC),
+		.loud = true,
+	};
+	x.has_pass = x.pass >= 0;
+	int error = link_exchange(&file->link, &x) < 0 ? errno : 0;
+	if (x.has_pass)
+		NEXT(close)(x.pass);
+	if (error)
+		return fail(error);
+
+	int fd = x.received[0];
+	file->doorbell = x.received[1];
+	void *control = mmap(NULL, CONTROL_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	if (control != MAP_FAILED) {
+		file->control = control;
+		if (file_bind(fd, file) == 0)
+			return fd;
+	}
+	NEXT(close)(fd);
+	return fail(ENOMEM);
+}
+
+int verbs_open(uint32_t number)
+{
+	struct file *file = file_new(FILE_VERBS);
+	if (!file)
+		return -1;
+	file->handle = number;
+	int fd = connect_context(file);
+	file_put(file);
+	return fd;
+}
+
+void verbs_release(struct file *file)
+{
+	link_close(&file->link);
+	if (file->control)
+		munmap(file->control, CONTROL_BYTES);
+	if (file->guard && !file->inherited)
+		syscall(SYS_munmap, file->guard, getpagesize());
+	if (file->doorbell >= 0)
+		NEXT(close)(file->doorbell);
+}
+
+/*
+ * A channel keeps its context open, so that the handle stays good. On Linux a
+ * context ends with its own descriptor; programs close channels first.
+ */
+static int adopt_channel(struct file *context, int fd, uint32_t handle)
+{
+	struct file *channel = file_new(FILE_COMPLETION_CHANNEL);
+	if (!channel)
+		return -1;
+	context->users++;
+	channel->context = context;
+	channel->handle = handle;
+	int result = file_bind(fd, channel);
+	file_put(channel);
+	return result;
+}
+
+void completion_channel_release(struct file *file)
+{
+	struct exchange x = { .request = { .op = OP_CLOSE_CHANNEL, .file = file->handle } };
+	if (!file->inherited)
+		link_exchange(&file->context->link, &x);
+	file_put(file->context);
+}
+
+/*
+ * Faults pages in, as pinning them would, and so learns whether the kernel
+ * would have refused. Before Linux 5.14 it learns only whether they are mapped.
+ */
+bool pages_usable(uint64_t address, uint64_t length, bool writable)
+{
+	uint64_t start = address & ~(uint64_t)(getpagesize() - 1);
+	if (address + length < address)
+		return false;
+	length += address - start;
+	if (madvise(NULL, 0, MADV_POPULATE_READ) < 0)
+		return msync((void *)(uintptr_t)start, length, MS_ASYNC) == 0;
+	return madvise((void *)(uintptr_t)start, length, writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) == 0;
+}
+
+static uint64_t look_up(const struct file *context, uint32_t verb, const void *command, size_t size)
+{
+	if (verb == VERB_REG_MR && size >= REG_MR_SIZE)
+		return !pages_usable(u64_at(command, REG_MR_ADDRESS), u64_at(command, REG_MR_LENGTH),
+				     u32_at(command, REG_MR_ACCESS) & ACCESS_WRITES);
+	if (verb == VERB_CREATE_CQ && size >= CREATE_CQ_SIZE) {
+		const struct file *channel = file_peek((int)u32_at(command, CREATE_CQ_CHANNEL));
+		return channel && channel->context == context ? channel->handle : 0;
+	}
+	return 0;
+}
+
+ssize_t verbs_write(int fd, const void *command, size_t size)
+{
+	struct file *file = file_get(fd);
+	if (!file)
+		return fail(EBADF);
+	uint32_t verb = size >= sizeof(verb) ? u32_at(command, 0) : 0;
+	struct exchange x = {
+		.request = { .op = OP_WRITE, .arg = look_up(file, verb, command, size) },
+		.body = { { (void *)command, size } },
+	};
+
+	int result = link_exchange(&file->link, &x);
+	if (result == 0 && x.received[0] >= 0) {
+		memcpy(x.stored, &x.received[0], sizeof(int));
+		if (x.file && (result = adopt_channel(file, x.received[0], x.file)) < 0)
+			NEXT(close)(x.received[0]);
+	}
+	if (result == 0 && verb == VERB_CREATE_CQ)
+		datapath_hook(fd, u64_at(command, CREATE_CQ_COOKIE));
+	file_put(file);
+	return result < 0 ? -1 : (ssize_t)size;
+}

@@ -1,0 +1,219 @@
+package rdma
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/verbena-rdma/verbena/actors/rdma/internal/link"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/queue"
+	"github.com/verbena-rdma/verbena/plugins/fdpass"
+)
+
+// Device is an open RDMA device, with one protection domain. It belongs to its
+// session, and is closed with it.
+type Device struct {
+	info        abi.Device
+	predecessor *Device
+	link        *link.Link
+	pd, channel abi.Handle
+
+	// memory holds the control page and every ring.
+	memory   []byte
+	control  queue.Control
+	doorbell *os.File
+	guard    uintptr
+
+	// readers are the sockets that goroutines read events from.
+	readers []*net.UnixConn
+	reading sync.WaitGroup
+	events  chan Event
+	// lost closes when the device or its stack goes, or the session closes.
+	lost     chan struct{}
+	loseOnce sync.Once
+	cookies  atomic.Uint64
+
+	mu     sync.Mutex
+	closed bool
+	// The maps also keep registered memory from the garbage collector.
+	regions map[*Region]struct{}
+	cqs     map[uint64]*CQ
+	qps     map[uint64]*QP
+}
+
+// Name returns the device's name.
+func (d *Device) Name() string { return d.info.Name }
+
+// Attr describes the device and its ports. Do not change the result.
+func (d *Device) Attr() *ib.DeviceAttr { return &d.info.Attr }
+
+func openDevice(ctx context.Context, socket string, info abi.Device) (_ *Device, err error) {
+	d := &Device{
+		info: info, events: make(chan Event, eventBacklog), lost: make(chan struct{}),
+		regions: map[*Region]struct{}{}, cqs: map[uint64]*CQ{}, qps: map[uint64]*QP{},
+	}
+	if d.link, err = link.Dial(ctx, socket); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			d.close()
+		}
+	}()
+	if err := d.share(); err != nil {
+		return nil, err
+	}
+
+	var pd abi.HandleResponse
+	if _, err := d.openEvents(&abi.GetContext{}, d.readAsync); err != nil {
+		return nil, err
+	}
+	if d.channel, err = d.openEvents(&abi.CreateChannel{}, d.readCompletion); err != nil {
+		return nil, err
+	}
+	if err := d.do(&abi.AllocPD{}, &pd); err != nil {
+		return nil, err
+	}
+	d.pd = pd.Handle
+	return d, nil
+}
+
+// share lets the driver reach this process's memory, and maps the queues.
+func (d *Device) share() (err error) {
+	if d.guard, err = mapGuard(); err != nil {
+		return err
+	}
+	if pid := d.link.StackPID(); pid > 0 {
+		_ = unix.Prctl(unix.PR_SET_PTRACER, uintptr(pid), 0, 0, 0) // It fails where there is no Yama.
+	}
+	var files []*os.File
+	if mem, err := os.OpenFile("/proc/self/mem", os.O_RDWR, 0); err == nil {
+		defer mem.Close()
+		files = append(files, mem)
+	}
+	reply, err := d.link.Exchange(abi.RequestHeader{Op: abi.OpOpenVerbs, File: d.info.Number, Arg: uint64(d.guard)}, nil, nil, files...)
+	if err != nil {
+		return err
+	}
+	queues := reply.Files[0]
+	defer queues.Close()
+	d.doorbell = reply.Files[1]
+	if d.memory, err = fdpass.Map(queues, queue.ContextBytes); err == nil {
+		d.control = queue.OpenControl(d.memory)
+	}
+	return err
+}
+
+// mapGuard maps a page at a random address. The driver touches it first in
+// every copy, which therefore fails in whatever else comes to have our PID.
+func mapGuard() (uintptr, error) {
+	page, errno := uintptr(os.Getpagesize()), unix.Errno(0)
+	for bits := 46; bits > 32; bits-- {
+		var guard uintptr
+		guard, _, errno = unix.Syscall6(unix.SYS_MMAP, uintptr(rand.Uint64N(1<<bits))&^(page-1), page,
+			unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_FIXED_NOREPLACE, ^uintptr(0), 0)
+		if errno == 0 {
+			return guard, nil
+		}
+	}
+	return 0, fmt.Errorf("mapping a guard page: %w", errno)
+}
+
+// do carries out a command. The response may be nil.
+func (d *Device) do(command abi.Command, response abi.Response) error {
+	_, err := d.exchange(command, 0, response)
+	return err
+}
+
+func (d *Device) exchange(command abi.Command, arg abi.Handle, response abi.Response, files ...*os.File) (link.Reply, error) {
+	reply, err := d.link.Exchange(abi.RequestHeader{Op: abi.OpWrite, Arg: uint64(arg)}, abi.EncodeVerb(command), response, files...)
+	if err != nil && d.isLost() {
+		err = d.lostError()
+	}
+	if err != nil {
+		err = fmt.Errorf("%s: %w", d.Name(), err)
+	}
+	return reply, err
+}
+
+// track runs change under the device's lock, unless the device has been closed.
+func (d *Device) track(change func() error) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.closed {
+		return ErrClosed
+	}
+	return change()
+}
+
+func (d *Device) isLost() bool {
+	select {
+	case <-d.lost:
+		return true
+	default:
+		return false
+	}
+}
+
+func (d *Device) lose() { d.loseOnce.Do(func() { close(d.lost) }) }
+
+func (d *Device) lostError() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.closed {
+		return ErrClosed
+	}
+	return ErrLost
+}
+
+// ring tells the driver that a queue pair has new work.
+func (d *Device) ring(qp abi.Handle) {
+	if d.control.Ring(queue.Slot(qp)) {
+		one := [8]byte{1}
+		_, _ = unix.Write(int(d.doorbell.Fd()), one[:]) // The count cannot overflow.
+	}
+}
+
+func (d *Device) close() {
+	d.mu.Lock()
+	d.closed = true
+	regions, cqs, qps := slices.Collect(maps.Keys(d.regions)), slices.Collect(maps.Values(d.cqs)), slices.Collect(maps.Values(d.qps))
+	d.mu.Unlock()
+	d.lose()
+
+	// Nothing is unmapped until the driver, and every goroutine, has let go.
+	d.link.Close()
+	for _, qp := range qps {
+		qp.seal()
+	}
+	for _, cq := range cqs {
+		cq.seal()
+	}
+	for _, r := range regions {
+		r.release()
+	}
+	for _, reader := range d.readers {
+		reader.Close()
+	}
+	d.reading.Wait()
+	if d.memory != nil {
+		_ = unix.Munmap(d.memory) // It fails only for memory that Map did not return.
+	}
+	if d.guard != 0 {
+		_, _, _ = unix.Syscall(unix.SYS_MUNMAP, d.guard, uintptr(os.Getpagesize()), 0)
+	}
+	fdpass.CloseAll(d.doorbell)
+	if d.predecessor != nil {
+		d.predecessor.close()
+	}
+}

@@ -1,0 +1,94 @@
+package rdma
+
+import (
+	"context"
+
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/plugins/fdpass"
+)
+
+// eventBacklog is how many unread events a device keeps. Later ones are lost.
+const eventBacklog = 1024
+
+// Event is something that happened on a device and that no completion reports.
+// It is about one of QP, CQ and Port, or else about the whole device.
+type Event struct {
+	Type ib.AsyncEvent
+	QP   *QP
+	CQ   *CQ
+	Port ib.PortNum
+}
+
+// NextEvent waits for the device's next asynchronous event.
+func (d *Device) NextEvent(ctx context.Context) (Event, error) {
+	select {
+	case e := <-d.events:
+		return e, nil
+	case <-ctx.Done():
+		return Event{}, ctx.Err()
+	case <-d.lost:
+	}
+	select {
+	case e := <-d.events:
+		return e, nil
+	default:
+		return Event{}, d.lostError()
+	}
+}
+
+// openEvents makes an event descriptor, and has a goroutine pass each of its
+// records to handle. They end only when the device does.
+func (d *Device) openEvents(command abi.Command, handle func(record []byte)) (abi.Handle, error) {
+	reply, err := d.exchange(command, 0, nil)
+	if err != nil {
+		return 0, err
+	}
+	conn, err := fdpass.Conn(reply.Files[0])
+	if err != nil {
+		return 0, err
+	}
+	d.readers = append(d.readers, conn)
+	d.reading.Go(func() {
+		buf := make([]byte, 16)
+		for n, err := conn.Read(buf); err == nil; n, err = conn.Read(buf) {
+			handle(buf[:n])
+		}
+		// The asynchronous events must all be in before the end is announced.
+		if reply.Channel == 0 {
+			d.lose()
+		}
+	})
+	return reply.Channel, nil
+}
+
+func (d *Device) readAsync(b []byte) {
+	var record abi.AsyncRecord
+	if _, err := abi.Split(b, &record); err != nil {
+		return
+	}
+	e := Event{Type: record.Event}
+	if e.Type >= ib.EventDeviceFatal {
+		e.Port = ib.PortNum(record.Element)
+	} else {
+		d.mu.Lock()
+		e.QP, e.CQ = d.qps[record.Element], d.cqs[record.Element]
+		d.mu.Unlock()
+		if e.QP == nil && e.CQ == nil {
+			return // It was closed meanwhile.
+		}
+	}
+	select {
+	case d.events <- e:
+	default:
+	}
+}
+
+func (d *Device) readCompletion(b []byte) {
+	d.mu.Lock()
+	cq := d.cqs[abi.CookieOf(b)]
+	d.mu.Unlock()
+	if cq != nil {
+		cq.poke()
+	}
+}

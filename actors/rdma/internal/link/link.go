@@ -1,0 +1,121 @@
+// Package link is a Go client's connection to the stack's socket. It speaks the
+// same frames as the preload library.
+package link
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/plugins/fdpass"
+)
+
+// ErrLost says that the other end has gone.
+var ErrLost = errors.New("the stack or the device has gone")
+
+// Link carries one exchange at a time, for any number of goroutines.
+type Link struct {
+	mu     sync.Mutex
+	conn   *net.UnixConn
+	buf    []byte
+	closed bool
+}
+
+// Reply is the stack's answer. The caller owns the files.
+type Reply struct {
+	Channel abi.Handle
+	Files   []*os.File
+}
+
+// Dial connects to the stack.
+func Dial(ctx context.Context, socket string) (*Link, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "unixpacket", socket)
+	if err != nil {
+		return nil, err
+	}
+	return &Link{conn: conn.(*net.UnixConn), buf: make([]byte, abi.MaxFrame)}, nil
+}
+
+// StackPID returns the process at the other end, or 0 if it cannot be told.
+func (l *Link) StackPID() int {
+	peer, err := fdpass.Peer(l.conn)
+	if err != nil {
+		return 0
+	}
+	return int(peer.Pid)
+}
+
+// Exchange sends a frame and reads the reply's body into response, unless that
+// is nil. The files stay the caller's.
+func (l *Link) Exchange(h abi.RequestHeader, body []byte, response abi.Response, files ...*os.File) (Reply, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.closed {
+		return Reply{}, net.ErrClosed
+	}
+	h.Version = abi.Version
+	if err := fdpass.Send(l.conn, append(abi.Append(l.buf[:0], h), body...), files...); err != nil {
+		return Reply{}, ErrLost
+	}
+	frame, received, err := fdpass.Receive(l.conn, l.buf)
+	if errors.Is(err, fdpass.ErrTruncated) {
+		return Reply{}, err
+	} else if err != nil {
+		return Reply{}, ErrLost
+	}
+	header, body, err := abi.SplitReply(frame)
+	if err == nil && response != nil {
+		_, err = abi.Split(body, response)
+	}
+	if err != nil {
+		fdpass.CloseAll(received...)
+		return Reply{}, err
+	}
+	return Reply{Channel: header.File, Files: received}, nil
+}
+
+// Close returns once the stack has released all that the link held.
+func (l *Link) Close() {
+	_ = l.conn.CloseWrite() // This also ends an exchange that is under way.
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.closed = true
+	_, _ = io.Copy(io.Discard, l.conn)
+	l.conn.Close()
+}
+
+// Ask puts a question to the stack as a whole.
+func Ask(ctx context.Context, socket string, q abi.Query) (*abi.Answer, error) {
+	l, err := Dial(ctx, socket)
+	if err != nil {
+		return nil, err
+	}
+	defer l.conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = l.conn.SetDeadline(time.Unix(1, 0)) })()
+
+	question, _ := json.Marshal(q) // It holds nothing that can fail.
+	_, err = l.Exchange(abi.RequestHeader{Op: abi.OpControl}, question, nil)
+	var encoded []byte
+	for err == nil {
+		var part []byte
+		part, _, err = fdpass.Receive(l.conn, l.buf)
+		encoded = append(encoded, part...)
+	}
+	answer := new(abi.Answer)
+	switch {
+	case ctx.Err() != nil:
+		return nil, ctx.Err()
+	case !errors.Is(err, io.EOF):
+		return nil, err
+	case json.Unmarshal(encoded, answer) != nil:
+		return nil, fmt.Errorf("the answer was cut short: %w", ErrLost)
+	}
+	return answer, nil
+}

@@ -1,0 +1,160 @@
+package rdma
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"sync"
+	"syscall"
+
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/queue"
+)
+
+// QPConfig describes a queue pair. Its zero value is a useful one.
+type QPConfig struct {
+	// Type is ib.RC unless set.
+	Type ib.QPType
+	// Cap sizes the queues. A count that is zero becomes 127 work requests,
+	// or 4 list entries.
+	Cap ib.QPCap
+	// A completion queue that is nil is made to fit, and closed with the
+	// queue pair.
+	SendCQ, RecvCQ *CQ
+}
+
+// QP is a queue pair.
+type QP struct {
+	device         *Device
+	handle         abi.Handle
+	cookie         uint64
+	number         ib.QPN
+	kind           ib.QPType
+	capacity       ib.QPCap
+	sendCQ, recvCQ *CQ
+	ownCQs         []*CQ
+
+	// closed is written under both locks.
+	sendMu, recvMu     sync.Mutex
+	closed             bool
+	sendRing           queue.SendRing
+	recvRing           queue.RecvRing
+	nextSend, nextRecv queue.Index
+}
+
+// NewQP makes a queue pair in RESET, for a program that takes it through its
+// states itself. [Endpoint.NewQP] makes one for a connection.
+func (d *Device) NewQP(c QPConfig) (_ *QP, err error) {
+	const requests, entries = 127, 4
+	c.Cap.SendWRs, c.Cap.RecvWRs = cmp.Or(c.Cap.SendWRs, requests), cmp.Or(c.Cap.RecvWRs, requests)
+	c.Cap.SendSGEs, c.Cap.RecvSGEs = cmp.Or(c.Cap.SendSGEs, entries), cmp.Or(c.Cap.RecvSGEs, entries)
+	qp := &QP{device: d, cookie: d.cookies.Add(1), kind: cmp.Or(c.Type, ib.RC)}
+	defer func() {
+		if err != nil {
+			_ = qp.closeOwnCQs() // The first error says more.
+		}
+	}()
+	if qp.sendCQ, err = qp.useCQ(c.SendCQ, queue.SendShape(c.Cap)); err != nil {
+		return nil, err
+	}
+	if qp.recvCQ, err = qp.useCQ(c.RecvCQ, queue.RecvShape(c.Cap)); err != nil {
+		return nil, err
+	}
+
+	var made abi.CreateQPResponse
+	if err := d.do(&abi.CreateQP{Cookie: qp.cookie, PD: d.pd, SendCQ: qp.sendCQ.handle, RecvCQ: qp.recvCQ.handle, Cap: c.Cap, Type: qp.kind}, &made); err != nil {
+		return nil, err
+	}
+	qp.handle, qp.number, qp.capacity = made.QP, made.QPN, made.Cap
+	send, recv := queue.SendShape(c.Cap), queue.RecvShape(c.Cap)
+	send.Offset, recv.Offset = made.SendRing.Offset, made.RecvRing.Offset
+	if err := d.track(func() error {
+		var sendErr, recvErr error
+		d.qps[qp.cookie] = qp
+		qp.sendRing, sendErr = queue.OpenSend(d.memory, send)
+		qp.recvRing, recvErr = queue.OpenRecv(d.memory, recv)
+		return cmp.Or(sendErr, recvErr)
+	}); err != nil {
+		return nil, err
+	}
+	return qp, nil
+}
+
+func (qp *QP) useCQ(cq *CQ, ring queue.Geometry) (*CQ, error) {
+	if cq != nil && cq.device != qp.device {
+		return nil, fmt.Errorf("the completion queue is on %s and the queue pair on %s: %w", cq.device.Name(), qp.device.Name(), syscall.EINVAL)
+	}
+	if cq != nil {
+		return cq, nil
+	}
+	// A slot is free again before its completion has been read, hence twice.
+	cq, err := qp.device.NewCQ(int(min(2*uint64(ring.Mask), uint64(qp.device.Attr().Limits.CQEntries))))
+	if err == nil {
+		qp.ownCQs = append(qp.ownCQs, cq)
+	}
+	return cq, err
+}
+
+func (qp *QP) closeOwnCQs() (err error) {
+	for _, cq := range qp.ownCQs {
+		err = errors.Join(err, cq.Close())
+	}
+	return err
+}
+
+// Number returns the number by which peers know the queue pair.
+func (qp *QP) Number() ib.QPN { return qp.number }
+
+// Cap returns the real size of the queues, which may exceed what was asked.
+func (qp *QP) Cap() ib.QPCap { return qp.capacity }
+
+// SendCQ returns where send requests complete.
+func (qp *QP) SendCQ() *CQ { return qp.sendCQ }
+
+// RecvCQ returns where receives complete.
+func (qp *QP) RecvCQ() *CQ { return qp.recvCQ }
+
+// Modify sets the attributes that mask names, under the rules of verbs.
+func (qp *QP) Modify(attr ib.QPAttr, mask ib.QPAttrMask) error {
+	return qp.do(abi.ModifyQPOf(qp.handle, &attr, mask), nil)
+}
+
+// Query returns the queue pair's attributes, its state among them.
+func (qp *QP) Query() (ib.QPAttr, error) {
+	var response abi.QPResponse
+	err := qp.do(&abi.QueryQP{QP: qp.handle}, &response)
+	return response.Attr(), err
+}
+
+// do holds off Close, after which the handle may be another's.
+func (qp *QP) do(command abi.Command, response abi.Response) error {
+	qp.recvMu.Lock()
+	defer qp.recvMu.Unlock()
+	if qp.closed {
+		return ErrClosed
+	}
+	return qp.device.do(command, response)
+}
+
+// Close destroys the queue pair. Its pending work never completes.
+func (qp *QP) Close() error {
+	if !qp.seal() {
+		return ErrClosed
+	}
+	d := qp.device
+	if err := d.do(&abi.DestroyQP{QP: qp.handle}, nil); err != nil {
+		return err
+	}
+	return errors.Join(d.track(func() error { delete(d.qps, qp.cookie); return nil }), qp.closeOwnCQs())
+}
+
+// seal ends all use of the queue pair's memory, and reports whether it was open.
+func (qp *QP) seal() (wasOpen bool) {
+	qp.sendMu.Lock()
+	defer qp.sendMu.Unlock()
+	qp.recvMu.Lock()
+	defer qp.recvMu.Unlock()
+	wasOpen, qp.closed = !qp.closed, true
+	return wasOpen
+}

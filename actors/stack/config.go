@@ -1,0 +1,61 @@
+package stack
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/conf"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/host"
+)
+
+// devicesOf turns a resolved configuration into what drivers are told.
+func devicesOf(config *conf.Config) ([]msg.AddDevice, error) {
+	var (
+		devices []msg.AddDevice
+		errs    []error
+	)
+	for i, d := range config.Devices {
+		program, err := programOf(config, d.Driver)
+		options, optionsErr := d.Options.TOML()
+		errs = append(errs, deviceError(config, d.Name, err), deviceError(config, d.Name, optionsErr))
+		spec := plugins.DeviceSpec{Name: d.Name, GUID: d.GUID, Options: plugins.Options(options)}
+		for _, p := range d.Ports {
+			mtu, _ := ib.MTUOf(p.MTU)
+			spec.Ports = append(spec.Ports, plugins.PortSpec{Address: p.Address, MTU: mtu})
+		}
+		devices = append(devices, msg.AddDevice{Driver: program, Spec: spec, Number: abi.Handle(i)})
+	}
+	return devices, errors.Join(errs...)
+}
+
+func programOf(config *conf.Config, name string) (host.Program, error) {
+	own, builtIn := config.Drivers[name], plugins.Registered()
+	if own.Path != "" || slices.Contains(builtIn, name) {
+		return host.Program{Name: name, Path: own.Path, Args: own.Args, SHA256: own.SHA256}, nil
+	}
+	remedy := `import _ "github.com/verbena-rdma/verbena/drivers/builtin" in this program`
+	if len(builtIn) > 0 {
+		remedy = "use one of " + strings.Join(slices.Concat(builtIn, slices.Sorted(maps.Keys(config.Drivers))), ", ")
+	}
+	return host.Program{}, &plugins.SpecError{
+		Key: "driver", Problem: fmt.Sprintf("there is no driver %q", name), Remedy: remedy + ", or give its path in a [driver.NAME] table",
+	}
+}
+
+// deviceError says which device of which file an error is about.
+func deviceError(config *conf.Config, device string, err error) error {
+	if mistake, ok := errors.AsType[*plugins.SpecError](err); ok {
+		return &conf.Error{Source: config.Source, Key: fmt.Sprintf("device %q: %s", device, mistake.Key), Problem: mistake.Problem, Remedy: mistake.Remedy}
+	}
+	if err != nil {
+		return fmt.Errorf("%s: device %q: %w", config.Source, device, err)
+	}
+	return nil
+}

@@ -1,0 +1,150 @@
+// Package stack starts a Verbena stack inside this process.
+//
+// A stack is a tree of actors, a subprocess for each driver, and a Unix socket
+// through which programs use it: Go programs with package rdma, and others
+// with the preload library. Import drivers/builtin for the built-in drivers.
+package stack
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/actors/internal/root"
+	"github.com/verbena-rdma/verbena/actors/internal/server"
+	"github.com/verbena-rdma/verbena/actors/internal/sysfs"
+	"github.com/verbena-rdma/verbena/conf"
+)
+
+// drainTimeout bounds how long Close waits for peers to be told goodbye.
+const drainTimeout = 3 * time.Second
+
+// Options configure a stack. The zero value gives the default devices, and
+// warnings on standard error.
+type Options struct {
+	Config *conf.Config
+	// Logger replaces the log that Config describes.
+	Logger *zap.Logger
+}
+
+func (o Options) resolve() (*conf.Config, *zap.Logger, error) {
+	config, err := cmp.Or(o.Config, conf.Default()).Resolved()
+	if err != nil {
+		return nil, nil, err
+	}
+	if o.Logger != nil {
+		return config, o.Logger, nil
+	}
+	return config, newLogger(config.Log.Level), nil
+}
+
+// Stack is a running stack.
+type Stack struct {
+	dir    string
+	root   node.Ref
+	server *server.Server
+	// background is the goroutines that look after driver processes.
+	background sync.WaitGroup
+	close      func() error
+}
+
+// Start brings up every configured device, and returns once programs can use
+// them. ctx bounds only the start. A mistake in the configuration matches
+// [conf.ErrInvalid].
+func Start(ctx context.Context, o Options) (*Stack, error) {
+	config, log, err := o.resolve()
+	if err != nil {
+		return nil, err
+	}
+	devices, err := devicesOf(config)
+	if err != nil {
+		return nil, err
+	}
+	s := new(Stack)
+	if s.dir, err = makeRuntimeDir(); err != nil {
+		return nil, err
+	}
+	s.root = root.Spawn(node.NewSystem(log), root.Config{SocketDir: s.dir, Log: log, Background: s.background.Go})
+	s.close = sync.OnceValue(s.shutDown)
+	if err := s.start(ctx, config, devices, log); err != nil {
+		s.Close()
+		return nil, err
+	}
+	// If the root dies, programs must get errors and drivers must end.
+	go func() {
+		<-s.root.Stopped()
+		s.Close()
+	}()
+	return s, nil
+}
+
+func (s *Stack) start(ctx context.Context, config *conf.Config, devices []msg.AddDevice, log *zap.Logger) error {
+	errs := make([]error, len(devices))
+	var adding sync.WaitGroup
+	for i, device := range devices {
+		adding.Go(func() {
+			done, err := node.Ask(ctx, s.root, func(r node.Reply[msg.Done]) node.Message { device.Reply = r; return &device })
+			errs[i] = deviceError(config, device.Spec.Name, cmp.Or(err, done.Err))
+		})
+	}
+	adding.Wait()
+	if err := errors.Join(errs...); err != nil {
+		return err
+	}
+
+	view := filepath.Join(s.dir, "root")
+	present, err := server.Devices(ctx, s.root)
+	if err == nil {
+		err = sysfs.Write(view, present)
+	}
+	if err == nil {
+		s.server, err = server.Listen(server.Config{Socket: s.Socket(), View: view, Root: s.root, Log: log})
+	}
+	return err
+}
+
+// Socket returns the path of the stack's socket. Programs find it in the
+// variable VERBENA_SOCKET.
+func (s *Stack) Socket() string { return filepath.Join(s.dir, "socket") }
+
+// Done closes once the stack has stopped, through Close or by failing.
+func (s *Stack) Done() <-chan struct{} { return s.root.Stopped() }
+
+// Close ends the stack's connections, actors and driver processes, and removes
+// its files. Programs that still use it get errors.
+func (s *Stack) Close() error { return s.close() }
+
+func (s *Stack) shutDown() error {
+	if s.server != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
+		s.server.Close(ctx)
+		cancel()
+	}
+	s.root.Stop()
+	<-s.root.Stopped()
+	s.background.Wait()
+	return os.RemoveAll(s.dir)
+}
+
+// makeRuntimeDir makes a directory that only this user can enter, with a path
+// short enough for sockets.
+func makeRuntimeDir() (dir string, err error) {
+	const maxBase = 60
+	for _, base := range []string{os.Getenv("XDG_RUNTIME_DIR"), os.Getenv("TMPDIR"), "/tmp"} {
+		if filepath.IsAbs(base) && len(base) <= maxBase {
+			if dir, err = os.MkdirTemp(base, "verbena-"); err == nil {
+				return dir, nil
+			}
+		}
+	}
+	return "", fmt.Errorf("no place for the stack's socket; set TMPDIR to a writable directory with a short path: %w", err)
+}

@@ -1,0 +1,113 @@
+// Command verbena runs RDMA programs on a stack in user space, and inspects it.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/verbena-rdma/verbena/actors/rdma"
+	"github.com/verbena-rdma/verbena/actors/stack"
+	"github.com/verbena-rdma/verbena/conf"
+	"github.com/verbena-rdma/verbena/core/abi"
+	_ "github.com/verbena-rdma/verbena/drivers/builtin"
+)
+
+// exitStatus is an error that chooses the exit status, and has been reported.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprint("exit status ", int(s)) }
+
+func main() {
+	run := runCommand()
+	root := &cobra.Command{
+		Use:           "verbena",
+		Short:         "RDMA in user space: no card, no root, no kernel module",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
+	})
+	root.AddCommand(run, checkCommand(), pingCommand(), psCommand(), countersCommand(), versionCommand())
+
+	cmd, err := root.ExecuteC()
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		os.Exit(int(status))
+	}
+	if err != nil {
+		report(err)
+		if cmd == run {
+			os.Exit(int(ownFailure))
+		}
+		os.Exit(1)
+	}
+}
+
+// report prints an error, or several that are joined, one to a line.
+func report(err error) {
+	for line := range strings.Lines(err.Error()) {
+		fmt.Fprintln(os.Stderr, "verbena:", strings.TrimSuffix(line, "\n"))
+	}
+}
+
+// stackFlags say which stack a command uses.
+type stackFlags struct{ config, socket, logLevel string }
+
+func (f *stackFlags) addConfig(cmd *cobra.Command) {
+	cmd.Flags().StringVarP(&f.config, "config", "c", "", "configuration `file` (default: devices vb0 and vb1 on the local wire)")
+}
+
+func (f *stackFlags) addSocket(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.socket, "socket", "", "`path` of a running stack's socket (default $"+abi.SocketEnv+")")
+}
+
+// addAll is for a command that starts a stack unless it can join one.
+func (f *stackFlags) addAll(cmd *cobra.Command) {
+	f.addConfig(cmd)
+	f.addSocket(cmd)
+	cmd.Flags().StringVar(&f.logLevel, "log-level", "", "`level` of the log on standard error: debug, info, warn or error")
+	cmd.MarkFlagsMutuallyExclusive("config", "socket")
+	cmd.MarkFlagsMutuallyExclusive("log-level", "socket")
+}
+
+func (f *stackFlags) options() (o stack.Options, err error) {
+	if o.Config = conf.Default(); f.config != "" {
+		if o.Config, err = conf.Load(f.config); err != nil {
+			return o, err
+		}
+	}
+	switch level := conf.LogLevel(f.logLevel); level {
+	case "":
+	case conf.LogDebug, conf.LogInfo, conf.LogWarn, conf.LogError:
+		o.Config.Log.Level = level
+	default:
+		return o, fmt.Errorf("--log-level: there is no level %q; use debug, info, warn or error", level)
+	}
+	return o, nil
+}
+
+// open joins the stack that is named, or starts one. A flag that only a new
+// stack can honour wins over the variable.
+func (f *stackFlags) open(ctx context.Context) (*rdma.Session, error) {
+	if f.socket != "" || f.config == "" && f.logLevel == "" && os.Getenv(abi.SocketEnv) != "" {
+		return f.join(ctx)
+	}
+	options, err := f.options()
+	if err != nil {
+		return nil, err
+	}
+	return rdma.Start(ctx, options)
+}
+
+func (f *stackFlags) join(ctx context.Context) (*rdma.Session, error) {
+	session, err := rdma.Join(ctx, f.socket)
+	if errors.Is(err, rdma.ErrNoStack) {
+		err = fmt.Errorf("%w; use this under `verbena run`, or give a running stack's --socket", err)
+	}
+	return session, err
+}

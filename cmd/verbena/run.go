@@ -1,0 +1,134 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"os/exec"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+)
+
+// The statuses of env and timeout, for the same cases.
+const (
+	ownFailure    exitStatus = 125
+	notExecutable exitStatus = 126
+	notFound      exitStatus = 127
+	killedBase    exitStatus = 128
+)
+
+func runCommand() *cobra.Command {
+	var flags stackFlags
+	cmd := &cobra.Command{
+		Use:   "run [flags] -- COMMAND [ARG...]",
+		Short: "Run a program with RDMA devices",
+		Long: `Run a program, and whatever it starts, with Verbena's RDMA devices.
+
+It gets a private stack that ends with it, unless --socket or VERBENA_SOCKET
+names one to join. The exit status is the program's, or 125 if Verbena fails.`,
+		Example: "  verbena run -- ibv_devinfo",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return errors.New("nothing to run; try `verbena run -- ibv_devinfo`")
+			}
+			return run(cmd.Context(), &flags, args)
+		},
+	}
+	flags.addAll(cmd)
+	cmd.Flags().SetInterspersed(false)
+	return cmd
+}
+
+func run(ctx context.Context, flags *stackFlags, args []string) error {
+	// From here on a signal must not end this process before it has cleaned up.
+	// One that is ignored stays so, as under nohup, and the program inherits that.
+	signals := make(chan os.Signal, 16)
+	for _, s := range []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2} {
+		if !signal.Ignored(s) {
+			signal.Notify(signals, s)
+		}
+	}
+	// Nor must a log line to a closed pipe.
+	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
+
+	starting, cancel := signal.NotifyContext(ctx, unix.SIGINT, unix.SIGTERM)
+	defer cancel()
+	session, err := flags.open(starting)
+	if err != nil {
+		return orInterrupted(err, signals)
+	}
+	defer session.Close()
+
+	program := exec.Command(args[0], args[1:]...)
+	program.Stdin, program.Stdout, program.Stderr = os.Stdin, os.Stdout, os.Stderr
+	if errors.Is(program.Err, exec.ErrDot) {
+		program.Err = nil // A shell would run it.
+	}
+	program.Env, err = session.Environ(starting, os.Environ())
+	if err = orInterrupted(err, signals); err != nil {
+		return err
+	}
+	if err := program.Start(); err != nil {
+		report(err)
+		if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+			return notFound
+		}
+		return notExecutable
+	}
+	return supervise(program, signals)
+}
+
+// orInterrupted returns the status for a signal that came before the program
+// could take it, if one did.
+func orInterrupted(err error, signals <-chan os.Signal) error {
+	select {
+	case s := <-signals:
+		return killedBase + exitStatus(s.(syscall.Signal))
+	default:
+		return err
+	}
+}
+
+// supervise passes on signals until the program ends, and returns its status.
+func supervise(program *exec.Cmd, signals <-chan os.Signal) error {
+	ended := make(chan error, 1)
+	go func() { ended <- program.Wait() }()
+	for {
+		select {
+		case s := <-signals:
+			if !fromTerminal(s, program.Process.Pid) {
+				_ = program.Process.Signal(s) // It may just have ended.
+			}
+		case err := <-ended:
+			if program.ProcessState == nil {
+				return err
+			}
+			status := program.ProcessState.Sys().(syscall.WaitStatus)
+			if status.Signaled() {
+				return killedBase + exitStatus(status.Signal())
+			}
+			return exitStatus(status.ExitStatus())
+		}
+	}
+}
+
+// fromTerminal reports whether s is most likely a key that was pressed. The
+// terminal has then sent it to the program too, and a second Ctrl-C means
+// "stop at once" to many.
+func fromTerminal(s os.Signal, pid int) bool {
+	if s != unix.SIGINT && s != unix.SIGQUIT {
+		return false
+	}
+	tty, err := os.Open("/dev/tty")
+	if err != nil {
+		return false
+	}
+	defer tty.Close()
+	foreground, err := unix.IoctlGetInt(int(tty.Fd()), unix.TIOCGPGRP)
+	group, _ := unix.Getpgid(pid)
+	return err == nil && foreground == group && group == unix.Getpgrp()
+}

@@ -1,0 +1,28 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"runtime"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+)
+
+// version is set by `make build`. Otherwise it is the module's.
+var version string
+
+func versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "version",
+		Short: "Print the version",
+		Args:  cobra.NoArgs,
+		Run: func(cmd *cobra.Command, _ []string) {
+			module := "unknown"
+			if info, ok := debug.ReadBuildInfo(); ok {
+				module = info.Main.Version
+			}
+			fmt.Fprintf(cmd.OutOrStdout(), "verbena %s (%s, %s/%s)\n", cmp.Or(version, module), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+		},
+	}
+}

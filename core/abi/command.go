@@ -1,0 +1,114 @@
+package abi
+
+import (
+	"encoding/binary"
+	"fmt"
+	"reflect"
+	"slices"
+	"syscall"
+)
+
+// Command is a pointer to one of this package's command structures. They
+// leave out the response pointer, which is in the [Call].
+type Command interface{ form() form }
+
+// Response is one of this package's response structures.
+type Response interface{ response() }
+
+// form is how a command is written.
+type form struct {
+	code uint32
+	// responseLen is the least room that the caller must offer, and zero if
+	// there is no response. Its pointer lies at pointerAt in the body.
+	responseLen, pointerAt int
+	// optionalLen is how much of the end an older library leaves out.
+	optionalLen int
+}
+
+const pointerLen = 8
+
+// Call is a decoded write.
+type Call struct {
+	Command Command
+	// Pointer and Room say where the response goes.
+	Pointer Pointer
+	Room    int
+	// Extra is what followed the command.
+	Extra []byte
+}
+
+// Name returns the name of a command's type, for messages.
+func Name(c Command) string { return reflect.TypeOf(c).Elem().Name() }
+
+// table finds the type of a command by its number.
+type table map[uint32]reflect.Type
+
+func tableOf(commands ...Command) table {
+	t := table{}
+	for _, c := range commands {
+		t[c.form().code] = reflect.TypeOf(c).Elem()
+	}
+	return t
+}
+
+func (t table) new(code uint32) (Command, bool) {
+	kind, ok := t[code]
+	if !ok {
+		return nil, false
+	}
+	return reflect.New(kind).Interface().(Command), true
+}
+
+// decodeBody fills in a call from the body of a command that has its response
+// pointer inside. tooShort is the errno for a body that is.
+func decodeBody(c Command, body []byte, room int, tooShort syscall.Errno) (Call, error) {
+	f, call, size := c.form(), Call{Command: c, Room: room}, binary.Size(c)
+	least := size - f.optionalLen
+	if f.responseLen > 0 {
+		least += pointerLen
+	}
+	if len(body) < least {
+		return Call{}, fmt.Errorf("%s needs %d bytes and has %d: %w", Name(c), least, len(body), tooShort)
+	}
+	if f.responseLen > 0 {
+		call.Pointer = Pointer(native.Uint64(body[f.pointerAt:]))
+		body = slices.Concat(body[:f.pointerAt], body[f.pointerAt+pointerLen:])
+	}
+	if len(body) < size {
+		body = slices.Concat(body, make([]byte, size-len(body)))
+	}
+	if _, err := Split(body, c); err != nil {
+		return Call{}, err
+	}
+	return call, call.checkRoom()
+}
+
+func (c *Call) checkRoom() error {
+	switch need := c.Command.form().responseLen; {
+	case c.Room < need:
+		return fmt.Errorf("%s answers with %d bytes and has room for %d: %w", Name(c.Command), need, c.Room, syscall.ENOSPC)
+	case need > 0 && c.Pointer == 0:
+		return fmt.Errorf("%s has a null response pointer: %w", Name(c.Command), syscall.EFAULT)
+	}
+	return nil
+}
+
+// encodeBody undoes decodeBody, for a client that takes the response from the
+// reply's frame and so has no real pointer.
+func encodeBody(c Command) []byte {
+	body, f := Append(nil, c), c.form()
+	if f.responseLen > 0 {
+		body = slices.Insert(body, f.pointerAt, native.AppendUint64(nil, 1)...)
+	}
+	return body
+}
+
+// AppendReply appends the frame that answers c. The response may be nil.
+func (c *Call) AppendReply(dst []byte, file Handle, response Response) []byte {
+	dst = Append(dst, ReplyHeader{File: file, Pointer: c.Pointer})
+	if response == nil {
+		return dst
+	}
+	body := Append(nil, response)
+	return append(dst, body[:min(len(body), c.Room)]...)
+}

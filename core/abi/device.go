@@ -1,0 +1,120 @@
+package abi
+
+import (
+	"encoding/binary"
+
+	"github.com/verbena-rdma/verbena/core/ib"
+)
+
+// GUID is a GUID in network byte order.
+type GUID [8]byte
+
+// GUIDOf converts g.
+func GUIDOf(g ib.GUID) (out GUID) {
+	binary.BigEndian.PutUint64(out[:], uint64(g))
+	return out
+}
+
+// Value undoes GUIDOf.
+func (g GUID) Value() ib.GUID { return ib.GUID(binary.BigEndian.Uint64(g[:])) }
+
+// DeviceResponse answers QueryDevice.
+type DeviceResponse struct {
+	Firmware                             uint64
+	NodeGUID, SystemGUID                 GUID
+	MaxMRSize, PageSizes                 uint64
+	Vendor, Part, Hardware               uint32
+	MaxQPs, MaxWRs, Flags                uint32
+	MaxSGEs, MaxReadSGEs                 uint32
+	MaxCQs, MaxCQEntries, MaxMRs, MaxPDs uint32
+	MaxServedReads, _, MaxReadsInAll     uint32
+	MaxReads, _, Atomics                 uint32
+	_                                    [8]uint32 // EE contexts, windows, raw QPs and multicast.
+	MaxAHs                               uint32
+	_                                    [5]uint32 // Fast regions and shared receive queues.
+	MaxPKeys                             uint16
+	AckDelay                             ib.TimeCode
+	Ports                                uint8
+	_                                    [4]byte
+}
+
+// DeviceExResponse answers QueryDeviceEx. It claims none of the extensions.
+type DeviceExResponse struct {
+	DeviceResponse
+	_      uint32
+	Length uint32
+}
+
+// DeviceResponseOf describes a device as Linux would.
+func DeviceResponseOf(d *ib.DeviceAttr) *DeviceResponse {
+	const (
+		// Programs take this for Soft-RoCE, whose provider they are using.
+		vendor = 0xFFFFFF
+
+		currentStateCheck = 1 << 7
+		portActiveEvent   = 1 << 10
+		systemGUID        = 1 << 11
+		rnrNAK            = 1 << 12
+		atomicPerDevice   = 1
+	)
+	l := d.Limits
+	r := &DeviceResponse{
+		NodeGUID: GUIDOf(d.GUID), SystemGUID: GUIDOf(d.GUID), MaxMRSize: ^uint64(0), PageSizes: 0xFFFFF000, Vendor: vendor,
+		MaxQPs: l.QPs, MaxWRs: l.WorkRequests, Flags: currentStateCheck | portActiveEvent | systemGUID | rnrNAK,
+		MaxSGEs: l.SGEs, MaxReadSGEs: l.SGEs, MaxCQs: l.CQs, MaxCQEntries: l.CQEntries, MaxMRs: l.MRs, MaxPDs: l.PDs,
+		MaxServedReads: uint32(l.ReadDepth), MaxReads: uint32(l.ReadDepth), MaxReadsInAll: l.QPs * uint32(l.ReadDepth),
+		Atomics: atomicPerDevice, MaxAHs: l.AHs, AckDelay: d.AckDelay, Ports: uint8(len(d.Ports)),
+	}
+	for _, p := range d.Ports {
+		r.MaxPKeys = max(r.MaxPKeys, uint16(len(p.PKeys)))
+	}
+	return r
+}
+
+// DeviceExResponseOf is DeviceResponseOf for the extended command.
+func DeviceExResponseOf(d *ib.DeviceAttr) *DeviceExResponse {
+	return &DeviceExResponse{DeviceResponse: *DeviceResponseOf(d), Length: uint32(binary.Size(DeviceExResponse{}))}
+}
+
+// PortResponse answers QueryPort.
+type PortResponse struct {
+	Capabilities, MaxMessage uint32
+	_                        [2]uint32 // Key violations, which `verbena counters` has.
+	GIDs                     uint32
+	PKeys                    uint16
+	LID, _                   ib.LID
+	State                    ib.PortState
+	MaxMTU, MTU              ib.MTU
+	_, VirtualLanes          uint8
+	_                        [3]uint8 // The subnet manager's settings.
+	Width, Speed, Physical   uint8
+	LinkLayer                ib.LinkLayer
+	Flags, _                 uint8
+}
+
+// PortResponseOf describes a port as Linux would.
+func PortResponseOf(p *ib.PortAttr, limits ib.Limits) *PortResponse {
+	const (
+		hasCM       = 1 << 16
+		ipBasedGIDs = 1 << 26
+		needsGRH    = 1
+		disabled    = 3
+		linkUp      = 5
+	)
+	// Software has no line rate. These are Soft-RoCE's: one lane at 2.5 Gb/s.
+	r := &PortResponse{
+		Capabilities: hasCM, MaxMessage: limits.MessageBytes, GIDs: uint32(len(p.GIDs)), PKeys: uint16(len(p.PKeys)),
+		LID: p.LID, State: p.State, MaxMTU: ib.MTU4096, MTU: p.MTU, VirtualLanes: 1, Width: 1, Speed: 1,
+		Physical: linkUp, LinkLayer: p.LinkLayer,
+	}
+	if p.State == ib.PortDown {
+		r.Physical = disabled
+	}
+	if p.LinkLayer == ib.LinkEthernet {
+		r.Capabilities, r.Flags = r.Capabilities|ipBasedGIDs, needsGRH
+	}
+	return r
+}
+
+func (*DeviceResponse) response() {}
+func (*PortResponse) response()   {}

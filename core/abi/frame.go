@@ -1,0 +1,138 @@
+// Package abi is what clients and the stack say to each other: the commands
+// that Linux takes on /dev/infiniband/uverbsN and /dev/infiniband/rdma_cm, in
+// their write form, and the frames that carry them over the stack's socket.
+//
+// Structures have the kernel's layout and the host's byte order. Decoding
+// errors wrap the errno that Linux gives.
+//
+// The package may change between releases.
+package abi
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"syscall"
+)
+
+// Version is that of the frames. The preload library has it too.
+const Version = 1
+
+// MaxFrame bounds a frame in either direction.
+const MaxFrame = 4096
+
+// SocketEnv names the variable that holds the path of the stack's socket.
+const SocketEnv = "VERBENA_SOCKET"
+
+var native = binary.NativeEndian
+
+// Op is what a frame asks for.
+type Op uint16
+
+// A connection starts with one of the first three, which fixes its kind. Each
+// request is answered before the next is read.
+const (
+	// OpOpenVerbs opens device number File. Arg is the client's guard address,
+	// and its /proc/self/mem may come along. The reply brings the context's
+	// memory and its doorbell.
+	OpOpenVerbs Op = iota + 1
+	// OpOpenCM starts a process's use of RDMA-CM.
+	OpOpenCM
+	// OpControl asks one [Query], in JSON. The answer follows the reply, as
+	// JSON in any number of packets, and then the connection closes.
+	OpControl
+	// OpWrite carries the bytes of a write. For RDMA-CM, File is the event
+	// channel. Arg stands in for what the stack cannot look up: the handle of
+	// the descriptor that CREATE_CQ or MIGRATE_ID names, or for REG_MR, 1 if
+	// the pages cannot be used as asked. SET_OPTION is followed by its value.
+	OpWrite
+	// OpOpenChannel makes an RDMA-CM event channel. The reply brings a handle,
+	// and a descriptor that polls readable while an event is queued.
+	OpOpenChannel
+	// OpCloseChannel closes the event or completion channel File.
+	OpCloseChannel
+)
+
+// Handle names an object among those of its kind in a connection.
+type Handle uint32
+
+// RequestHeader starts each frame from a client.
+type RequestHeader struct {
+	Version uint16
+	Op      Op
+	File    Handle
+	Arg     uint64
+}
+
+// ReplyHeader starts each frame from the stack. After an error the body says
+// why, in words. Otherwise it is to be stored at Pointer, and if a descriptor
+// came with it, that descriptor's number replaces its first four bytes.
+type ReplyHeader struct {
+	Errno uint32
+	// File is the handle of a new channel.
+	File    Handle
+	Pointer Pointer
+}
+
+// Pointer is an address in the client.
+type Pointer uint64
+
+// HeaderLen is the size of either header.
+const HeaderLen = 16
+
+// Append adds the bytes of one of this package's structures to dst.
+func Append[T any](dst []byte, value T) []byte {
+	dst, err := binary.Append(dst, native, value)
+	if err != nil {
+		panic(fmt.Sprintf("abi: %T has no fixed layout", value))
+	}
+	return dst
+}
+
+// Split reads one of this package's structures from the start of b, and
+// returns the rest.
+func Split[T any](b []byte, into T) ([]byte, error) {
+	n, err := binary.Decode(b, native, into)
+	if err != nil {
+		return nil, fmt.Errorf("%d bytes are too few for %T: %w", len(b), into, syscall.EINVAL)
+	}
+	return b[n:], nil
+}
+
+// SplitRequest returns the header and the body of a client's frame.
+func SplitRequest(frame []byte) (h RequestHeader, body []byte, err error) {
+	if body, err = Split(frame, &h); err == nil && h.Version != Version {
+		err = fmt.Errorf("the client speaks version %d and the stack version %d; use the same release of both: %w",
+			h.Version, Version, syscall.EPROTO)
+	}
+	return h, body, err
+}
+
+// AppendFailure appends the reply that reports err, whose errno is EIO unless
+// it wraps another.
+func AppendFailure(dst []byte, err error) []byte {
+	errno, ok := errors.AsType[syscall.Errno](err)
+	if !ok || errno == 0 {
+		errno = syscall.EIO
+	}
+	text := err.Error()
+	return append(Append(dst, ReplyHeader{Errno: uint32(errno)}), text[:min(len(text), MaxFrame-HeaderLen)]...)
+}
+
+// Failure is an error that the stack has reported.
+type Failure struct {
+	Errno syscall.Errno
+	Text  string
+}
+
+func (f *Failure) Error() string { return f.Text }
+func (f *Failure) Unwrap() error { return f.Errno }
+
+// SplitReply returns the header and the body of the stack's frame, or the
+// [*Failure] that it reports.
+func SplitReply(frame []byte) (h ReplyHeader, body []byte, err error) {
+	if body, err = Split(frame, &h); err == nil && h.Errno != 0 {
+		err = &Failure{Errno: syscall.Errno(h.Errno), Text: string(body)}
+	}
+	return h, body, err
+}

@@ -1,0 +1,40 @@
+package abi
+
+import (
+	"encoding/binary"
+	"fmt"
+	"net/netip"
+	"syscall"
+)
+
+// Sockaddr is a sockaddr_in or a sockaddr_in6, in the room of the larger.
+type Sockaddr [28]byte
+
+// SockaddrOf converts an address. The zero AddrPort has no family.
+func SockaddrOf(a netip.AddrPort) (s Sockaddr) {
+	binary.BigEndian.PutUint16(s[2:], a.Port())
+	switch {
+	case a.Addr().Is4():
+		native.PutUint16(s[:], syscall.AF_INET)
+		copy(s[4:], a.Addr().AsSlice())
+	case a.Addr().Is6():
+		native.PutUint16(s[:], syscall.AF_INET6)
+		copy(s[8:], a.Addr().AsSlice())
+	}
+	return s
+}
+
+// Value undoes SockaddrOf.
+func (s Sockaddr) Value() (netip.AddrPort, error) {
+	port := binary.BigEndian.Uint16(s[2:])
+	switch family := native.Uint16(s[:]); family {
+	case syscall.AF_UNSPEC:
+		return netip.AddrPort{}, nil
+	case syscall.AF_INET:
+		return netip.AddrPortFrom(netip.AddrFrom4([4]byte(s[4:])), port), nil
+	case syscall.AF_INET6:
+		return netip.AddrPortFrom(netip.AddrFrom16([16]byte(s[8:])), port), nil
+	default:
+		return netip.AddrPort{}, fmt.Errorf("address family %d: %w", family, syscall.EINVAL)
+	}
+}
