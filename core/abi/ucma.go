@@ -198,7 +198,7 @@ func (*DestroyID) form() form    { return form{code: 1, responseLen: 4} }
 func (*Bind) form() form         { return form{code: 2} }
 func (*ResolveAddr) form() form  { return form{code: 3} }
 func (*ResolveRoute) form() form { return form{code: 4} }
-func (*QueryRoute) form() form   { return form{code: 5, responseLen: 216} }
+func (*QueryRoute) form() form   { return form{code: 5, responseLen: 200} }
 func (*Connect) form() form      { return form{code: 6, optionalLen: eceLen} }
 func (*Listen) form() form       { return form{code: 7} }
 func (*Accept) form() form       { return form{code: 8, optionalLen: eceLen} }
