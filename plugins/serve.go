@@ -28,8 +28,8 @@ func Serve(driver Driver) {
 		fmt.Fprintln(os.Stderr, "This is a Verbena driver. Name it in a [driver.NAME] table of the configuration, and the stack will run it.")
 		os.Exit(2)
 	}
-	// The data path spins on one thread, and commands must still get through.
-	runtime.GOMAXPROCS(max(2, runtime.GOMAXPROCS(0)))
+	// The data path spins on two threads, and commands must still get through.
+	runtime.GOMAXPROCS(max(3, runtime.GOMAXPROCS(0)))
 
 	// go-plugin is about to replace os.Stderr.
 	level := zap.NewAtomicLevelAt(zap.WarnLevel)

@@ -30,6 +30,9 @@ type Host interface {
 	// Load returns the bytes of spans, valid until the next Load. The spans
 	// here and below are not empty, and have been checked against Region.
 	Load(spans []ib.SGE) ([]byte, error)
+	// Gather is Load for the payload of the burst that Next is making. On RC
+	// the host may fill in the bytes later, and [QP.Retract] if it cannot.
+	Gather(spans []ib.SGE) ([]byte, error)
 	// Store spreads data over spans.
 	Store(spans []ib.SGE, data []byte) error
 	// Exchange replaces the eight bytes that Load just found at span. Doing it

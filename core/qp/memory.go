@@ -51,13 +51,13 @@ func (q *QP) clip(list []ib.SGE, offset, size uint32, need ib.Access) ([]ib.SGE,
 	return spans, nil
 }
 
-// load returns size bytes of list from offset on.
-func (q *QP) load(list []ib.SGE, offset, size uint32, need ib.Access) ([]byte, error) {
+// payload returns size bytes of list from offset on, for a burst.
+func (q *QP) payload(list []ib.SGE, offset, size uint32, need ib.Access) ([]byte, error) {
 	spans, err := q.clip(list, offset, size, need)
 	if len(spans) == 0 {
 		return nil, err
 	}
-	return q.Host.Load(spans)
+	return q.Host.Gather(spans)
 }
 
 // store puts data into list from offset on. The caller knows that it fits.

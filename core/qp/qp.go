@@ -145,7 +145,24 @@ func (q *QP) Next(now Time, b *packet.Burst) bool {
 	return q.Extension != nil && q.receiving() && q.Extension.Next(now, b)
 }
 
-// Sent says that the burst from Next has left and its payload is free.
+// Retract takes back an RC burst whose payload could not be read after all. It
+// must not have been transmitted, and nor must any that was made after it.
+func (q *QP) Retract(b *packet.Burst, cause error) {
+	if b.Op == packet.OpReadResponse {
+		q.abandonReplies(b.PSN, cause)
+		return
+	}
+	s := &q.requester
+	for n := s.head; n != s.tail; n++ {
+		if r := s.at(n); q.Profile.PSNSpace.Sub(b.PSN, r.psn) < r.packets {
+			r.refuse(ib.WCLocalProtectionError, cause)
+			s.cursor, s.sent = n, 0
+			return
+		}
+	}
+}
+
+// Sent says that every burst from Next has left, and its payload is free.
 func (q *QP) Sent() {
 	if q.Type != ib.RC {
 		q.completeUnreliable()

@@ -91,7 +91,8 @@ func (q *QP) executeAtomic(b *packet.Burst, span ib.SGE) (uint64, refusal) {
 	if span.Addr%atomicBytes != 0 {
 		return 0, invalidRequest(errMisaligned)
 	}
-	data, err := q.load([]ib.SGE{span}, 0, atomicBytes, ib.AccessRemoteAtomic)
+	q.Profile.spans = append(q.Profile.spans[:0], span)
+	data, err := q.Host.Load(q.Profile.spans)
 	if err != nil {
 		return 0, accessError(err)
 	}
@@ -153,10 +154,9 @@ func (q *QP) nextReply(b *packet.Burst) bool {
 	if !r.Atomic {
 		mtu := q.mtu()
 		size := min(r.Range.Length, uint32(q.Profile.BurstBytes/mtu*mtu))
-		data, err := q.load([]ib.SGE{r.Range}, 0, size, ib.AccessRemoteRead)
+		data, err := q.payload([]ib.SGE{r.Range}, 0, size, ib.AccessRemoteRead)
 		if err != nil {
-			s.refusal = accessError(err)
-			s.refusal.psn, s.replies = r.PSN, s.replies[:0]
+			q.abandonReplies(r.PSN, err)
 			return false
 		}
 		b.Op, b.Payload, b.MTU = packet.OpReadResponse, data, mtu
@@ -168,4 +168,11 @@ func (q *QP) nextReply(b *packet.Burst) bool {
 		s.replies = slices.Delete(s.replies, 0, 1)
 	}
 	return true
+}
+
+// abandonReplies refuses the READ whose data at psn cannot be had.
+func (q *QP) abandonReplies(psn ib.PSN, cause error) {
+	s := &q.responder
+	s.refusal = accessError(cause)
+	s.refusal.psn, s.replies = psn, s.replies[:0]
 }

@@ -230,7 +230,7 @@ func (q *QP) gather(r *request, offset, size uint32) ([]byte, error) {
 			return nil, err
 		}
 	}
-	return q.load(r.SGEs, offset, size, 0)
+	return q.payload(r.SGEs, offset, size, 0)
 }
 
 // retire completes the oldest request with success.

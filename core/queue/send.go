@@ -9,6 +9,9 @@ import (
 // SGELen is the size of one scatter/gather element in a work queue.
 const SGELen = 16
 
+// MinInline is the room for data that even the smallest send slot has.
+const MinInline = 256 - sendHeadLen
+
 const (
 	sendID      = 0
 	sendOpcode  = 12

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"unsafe"
 
@@ -34,7 +35,7 @@ type process struct {
 	// file is the program's /proc/self/mem, which is tied to its address space
 	// and is the slower way. useFile is set once the faster one is refused.
 	file    *os.File
-	useFile bool
+	useFile atomic.Bool
 }
 
 // copier moves bytes to and from programs, without allocating.
@@ -63,7 +64,7 @@ func (c *copier) probe(p *process) error {
 		return nil
 	}
 	// In another PID namespace the PID names some other process, or none.
-	p.useFile = true
+	p.useFile.Store(true)
 	c.add(p.guard, 1)
 	if c.run(p, fromProgram, c.buffer[:1]) == nil {
 		return nil
@@ -79,7 +80,7 @@ func (c *copier) run(p *process, dir direction, data []byte) error {
 	if len(data) == 0 {
 		return nil
 	}
-	if !p.useFile {
+	if !p.useFile.Load() {
 		remote[0] = unix.RemoteIovec{Base: uintptr(p.guard), Len: len(c.scratch)}
 		c.local[0].Base, c.local[1].Base = &c.scratch[0], &data[0]
 		c.local[0].SetLen(len(c.scratch))
@@ -93,7 +94,7 @@ func (c *copier) run(p *process, dir direction, data []byte) error {
 		case errno != unix.EPERM && errno != unix.ENOSYS:
 			return errUnreachable
 		}
-		p.useFile = true
+		p.useFile.Store(true)
 	}
 	if p.file == nil {
 		return errUnreachable

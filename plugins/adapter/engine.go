@@ -50,6 +50,7 @@ type engine struct {
 
 	tx     transaction
 	copier copier
+	reader *reader
 	burst  packet.Burst
 	slots  []queue.Slot
 
@@ -74,7 +75,7 @@ func newEngine(env plugins.Env, fabric Fabric) (*engine, error) {
 	e := &engine{
 		fabric: fabric, stack: env.Stack, log: env.Log, state: state,
 		devices: map[plugins.DeviceID]*device{}, contexts: map[plugins.ContextID]*context{},
-		copier: newCopier(), origin: time.Now(), tasks: make(chan func(), 256), done: make(chan struct{}),
+		copier: newCopier(), reader: newReader(), origin: time.Now(), tasks: make(chan func(), 256), done: make(chan struct{}),
 	}
 	if e.poller, err = newPoller(); err != nil {
 		return nil, err
@@ -216,5 +217,6 @@ func (e *engine) stop() {
 // release frees what is left once stop has run.
 func (e *engine) release() error {
 	<-e.done
+	e.reader.stop()
 	return errors.Join(unix.Close(e.bell), e.poller.close(), e.state.Close())
 }

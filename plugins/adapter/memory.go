@@ -45,11 +45,13 @@ func (c *context) deregister(key ib.Key) {
 	delete(c.regions, key)
 }
 
+func (r *region) address(span ib.SGE) uint64 { return r.addr + (span.Addr - r.Start) }
+
 func (r *region) bytes(span ib.SGE) []byte { return r.mapped[span.Addr-r.Start:][:span.Length] }
 
 // load returns the bytes of checked spans: in place if they are one mapped
-// span, and otherwise in the copier's buffer.
-func (c *context) load(spans []ib.SGE) ([]byte, error) {
+// span, and otherwise in buffer.
+func (c *context) load(spans []ib.SGE, buffer []byte) ([]byte, error) {
 	if len(spans) == 1 {
 		if r := c.regions[spans[0].Key]; r.mapped != nil {
 			return r.bytes(spans[0]), nil
@@ -59,7 +61,7 @@ func (c *context) load(spans []ib.SGE) ([]byte, error) {
 	for _, span := range spans {
 		size += int(span.Length)
 	}
-	data := c.engine.copier.buffer[:size]
+	data := buffer[:size]
 	return data, c.transfer(fromProgram, spans, data)
 }
 
@@ -70,7 +72,7 @@ func (c *context) transfer(dir direction, spans []ib.SGE, data []byte) error {
 	for _, span := range spans {
 		r := c.regions[span.Key]
 		if r.mapped == nil {
-			copier.add(r.addr+(span.Addr-r.Start), span.Length)
+			copier.add(r.address(span), span.Length)
 			pending += int(span.Length)
 			continue
 		}

@@ -15,13 +15,6 @@ import (
 	"github.com/verbena-rdma/verbena/plugins/arena"
 )
 
-// A queue pair's turn ends after this many bursts or bytes, so that others,
-// and the acknowledgements that it is waiting for, get theirs.
-const (
-	turnBursts = 32
-	turnBytes  = 256 << 10
-)
-
 // queuePair joins a transport state machine to the engine, as its qp.Host.
 type queuePair struct {
 	qp.QP
@@ -132,36 +125,6 @@ func (p *queuePair) destroy() {
 	c.engine.state.Commit()
 }
 
-// schedule gives the queue pair a turn in the next pass.
-func (p *queuePair) schedule() {
-	if !p.scheduled {
-		e := p.context.engine
-		p.scheduled, e.runnable = true, append(e.runnable, p)
-	}
-}
-
-// serve takes a turn at sending.
-func (p *queuePair) serve() {
-	if p.scheduled = false; p.gone {
-		return
-	}
-	e, b := p.context.engine, &p.context.engine.burst
-	// Whatever made this turn necessary, the program will soon react to it.
-	p.context.watch()
-	for bursts, bytes := 0, 0; p.Next(e.now, b); {
-		p.commit()
-		bursts, bytes = bursts+1, bytes+len(b.Payload)
-		p.port.transmit(b)
-		p.Sent()
-		if bursts == turnBursts || bytes >= turnBytes {
-			p.schedule()
-			break
-		}
-	}
-	p.commit()
-	e.timers.arm(p)
-}
-
 // Region implements qp.Host.
 func (p *queuePair) Region(key ib.Key) (qp.Region, bool) {
 	r := p.context.regions[key]
@@ -172,7 +135,9 @@ func (p *queuePair) Region(key ib.Key) (qp.Region, bool) {
 }
 
 // Load implements qp.Host.
-func (p *queuePair) Load(spans []ib.SGE) ([]byte, error) { return p.context.load(spans) }
+func (p *queuePair) Load(spans []ib.SGE) ([]byte, error) {
+	return p.context.load(spans, p.context.engine.copier.buffer)
+}
 
 // Store implements qp.Host.
 func (p *queuePair) Store(spans []ib.SGE, data []byte) error {

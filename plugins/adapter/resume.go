@@ -79,7 +79,7 @@ func (e *engine) resume(eventsSeen uint64) {
 func (e *engine) replayExchange() {
 	saved := &e.state.Exchange
 	if c := e.contexts[saved.Context]; c != nil && c.regions[saved.Span.Key] != nil {
-		if value, err := c.load([]ib.SGE{saved.Span}); err == nil && binary.NativeEndian.Uint64(value) == saved.Old {
+		if value, err := c.load([]ib.SGE{saved.Span}, e.copier.buffer); err == nil && binary.NativeEndian.Uint64(value) == saved.Old {
 			_ = c.finishExchange() // If the memory has gone, nobody can miss the value.
 		}
 	}

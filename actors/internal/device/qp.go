@@ -69,7 +69,7 @@ func (c *context) createQP(cmd *abi.CreateQP, to reply) error {
 	}
 	// As on Linux, the program may use all the room that rounding up has made,
 	// and a slot's room serves for a list or for inline data.
-	room := max(cmd.Cap.SendSGEs*queue.SGELen, cmd.Cap.InlineBytes)
+	room := max(cmd.Cap.SendSGEs*queue.SGELen, cmd.Cap.InlineBytes, queue.MinInline)
 	spec.Cap = ib.QPCap{
 		SendWRs: spec.SendRing.Mask, RecvWRs: spec.RecvRing.Mask, RecvSGEs: cmd.Cap.RecvSGEs,
 		SendSGEs: min(room/queue.SGELen, d.Info.Attr.Limits.SGEs), InlineBytes: min(room, d.Info.Attr.Limits.InlineBytes),

@@ -19,11 +19,35 @@ struct ibv_cq {
 	struct ibv_context *context;
 };
 
-struct ibv_qp {
+struct ibv_pd {
 	struct ibv_context *context;
-	void *unused[5];
 	uint32_t handle;
 };
+
+struct ibv_qp {
+	struct ibv_context *context;
+	void *user;
+	struct ibv_pd *pd;
+	void *queues[3];
+	uint32_t handle;
+};
+
+struct ibv_sge {
+	uint64_t address;
+	uint32_t length, key;
+};
+
+struct ibv_send_wr {
+	uint64_t id;
+	struct ibv_send_wr *next;
+	struct ibv_sge *list;
+	int count;
+	uint32_t opcode, flags, immediate;
+	/* The real structure goes on, but not for a SEND or a WRITE. */
+	uint64_t target[4];
+};
+
+enum { WR_LAST_WITH_PAYLOAD = 3, SEND_FENCE = 1, SEND_INLINE = 8 };
 
 typedef int poll_function(struct ibv_cq *cq, int room, void *completions);
 typedef int post_function(struct ibv_qp *qp, void *list, void **refused);
@@ -105,9 +129,35 @@ static int refusal(const struct file *file, const struct ibv_qp *qp, uint32_t ri
 	return error;
 }
 
+/*
+ * Reaching into this process costs the driver far more than a few bytes do, so
+ * a small payload travels in the queue. Anything doubtful goes the usual way,
+ * where the driver finds the fault. After a fence a payload may depend on a
+ * READ that has yet to finish, so it must not be taken early.
+ */
+static bool may_inline(struct file *file, const struct ibv_qp *qp, const struct ibv_send_wr *wr)
+{
+	for (const struct ibv_send_wr *each = wr; each; each = each->next)
+		if (each->flags & SEND_FENCE)
+			file->fenced = true;
+	return wr && !wr->next && wr->opcode <= WR_LAST_WITH_PAYLOAD && wr->count == 1 && !(wr->flags & SEND_INLINE) &&
+	       wr->list->length <= MIN_INLINE && !file->fenced &&
+	       region_covers(file, qp->pd->handle, wr->list->key, wr->list->address, wr->list->length);
+}
+
 static int post_send(struct ibv_qp *qp, void *list, void **refused)
 {
-	return refusal(file_peek(qp->context->fd), qp, QP_MAY_SEND, list, refused) ?: provider_post_send(qp, list, refused);
+	struct file *file = file_peek(qp->context->fd);
+	int error = refusal(file, qp, QP_MAY_SEND, list, refused);
+	if (error || !may_inline(file, qp, list))
+		return error ?: provider_post_send(qp, list, refused);
+
+	struct ibv_send_wr inlined = *(struct ibv_send_wr *)list;
+	inlined.flags |= SEND_INLINE;
+	error = provider_post_send(qp, &inlined, refused);
+	if (refused && *refused == &inlined)
+		*refused = list;
+	return error;
 }
 
 static int post_recv(struct ibv_qp *qp, void *list, void **refused)

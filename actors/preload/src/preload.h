@@ -9,6 +9,7 @@
  *   link.c      the socket to the stack
  *   verbs.c     /dev/infiniband/uverbsN
  *   datapath.c  posting, polling and arming, which never reach the stack
+ *   regions.c   which memory a small send may be copied from at once
  *   cm.c        /dev/infiniband/rdma_cm
  */
 #ifndef VERBENA_PRELOAD_H
@@ -127,6 +128,8 @@ struct file {
 	char *control;
 	void *guard;
 	int doorbell;
+	/* fenced is set for good once the program has posted a fence. */
+	atomic_bool fenced;
 
 	struct file *next_free;
 };
@@ -155,6 +158,13 @@ bool pages_usable(uint64_t address, uint64_t length, bool writable);
 /* datapath_write handles a doorbell or an arming, and returns 0 for the rest. */
 ssize_t datapath_write(struct file *file, const void *command, size_t size);
 void datapath_hook(int fd, uint64_t ibv_cq);
+
+/* regions.c */
+
+void region_add(const struct file *context, uint32_t pd, uint32_t handle, uint32_t key, uint64_t start, uint64_t length);
+/* region_remove forgets one of a context's regions or, with handle 0, all. */
+void region_remove(const struct file *context, uint32_t handle);
+bool region_covers(const struct file *context, uint32_t pd, uint32_t key, uint64_t start, uint64_t length);
 
 /* cm.c */
 

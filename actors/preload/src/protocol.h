@@ -39,6 +39,8 @@ struct reply_header {
 #define QP_MAY_RECEIVE 2
 #define QP_AWAITS_RECEIVE 4
 
+#define MIN_INLINE 48
+
 #define ARM_SOLICITED 1
 #define ARM_ALL 2
 

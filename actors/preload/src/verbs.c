@@ -12,8 +12,10 @@
 #define MADV_POPULATE_WRITE 23
 #endif
 
-/* The commands that name something which only this process can look up. */
-enum { VERB_REG_MR = 9, REG_MR_SIZE = 48, REG_MR_ADDRESS = 16, REG_MR_LENGTH = 24, REG_MR_ACCESS = 44 };
+/* The commands that name something which only this process can look up or reach. */
+enum { VERB_REG_MR = 9, REG_MR_SIZE = 48, REG_MR_ADDRESS = 16, REG_MR_LENGTH = 24, REG_MR_IOVA = 32 };
+enum { REG_MR_PD = 40, REG_MR_ACCESS = 44, REGISTERED_HANDLE = 0, REGISTERED_KEY = 4 };
+enum { VERB_DEREG_MR = 13, DEREG_MR_SIZE = 12, DEREG_MR_HANDLE = 8 };
 enum { VERB_CREATE_CQ = 18, CREATE_CQ_SIZE = 40, CREATE_CQ_COOKIE = 16, CREATE_CQ_CHANNEL = 32 };
 /* Local write, remote write, remote atomic and window binding. */
 enum { ACCESS_WRITES = 1 | 2 | 8 | 16 };
@@ -95,6 +97,7 @@ int verbs_open(uint32_t number)
 
 void verbs_release(struct file *file)
 {
+	region_remove(file, 0);
 	link_close(&file->link);
 	if (file->control)
 		munmap(file->control, CONTROL_BYTES);
@@ -167,6 +170,8 @@ ssize_t verbs_write(int fd, const void *command, size_t size)
 		.body = { { (void *)command, size } },
 	};
 
+	if (verb == VERB_DEREG_MR && size >= DEREG_MR_SIZE)
+		region_remove(file, u32_at(command, DEREG_MR_HANDLE));
 	int result = link_exchange(&file->link, &x);
 	if (result == 0 && x.received[0] >= 0) {
 		memcpy(x.stored, &x.received[0], sizeof(int));
@@ -175,6 +180,9 @@ ssize_t verbs_write(int fd, const void *command, size_t size)
 	}
 	if (result == 0 && verb == VERB_CREATE_CQ)
 		datapath_hook(fd, u64_at(command, CREATE_CQ_COOKIE));
+	if (result == 0 && verb == VERB_REG_MR && u64_at(command, REG_MR_ADDRESS) == u64_at(command, REG_MR_IOVA))
+		region_add(file, u32_at(command, REG_MR_PD), u32_at(x.stored, REGISTERED_HANDLE), u32_at(x.stored, REGISTERED_KEY),
+			   u64_at(command, REG_MR_ADDRESS), u64_at(command, REG_MR_LENGTH));
 	file_put(file);
 	return result < 0 ? -1 : (ssize_t)size;
 }
