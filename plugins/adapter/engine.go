@@ -3,7 +3,6 @@ package adapter
 import (
 	"errors"
 	"fmt"
-	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -104,8 +103,6 @@ func (e *engine) call(task func()) {
 
 func (e *engine) run() {
 	defer close(e.done)
-	runtime.LockOSThread() // The pacer's settings belong to a thread.
-	e.pacer.start()
 	for !e.stopped {
 		e.tick()
 		if !e.pass() {

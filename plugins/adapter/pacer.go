@@ -9,9 +9,6 @@ import (
 )
 
 const (
-	// slice is the scheduler slice that the engine asks for. A short one lets
-	// it preempt a spinning program when the doorbell wakes it.
-	slice = 100 * time.Microsecond
 	// slowYield is a yield that handed a whole slice to a thread that does
 	// not yield in turn, such as a program that spins on its own buffer.
 	slowYield = 500 * time.Microsecond
@@ -23,15 +20,6 @@ const (
 // is quicker among threads that all yield. Beside one that never does, it
 // costs that thread's whole slice, while a sleeper is woken ahead of it.
 type pacer struct{ waryUntil qp.Time }
-
-// start sets up the calling thread.
-func (*pacer) start() {
-	attr, err := unix.SchedGetAttr(0, 0)
-	if err == nil && attr.Policy == unix.SCHED_NORMAL {
-		attr.Runtime = uint64(slice)
-		_ = unix.SchedSetAttr(0, attr, 0) // Linux before 6.12 has no such setting.
-	}
-}
 
 // patience returns how long to go on watching a quiet context.
 func (p *pacer) patience(now qp.Time) time.Duration {
