@@ -37,6 +37,9 @@ const (
 	KindPort   ActorKind = "port"
 	KindCMID   ActorKind = "cm_id"
 	KindClient ActorKind = "client"
+	// KindListener is a listening RDMA-CM id. It is part of its client's actor,
+	// and is listed so that a script can tell when a server is ready.
+	KindListener ActorKind = "listener"
 )
 
 // Actor is one line of `verbena ps`. Its JSON form is promised to users.

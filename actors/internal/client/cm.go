@@ -61,13 +61,24 @@ func (c *cmClient) Receive(ctx actor.Context) {
 			id.deviceLost(m.Device)
 		}
 	case *msg.Inspect:
-		m.Reply.Send(c.report(fmt.Sprintf("RDMA-CM, %d ids", c.ids.Len())))
+		m.Reply.Send(c.inspect())
 	case *actor.Stopped:
 		// The stack releases the ports and the cm_ids.
 		for ch := range c.channels.All() {
 			ch.pipe.Close()
 		}
 	}
+}
+
+func (c *cmClient) inspect() msg.Report {
+	report := c.report(fmt.Sprintf("RDMA-CM, %d ids", c.ids.Len()))
+	for _, id := range c.listeners {
+		report.Actors = append(report.Actors, abi.Actor{
+			Path: fmt.Sprintf("%s/listen/%d", c.path, id.source.Port()), Kind: abi.KindListener, State: id.state.String(),
+			PID: c.PID, Detail: fmt.Sprintf("%v %v", id.space, id.source),
+		})
+	}
+	return report
 }
 
 func (c *cmClient) frame(f *msg.Frame, r *request) (err error) {
