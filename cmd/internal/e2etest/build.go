@@ -1,0 +1,84 @@
+// Package e2etest runs the real verbena command and stock programs, as an
+// ordinary user, for end-to-end tests.
+//
+// A test package calls [Main] from its TestMain. A test then takes a [User],
+// and from it processes and stacks, all of which end with the test. Every wait
+// has a time limit, and a program that is missing fails the test.
+package e2etest
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/verbena-rdma/verbena/actors/preload"
+	"github.com/verbena-rdma/verbena/cmd/internal/e2etest/host"
+)
+
+const mainPackage = "github.com/verbena-rdma/verbena/cmd/verbena"
+
+// workDir holds what is built, and every user's directories.
+var workDir string
+
+func binDir() string { return filepath.Join(workDir, "bin") }
+
+// Verbena returns the path of the command. The preload library is beside it.
+func Verbena() string { return filepath.Join(binDir(), "verbena") }
+
+// Main builds the command and the library, runs the tests, and cleans up.
+func Main(m *testing.M) {
+	syscall.Umask(0o022) // Another user runs what is built.
+	var err error
+	if workDir, err = host.PublicDir("e2e-"); err == nil {
+		err = build()
+	}
+	status := 1
+	if err == nil {
+		status = m.Run()
+	} else {
+		fmt.Fprintln(os.Stderr, err)
+	}
+	if err := os.RemoveAll(workDir); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+	}
+	os.Exit(status)
+}
+
+func build() error {
+	if err := runTool("go", "build", "-o", Verbena(), mainPackage); err != nil {
+		return err
+	}
+	return preload.Compile(filepath.Join(binDir(), preload.Name), "-Wall", "-Wextra", "-Werror")
+}
+
+func runTool(name string, args ...string) error {
+	cmd := exec.Command(name, args...)
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%v: %w\n%s", cmd, err, output)
+	}
+	return nil
+}
+
+// compilations holds, by source file, a function that compiles it once.
+var compilations sync.Map
+
+// CompileC builds a C program against libibverbs and librdmacm, once for all
+// tests, and returns its path.
+func CompileC(t testing.TB, source string) string {
+	t.Helper()
+	path := filepath.Join(binDir(), strings.TrimSuffix(filepath.Base(source), ".c"))
+	compile, _ := compilations.LoadOrStore(source, sync.OnceValue(func() error {
+		return runTool("cc", "-std=gnu11", "-D_GNU_SOURCE", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread",
+			"-o", path, source, "-libverbs", "-lrdmacm")
+	}))
+	if err := compile.(func() error)(); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
