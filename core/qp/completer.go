@@ -112,6 +112,7 @@ func (q *QP) receiveResult(b *packet.Burst) {
 func (q *QP) progressed(now Time, acked int) {
 	s := &q.requester
 	s.rewound, s.paused, s.deadline = false, false, 0
+	s.probeAt, s.probes = 0, 0
 	s.window.grow(q.Profile, acked)
 	q.restoreRetries()
 	if q.Progress.UnackedPSN != q.Progress.UnsentPSN {

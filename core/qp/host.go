@@ -67,6 +67,12 @@ type Tuning struct {
 	// MinTimeout is a floor under the wait for an acknowledgement, so that a
 	// descheduled peer is not taken for a dead one.
 	MinTimeout time.Duration
+	// ProbeAfter is how long packets may go unacknowledged before they are sent
+	// again without spending a retry. The wait doubles with each probe, and
+	// starts afresh on progress. It hides a loss that no NAK reveals behind a
+	// short stall, where the queue pair's own timeout may be seconds; that
+	// timeout runs on regardless. Zero, or a timeout of 0, means no probes.
+	ProbeAfter time.Duration
 	// PromptRetry ends the wait after an RNR NAK as soon as a receive is
 	// posted: the responder says so with a credit, as end-to-end flow control
 	// does. It suits a link on which both ends share the processors, where a
@@ -109,6 +115,7 @@ const (
 	RNRNAKsSent
 	RNRNAKsReceived
 	ErrorCompletions
+	Probes
 	// Counters is how many there are.
 	Counters
 )
@@ -133,6 +140,7 @@ var counterNames = [Counters]string{
 	RNRNAKsSent:          "tx_rnr_naks",
 	RNRNAKsReceived:      "rx_rnr_naks",
 	ErrorCompletions:     "error_completions",
+	Probes:               "probes",
 }
 
 func (c Counter) String() string { return counterNames[c] }

@@ -19,6 +19,7 @@
 package qp
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/verbena-rdma/verbena/core/ib"
@@ -231,7 +232,7 @@ func (q *QP) Address(b *packet.Burst, op packet.Op, psn ib.PSN) {
 
 // Deadline returns when Expire should next be called.
 func (q *QP) Deadline() Time {
-	own := q.requester.deadline
+	own := cmp.Or(q.requester.probeAt, q.requester.deadline)
 	if q.Extension != nil && q.receiving() {
 		if other := q.Extension.Deadline(); own == 0 || other != 0 && other < own {
 			return other
@@ -242,8 +243,11 @@ func (q *QP) Deadline() Time {
 
 // Expire acts on the clock reaching now. An early call does nothing.
 func (q *QP) Expire(now Time) {
-	if d := q.requester.deadline; d != 0 && now >= d {
+	switch s := &q.requester; {
+	case s.deadline != 0 && now >= s.deadline:
 		q.expireRequester()
+	case s.probeAt != 0 && now >= s.probeAt:
+		q.probe(now)
 	}
 	if q.Extension != nil && q.receiving() {
 		q.Extension.Expire(now)

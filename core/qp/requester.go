@@ -31,6 +31,10 @@ type requester struct {
 
 	deadline                    Time
 	retriesLeft, rnrRetriesLeft uint8
+	// probeAt, if not zero, comes before deadline. probes counts those since
+	// the peer last gave a sign of life.
+	probeAt Time
+	probes  uint8
 	// paused says that deadline ends the wait after an RNR NAK.
 	paused bool
 	// rewound is set from a retry until there is progress. It stops the

@@ -1,6 +1,8 @@
 package qp
 
 import (
+	"time"
+
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/packet"
 )
@@ -15,14 +17,42 @@ func (q *QP) restoreRetries() {
 func (q *QP) armRetry(now Time) {
 	if code := q.Settings.Attr.Timeout; code != 0 {
 		q.requester.deadline = now.Add(max(code.Duration(), q.Profile.MinTimeout))
+		q.armProbe(now)
 	}
+}
+
+// armProbe plans the next probe, unless the timeout would come first.
+func (q *QP) armProbe(now Time) {
+	s := &q.requester
+	s.probeAt = 0
+	if wait := q.Profile.ProbeAfter << s.probes; wait > 0 && wait < time.Duration(s.deadline-now) {
+		s.probeAt = now.Add(wait)
+	}
+}
+
+// probe resends on suspicion. It leaves the timeout and retry_cnt alone, so a
+// dead peer is reported exactly when it would be without probes.
+func (q *QP) probe(now Time) {
+	s := &q.requester
+	q.Host.Count(Probes, 1)
+	deadline := s.deadline
+	q.recoverLoss()
+	s.deadline = deadline
+	s.probes++
+	q.armProbe(now)
+}
+
+func (q *QP) recoverLoss() {
+	q.requester.rewound = true
+	q.requester.window.shrink(q.Profile)
+	q.rewind()
 }
 
 // rewind takes the cursor back to the oldest unacknowledged packet.
 func (q *QP) rewind() {
 	s := &q.requester
 	s.cursor, s.sent = s.head, q.Profile.PSNSpace.Sub(q.Progress.UnackedPSN, q.Progress.HeadPSN)
-	s.reads, s.unasked, s.deadline = 0, 0, 0
+	s.reads, s.unasked, s.deadline, s.probeAt = 0, 0, 0, 0
 }
 
 func (q *QP) expireRequester() {
@@ -52,9 +82,7 @@ func (q *QP) retry() {
 	}
 	q.Host.Count(Retries, 1)
 	s.retriesLeft--
-	s.rewound = true
-	s.window.shrink(q.Profile)
-	q.rewind()
+	q.recoverLoss()
 }
 
 // pause waits out an RNR NAK.
@@ -70,7 +98,7 @@ func (q *QP) pause(now Time, timer ib.RNRTimer) {
 		s.rnrRetriesLeft--
 	}
 	q.rewind()
-	s.retriesLeft = q.Settings.Attr.RetryCount // The peer is alive.
+	s.retriesLeft, s.probes = q.Settings.Attr.RetryCount, 0 // The peer is alive.
 	s.paused, s.rewound, s.deadline = true, true, now.Add(timer.Duration())
 }
 
