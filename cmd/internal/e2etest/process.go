@@ -37,7 +37,7 @@ type Result struct {
 	Survivors []host.PID
 }
 
-// Start starts a command from [host.Account.Command], to which the caller may
+// Start starts a command from [User.Command], to which the caller may
 // have given a standard input or more environment.
 func Start(t testing.TB, cmd *exec.Cmd) *Process {
 	t.Helper()

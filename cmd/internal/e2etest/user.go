@@ -2,6 +2,7 @@ package e2etest
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"testing"
 
@@ -42,6 +43,14 @@ func (u *User) WriteFile(name, content string, mode os.FileMode) string {
 		u.t.Fatal(err)
 	}
 	return path
+}
+
+// Command prepares a command for [Start]. "verbena" names the one that was built.
+func (u *User) Command(argv ...string) *exec.Cmd {
+	if argv[0] == "verbena" {
+		argv = append([]string{Verbena()}, argv[1:]...)
+	}
+	return u.Account.Command(argv...)
 }
 
 // Start starts a command.
