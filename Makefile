@@ -1,0 +1,83 @@
+MODULE  := github.com/verbena-rdma/verbena
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
+PREFIX  ?= /usr/local
+LIBRARY := libverbena-preload.so
+
+# Debian packages, which a target installs if they are missing.
+COMPILER := gcc libc6-dev
+PROGRAMS := ibverbs-providers ibverbs-utils rdmacm-utils
+HEADERS  := libibverbs-dev librdmacm-dev
+NEED     := sh .ci/need-packages
+
+# Each tool has a directory for its version, so a new pin takes effect at once.
+GOLANGCI_LINT      := .tools/v2.15.0/golangci-lint
+PROTOC_GEN_GO      := .tools/v1.36.12/protoc-gen-go
+PROTOC_GEN_GO_GRPC := .tools/v1.6.2/protoc-gen-go-grpc
+go_install = GOBIN="$(CURDIR)/$(@D)" go install $(1)@$(notdir $(@D))
+
+GENERATED := plugins/internal/pb
+protoc = protoc -I plugins/proto --plugin=$(PROTOC_GEN_GO) --plugin=$(PROTOC_GEN_GO_GRPC) \
+	--go_out=$(1) --go_opt=module=$(MODULE) --go-grpc_out=$(1) --go-grpc_opt=module=$(MODULE) v1/driver.proto
+
+# These test a binary that they build themselves, which Go's cache cannot see.
+END_TO_END := ./cmd/e2e/...
+
+.PHONY: help build demo test lint generate bench install clean
+# Two targets at once would fight over the package manager's lock.
+.NOTPARALLEL:
+
+help: ## Show this list
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
+
+build: ## Build bin/verbena and the preload library
+	CGO_ENABLED=0 go build -ldflags '-X main.version=$(VERSION)' -o bin/verbena ./cmd/verbena
+	CGO_ENABLED=0 go run ./actors/preload/internal/build bin/$(LIBRARY)
+
+demo: ## Run ibv_devinfo and an rping pair, with no card
+	@$(NEED) $(COMPILER) $(PROGRAMS)
+	@$(MAKE) --no-print-directory build
+	bin/verbena run -- ibv_devinfo
+	bin/verbena run -- sh .ci/demo bin/verbena
+
+test: ## Run the unit tests under the race detector, then the end-to-end tests
+	@$(NEED) $(COMPILER) $(PROGRAMS) $(HEADERS) perftest
+	CGO_ENABLED=1 go test -race $$(go list ./... | grep -vxF "$$(go list $(END_TO_END))")
+	go test -count=1 -p 1 $(END_TO_END)
+
+lint: $(GOLANGCI_LINT) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC) ## Check the code, its format and the architecture's rules
+	@$(NEED) $(COMPILER) protobuf-compiler
+	go vet ./...
+	$(GOLANGCI_LINT) run ./...
+	! gofmt -l $$(go list -f '{{.Dir}}' ./...) 2>&1 | sed 's/$$/: run gofmt -w/' | grep .
+	go mod tidy -diff
+	rm -rf .tools/generated && mkdir -p .tools/generated
+	$(call protoc,.tools/generated)
+	diff -ru -I '^//.*protoc  *v[0-9]' -x '*_test.go' -x doc.go $(GENERATED) .tools/generated/$(GENERATED) || \
+		{ echo 'The generated code is stale; run make generate.' >&2; exit 1; }
+	go test -count=1 ./cmd/internal/layout
+
+generate: $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC) ## Generate the driver protocol's Go code again
+	@$(NEED) protobuf-compiler
+	$(call protoc,.)
+
+bench: ## Measure bandwidth and latency beside TCP loopback; BENCHFLAGS=-h lists the options
+	@$(NEED) $(COMPILER) $(PROGRAMS) perftest qperf
+	@$(MAKE) --no-print-directory build
+	go run ./cmd/internal/bench $(BENCHFLAGS)
+
+# Under sudo, Go is often not in PATH. What was built before is installed then.
+install: $(if $(shell command -v go),build) ## Install under DESTDIR and PREFIX (/usr/local)
+	install -D -m 755 bin/verbena "$(DESTDIR)$(PREFIX)/bin/verbena"
+	install -D -m 644 bin/$(LIBRARY) "$(DESTDIR)$(PREFIX)/lib/verbena/$(LIBRARY)"
+
+clean: ## Remove what was built, and the tools
+	rm -rf bin .tools
+
+$(GOLANGCI_LINT):
+	CGO_ENABLED=0 $(call go_install,github.com/golangci/golangci-lint/v2/cmd/golangci-lint)
+
+$(PROTOC_GEN_GO):
+	CGO_ENABLED=0 $(call go_install,google.golang.org/protobuf/cmd/protoc-gen-go)
+
+$(PROTOC_GEN_GO_GRPC):
+	CGO_ENABLED=0 $(call go_install,google.golang.org/grpc/cmd/protoc-gen-go-grpc)
