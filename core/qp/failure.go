@@ -10,6 +10,7 @@ import (
 // Causes of failure. They are made once, so that a peer cannot cause garbage.
 var (
 	errRingIndex     = errors.New("a work queue's producer index was overwritten")
+	errRewritten     = errors.New("a work request was overwritten while it was being sent")
 	errOverrun       = errors.New("the completion queue is full")
 	errOpcode        = errors.New("the opcode is not valid on this kind of queue pair")
 	errInlineResult  = errors.New("a READ or atomic cannot be inline")

@@ -23,9 +23,6 @@ func (q *QP) execute(b *packet.Burst) (ready bool, problem refusal) {
 	if b.First != (in.Op == 0) || !b.First && b.Op != in.Op {
 		return true, invalidRequest(errSequence)
 	}
-	if b.HasInvalidate {
-		return true, invalidRequest(errOpcode) // No key can be invalidated.
-	}
 	if b.First {
 		in = Inbound{Op: b.Op, Target: ib.SGE{Addr: b.Addr, Length: b.Length, Key: b.RKey}}
 	}
@@ -46,9 +43,12 @@ func (q *QP) execute(b *packet.Burst) (ready bool, problem refusal) {
 		}
 		b.Narrow(q.Profile.PSNSpace, 0, b.Packets()-1)
 	}
-	if b.Op == packet.OpSend {
+	switch {
+	case b.HasInvalidate:
+		problem = invalidRequest(errOpcode) // No key can be invalidated.
+	case b.Op == packet.OpSend:
 		problem = q.placeSend(in.Offset, b.Payload)
-	} else {
+	default:
 		problem = q.placeWrite(&in, b)
 	}
 	if problem.cause != nil {

@@ -79,6 +79,9 @@ func (q *QP) Modify(attr *ib.QPAttr, mask ib.QPAttrMask) error {
 	}
 
 	settings := q.Settings
+	if to == ib.QPSendDrain && from != to {
+		settings.Attr.NotifyDrained = false // Each drain asks for its own event.
+	}
 	merge(&settings.Attr, attr, mask)
 	if err := q.resolve(&settings, mask); err != nil {
 		return err
@@ -91,6 +94,7 @@ func (q *QP) Modify(attr *ib.QPAttr, mask ib.QPAttrMask) error {
 	if mask&ib.AttrSendPSN != 0 {
 		psn := settings.Attr.SendPSN
 		q.Progress.HeadPSN, q.Progress.UnackedPSN, q.Progress.UnsentPSN, q.requester.tailPSN = psn, psn, psn, psn
+		q.requester.window.reset(q.Profile)
 	}
 	if mask&(ib.AttrRetryCount|ib.AttrRNRRetry) != 0 {
 		q.restoreRetries()

@@ -155,11 +155,15 @@ func (q *QP) Retract(b *packet.Burst, cause error) {
 	}
 	s := &q.requester
 	for n := s.head; n != s.tail; n++ {
-		if r := s.at(n); q.Profile.PSNSpace.Sub(b.PSN, r.psn) < r.packets {
+		r := s.at(n)
+		if into := q.Profile.PSNSpace.Sub(b.PSN, r.psn); into >= 0 && into < r.packets {
 			r.refuse(ib.WCLocalProtectionError, cause)
-			s.cursor, s.sent = n, 0
-			return
 		}
+	}
+	// An earlier transmission may yet complete the request, and then the READs
+	// that were dropped with this burst must not count as outstanding.
+	if q.sending() && !s.paused {
+		q.rewind()
 	}
 }
 

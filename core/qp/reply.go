@@ -21,9 +21,10 @@ type Served struct {
 	Atomic   bool
 }
 
-// History is a ring of the latest READs and atomics. Its spare entry lets the
-// next one be written before the oldest is given up.
-type History [MaxReadDepth + 1]Served
+// History is a ring of the latest READs and atomics. Beyond the greatest depth
+// it has an entry for a hidden request, and a spare that lets the next one be
+// written before the oldest is given up.
+type History [MaxReadDepth + 2]Served
 
 // reply is an answer in the making. PSN and Range advance as it is sent.
 type reply struct {
@@ -55,7 +56,7 @@ func (q *QP) serve(b *packet.Burst) refusal {
 	q.History[p.HistoryEnd] = served
 	p.HistoryEnd = uint8((int(p.HistoryEnd) + 1) % len(q.History))
 	// One more than the depth, since a hidden request does not count against it.
-	p.HistoryLen = min(p.HistoryLen, q.Settings.Attr.MaxServedReads, MaxReadDepth-1) + 1
+	p.HistoryLen = min(p.HistoryLen, q.Settings.Attr.MaxServedReads, MaxReadDepth) + 1
 	p.ExpectedPSN = q.Profile.PSNSpace.Add(b.PSN, packet.Count(int(served.Range.Length), q.mtu()))
 	q.finishMessage()
 	q.responder.owesAck = false // The reply acknowledges all before it.

@@ -103,6 +103,10 @@ func (q *QP) refetch() {
 			return
 		}
 	}
+	if s.head != s.tail && space.Sub(q.Progress.UnackedPSN, q.Progress.HeadPSN) >= s.oldest().packets {
+		q.Fail(errRewritten)
+		return
+	}
 	if q.Type != ib.RC {
 		// Sending twice would deliver twice; losing one is allowed.
 		q.completeUnreliable()

@@ -91,6 +91,9 @@ func (q *QP) nextRequest(now Time, b *packet.Burst) bool {
 		switch {
 		case q.Type == ib.UD && int(r.length) > q.mtu():
 			// As on Linux, an oversized datagram succeeds and goes nowhere.
+			if s.cursor != s.head {
+				return false // Those before it complete only when they have left.
+			}
 			q.Host.Count(DropTooLong, 1)
 			q.advance(now, r, 1)
 			q.completeUnreliable()

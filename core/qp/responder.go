@@ -103,6 +103,8 @@ func (q *QP) nextResponse(b *packet.Burst) bool {
 	}
 	psn, syndrome := q.Progress.AckPSN, packet.AckUnlimited
 	switch {
+	case s.refusal.sent:
+		return false
 	case s.refusal.cause != nil:
 		psn, syndrome, s.refusal.sent = s.refusal.psn, s.refusal.syndrome, true
 	case s.nak == packet.NakSequence:

@@ -13,7 +13,7 @@ func (w *window) reset(p *Profile) { *w = window{size: p.Window} }
 
 func (w *window) shrink(p *Profile) {
 	if p.MinWindow > 0 {
-		*w = window{size: max(w.size/2, p.MinWindow)}
+		*w = window{size: min(max(w.size/2, p.MinWindow), p.Window)}
 	}
 }
 

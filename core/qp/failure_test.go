@@ -1,0 +1,423 @@
+package qp_test
+
+import (
+	"encoding/binary"
+	"testing"
+	"time"
+
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/packet"
+	"github.com/verbena-rdma/verbena/core/qp"
+	"github.com/verbena-rdma/verbena/core/queue"
+)
+
+// refusalCase is a request that the responder must refuse.
+type refusalCase struct {
+	op     ib.WROpcode
+	length int
+	attr   func(*ib.QPAttr)
+	// recv is the posted receive, if it is not a good one.
+	recv []ib.SGE
+	// tamper changes the request's packets on their way.
+	tamper func(*pair, *frame)
+
+	nak packet.Syndrome
+	// Either the receive reports the failure, or it is flushed and event does.
+	responder ib.WCStatus
+	event     ib.AsyncEvent
+}
+
+func without(right ib.Access) func(*ib.QPAttr) { return func(a *ib.QPAttr) { a.Access &^= right } }
+
+func naming(key ib.Key) func(*pair, *frame) { return func(_ *pair, f *frame) { f.RKey = key } }
+
+func unmapping(p *pair, _ *frame) { p.b.unmapped = true }
+
+func refusalCases() map[string]refusalCase {
+	invalid := func(c refusalCase) refusalCase {
+		c.nak, c.event = 0x61, ib.EventQPRequestError
+		return c
+	}
+	denied := func(op ib.WROpcode, tamper func(*pair, *frame)) refusalCase {
+		return refusalCase{op: op, length: 8, tamper: tamper, nak: 0x62, event: ib.EventQPAccessError}
+	}
+	badRecv := func(list ...ib.SGE) refusalCase {
+		return refusalCase{op: ib.WRSend, length: 8, recv: list, nak: 0x63, responder: ib.WCLocalQPError}
+	}
+	lastBecomes := func(op packet.Op) func(*pair, *frame) {
+		return func(_ *pair, f *frame) {
+			if f.Last {
+				f.Op = op
+			}
+		}
+	}
+	noDepth := func(a *ib.QPAttr) { a.MaxServedReads = 0 }
+	pastEnd := func(p *pair, f *frame) { f.Addr = uint64(base + p.memory) }
+	return map[string]refusalCase{
+		"first inside a message": invalid(refusalCase{op: ib.WRWrite, length: 2 * mtu, tamper: func(_ *pair, f *frame) { f.First = true }}),
+		"READ inside a WRITE":    invalid(refusalCase{op: ib.WRWrite, length: 2 * mtu, tamper: lastBecomes(packet.OpReadRequest)}),
+		"WRITE ends a SEND": invalid(refusalCase{
+			op: ib.WRSend, length: 2 * mtu, tamper: lastBecomes(packet.OpWrite), responder: ib.WCRemoteInvalidRequest,
+		}),
+		"QP without remote write":  invalid(refusalCase{op: ib.WRWrite, attr: without(ib.AccessRemoteWrite)}),
+		"QP without remote read":   invalid(refusalCase{op: ib.WRRead, attr: without(ib.AccessRemoteRead)}),
+		"QP without remote atomic": invalid(refusalCase{op: ib.WRCompareSwap, length: 8, attr: without(ib.AccessRemoteAtomic)}),
+		"misaligned atomic":        invalid(refusalCase{op: ib.WRFetchAdd, length: 8, tamper: func(_ *pair, f *frame) { f.Addr++ }}),
+		"READ at depth 0":          invalid(refusalCase{op: ib.WRRead, length: 8, attr: noDepth}),
+		"atomic at depth 0":        invalid(refusalCase{op: ib.WRFetchAdd, length: 8, attr: noDepth}),
+		"WRITE too short":          invalid(refusalCase{op: ib.WRWrite, length: 8, tamper: func(_ *pair, f *frame) { f.Length++ }}),
+		"WRITE too long":           invalid(refusalCase{op: ib.WRWrite, length: 8, tamper: func(_ *pair, f *frame) { f.Length-- }}),
+		"WRITE packet under the MTU": invalid(refusalCase{
+			op: ib.WRWrite, length: 2 * mtu, tamper: func(_ *pair, f *frame) { f.Payload = f.Payload[4:] },
+		}),
+		"SEND longer than the receive": invalid(refusalCase{
+			op: ib.WRSend, length: 2*mtu + 1, recv: []ib.SGE{span(0, mtu), span(mtu, mtu)}, responder: ib.WCLocalLengthError,
+		}),
+		"SEND invalidates a bad key": invalid(refusalCase{
+			op: ib.WRSend, length: 8, tamper: func(_ *pair, f *frame) { f.HasInvalidate = true }, responder: ib.WCRemoteInvalidRequest,
+		}),
+
+		"READ with a bad key":       denied(ib.WRRead, naming(keyUnknown)),
+		"READ without the right":    denied(ib.WRRead, naming(keyLocal)),
+		"READ out of range":         denied(ib.WRRead, pastEnd),
+		"READ of unmapped pages":    denied(ib.WRRead, unmapping),
+		"WRITE with a bad key":      denied(ib.WRWrite, naming(keyUnknown)),
+		"WRITE to unmapped pages":   denied(ib.WRWrite, unmapping),
+		"atomic with a bad key":     denied(ib.WRFetchAdd, naming(keyUnknown)),
+		"atomic without the right":  denied(ib.WRFetchAdd, naming(keyReadOnly)),
+		"atomic out of range":       denied(ib.WRFetchAdd, pastEnd),
+		"atomic on unmapped pages":  denied(ib.WRFetchAdd, unmapping),
+		"bad WRITE with a receive":  {op: ib.WRWriteImm, length: 8, tamper: naming(keyLocal), nak: 0x62, responder: ib.WCRemoteAccessError},
+		"receive with a bad key":    badRecv(withKey(span(0, 8), keyUnknown)),
+		"receive without the right": badRecv(withKey(span(0, 8), keyReadOnly)),
+		"receive out of range":      badRecv(span(-1, 8)),
+		"receive with a long list":  badRecv(span(0, 2), span(0, 2), span(0, 2), span(0, 2)),
+	}
+}
+
+func TestResponderRefusals(t *testing.T) {
+	requester := map[packet.Syndrome]ib.WCStatus{
+		0x61: ib.WCRemoteInvalidRequest, 0x62: ib.WCRemoteAccessError, 0x63: ib.WCRemoteOperationError,
+	}
+	for name, c := range refusalCases() {
+		t.Run(name, func(t *testing.T) {
+			p := newPair(t, func(s *setup) {
+				if c.attr != nil {
+					c.attr(&s.attr)
+				}
+			})
+			if c.recv == nil {
+				c.recv = []ib.SGE{span(0, 4*mtu)}
+			}
+			p.b.postRecv(1, c.recv...)
+			p.a.post(work(1, c.op, span(0, c.length)), work(2, ib.WRWrite, span(0, 0)))
+			for _, f := range p.emit(p.a) {
+				if c.tamper != nil && f.PSN < firstPSN+ib.PSN(packet.Count(c.length, mtu)) {
+					c.tamper(p, &f)
+				}
+				p.deliver(f)
+			}
+			p.settle()
+			sequence(t, "answers", each(p.sentBy(p.b), syndromeOf), c.nak)
+			p.a.wantSends(requester[c.nak], ib.WCFlushed)
+			p.a.wantState(ib.QPError)
+			p.a.wantEvents()
+			p.b.wantState(ib.QPError)
+			if c.responder == ib.WCSuccess {
+				p.b.wantRecvs(ib.WCFlushed)
+				p.b.wantEvents(c.event)
+			} else {
+				p.b.wantRecvs(c.responder)
+				p.b.wantEvents()
+			}
+		})
+	}
+}
+
+func TestLocalErrorsWaitForEarlierWork(t *testing.T) {
+	good, unknown, outside := span(0, 8), withKey(span(0, 8), keyUnknown), span(-1, 8)
+	for name, c := range map[string]struct {
+		request queue.SendWR
+		want    ib.WCStatus
+	}{
+		"bad L_Key":              {work(2, ib.WRSend, unknown), ib.WCLocalQPError},
+		"SGE leaves its region":  {work(2, ib.WRSend, outside), ib.WCLocalProtectionError},
+		"bad end of a long list": {queue.SendWR{Opcode: ib.WRSend, SGEs: []ib.SGE{span(0, 64<<10), outside}}, ib.WCLocalProtectionError},
+		"READ into a bad key":    {work(2, ib.WRRead, unknown), ib.WCLocalProtectionError},
+		"READ into read-only":    {work(2, ib.WRRead, withKey(good, keyReadOnly)), ib.WCLocalProtectionError},
+		"atomic into a bad key":  {work(2, ib.WRFetchAdd, unknown), ib.WCLocalProtectionError},
+		"short atomic result":    {work(2, ib.WRFetchAdd, span(0, 7)), ib.WCLocalLengthError},
+		"message over the limit": {work(2, ib.WRWrite, span(0, 8<<20+1)), ib.WCLocalLengthError},
+		"local invalidate":       {work(2, ib.WRFetchAdd+1, good), ib.WCLocalQPError},
+		"inline READ":            {queue.SendWR{Opcode: ib.WRRead, Flags: ib.SendInline}, ib.WCLocalQPError},
+		"list over the limit":    {queue.SendWR{Opcode: ib.WRSend, SGEs: []ib.SGE{good, good, good, good}}, ib.WCLocalQPError},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := newPair(t)
+			c.request.Flags &^= ib.SendSignaled
+			p.a.post(work(1, ib.WRWrite, good), c.request, work(3, ib.WRWrite, good))
+			p.settle()
+			p.a.wantSends(ib.WCSuccess, c.want, ib.WCFlushed)
+			p.a.wantState(ib.QPError)
+			p.a.wantCount(qp.ErrorCompletions, 1)
+			p.b.wantState(ib.QPReadyToSend)
+			p.b.wantCount(qp.RNRNAKsSent, 0) // No part of a doomed SEND has left.
+		})
+	}
+}
+
+func TestRequestsThatTheQueuePairCannotMake(t *testing.T) {
+	noHandle := work(1, ib.WRSend, span(0, 8))
+	noHandle.Address++
+	for _, c := range []struct {
+		option  option
+		request queue.SendWR
+	}{
+		{service(ib.UC), work(1, ib.WRRead, span(0, 8))},
+		{service(ib.UC), work(1, ib.WRFetchAdd, span(0, 8))},
+		{service(ib.UD), work(1, ib.WRWrite, span(0, 8))},
+		{service(ib.UD), noHandle},
+		{func(s *setup) { s.attr.MaxReads = 0 }, work(1, ib.WRRead, span(0, 8))},
+	} {
+		p := newPair(t, c.option)
+		p.a.post(c.request)
+		equal(t, "frames", len(p.emit(p.a)), 0)
+		p.a.wantSends(ib.WCLocalQPError)
+		p.a.wantState(ib.QPError)
+	}
+}
+
+func TestResponsesThatDoNotFit(t *testing.T) {
+	for name, c := range map[string]struct {
+		op   ib.WROpcode
+		edit func(*packet.Burst)
+	}{
+		"short READ response":     {ib.WRRead, func(b *packet.Burst) { b.Payload = b.Payload[:4] }},
+		"long READ response":      {ib.WRRead, func(b *packet.Burst) { b.Payload = make([]byte, 12) }},
+		"atomic answer to a READ": {ib.WRRead, func(b *packet.Burst) { b.Op = packet.OpAtomicAck }},
+		"data for an atomic":      {ib.WRFetchAdd, func(*packet.Burst) {}},
+		"data for a WRITE":        {ib.WRWrite, func(*packet.Burst) {}},
+		"reserved NAK":            {ib.WRWrite, func(b *packet.Burst) { b.Op, b.Syndrome = packet.OpAck, 0x7F }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := newPair(t)
+			p.a.post(work(1, c.op, span(0, 8)))
+			p.emit(p.a)
+			p.deliver(forge(p.b, packet.OpReadResponse, firstPSN, func(b *packet.Burst) {
+				b.Payload, b.Original = []byte("response"), 1
+				c.edit(b)
+			}))
+			p.a.wantSends(ib.WCBadResponse)
+			p.a.wantUntouched()
+		})
+	}
+}
+
+func TestEarlierReadsAreAnsweredBeforeARefusal(t *testing.T) {
+	p := newPair(t)
+	bad := work(2, ib.WRWrite, span(0, 8))
+	bad.RKey = keyUnknown
+	p.a.post(work(1, ib.WRRead, p.b.fill(span(0, 3*mtu))), bad)
+	p.settle()
+	p.a.wantSends(ib.WCSuccess, ib.WCRemoteAccessError)
+	p.wantCopied(span(0, 3*mtu))
+}
+
+func TestRefusalIsSentOnceToAHostThatBatches(t *testing.T) {
+	p := newPair(t)
+	p.deliver(forge(p.a, packet.OpSend, firstPSN, func(b *packet.Burst) { b.First = false }))
+	var b packet.Burst
+	sequence(t, "bursts", []bool{p.b.Next(p.now, &b), p.b.Next(p.now, &b)}, true, false)
+	p.b.wantState(ib.QPReadyToSend)
+	p.b.Sent()
+	p.b.wantState(ib.QPError)
+}
+
+func TestDatagramCompletesOnlyOnceItHasLeft(t *testing.T) {
+	p := newPair(t, service(ib.UD))
+	p.a.post(work(1, ib.WRSend, span(0, 8)), work(2, ib.WRSend, span(0, mtu+1)))
+	var b packet.Burst
+	sequence(t, "bursts", []bool{p.a.Next(p.now, &b), p.a.Next(p.now, &b)}, true, false)
+	p.a.commit()
+	p.a.wantSends()
+	p.a.Sent()
+	p.settle()
+	p.a.wantSends(succeeded(2)...)
+}
+
+func TestRegionGoesInTheMiddleOfARead(t *testing.T) {
+	p := newPair(t, func(s *setup) { s.tuning.BurstBytes = mtu })
+	p.a.post(work(1, ib.WRRead, span(0, 3*mtu)))
+	p.deliver(p.emit(p.a)...)
+	var b packet.Burst
+	equal(t, "a response", p.b.Next(p.now, &b), true)
+	p.deliver(p.frames(p.b, &b)...)
+	delete(p.b.regions, keyAll)
+	p.settle()
+	p.a.wantSends(ib.WCRemoteAccessError)
+	p.b.wantEvents(ib.EventQPAccessError)
+}
+
+func TestUnreliableReceivers(t *testing.T) {
+	for _, kind := range []ib.QPType{ib.UC, ib.UD} {
+		p := newPair(t, service(kind))
+		send := func(length int) {
+			p.a.post(work(1, ib.WRSend, span(0, length)))
+			p.settle()
+		}
+		send(8)
+		p.b.wantCount(qp.DropNoReceive, 1)
+		p.b.postRecv(1, span(0, 64))
+		send(65)
+		p.b.wantRecvs()
+		send(24)
+		p.b.wantRecvs(ib.WCSuccess)
+		// Only the program's own mistake may fail the queue pair.
+		p.b.postRecv(2, withKey(span(0, 64), keyUnknown))
+		send(8)
+		p.b.wantRecvs(ib.WCSuccess, ib.WCLocalQPError)
+		p.b.wantState(ib.QPError)
+		equal(t, "answers", len(p.sentBy(p.b)), 0)
+	}
+}
+
+func TestFailIsReportedOnce(t *testing.T) {
+	p := newPair(t, func(s *setup) { s.state = ib.QPReset })
+	p.a.postRecv(1)
+	for _, n := range []*node{p.a, p.a, p.b} {
+		n.Fail(errUnmapped)
+		n.commit()
+	}
+	equal(t, "cause", p.a.failure, errUnmapped)
+	p.a.wantEvents(ib.EventQPFatal)
+	p.a.wantRecvs(ib.WCFlushed)
+	p.b.wantState(ib.QPReset)
+	p.b.wantEvents()
+}
+
+// take returns the next count bursts of n, as a host that reads ahead has them.
+func (p *pair) take(n *node, count int) []frame {
+	p.t.Helper()
+	var out []frame
+	for range count {
+		var b packet.Burst
+		equal(p.t, "another burst", n.Next(p.now, &b), true)
+		n.commit()
+		out = append(out, p.frames(n, &b)...)
+	}
+	return out
+}
+
+func TestRetractedRequestFailsInItsTurn(t *testing.T) {
+	p := newPair(t)
+	p.a.post(work(1, ib.WRRead, span(0, 8)), work(2, ib.WRWrite, p.a.fill(span(8, 8))), work(3, ib.WRWrite, span(8, 8)))
+	made := p.take(p.a, 3)
+	p.deliver(made[0])
+	p.a.Retract(&made[1].Burst, errUnmapped)
+	p.a.Sent()
+	p.settle()
+	p.a.wantSends(ib.WCSuccess, ib.WCLocalProtectionError, ib.WCFlushed)
+	equal(t, "cause", p.a.failure, errUnmapped)
+	p.b.wantUntouched()
+}
+
+func TestRetractedResponseRefusesTheRead(t *testing.T) {
+	p := newPair(t)
+	p.a.post(work(1, ib.WRRead, span(0, 8)), work(2, ib.WRRead, span(0, 8)), work(3, ib.WRRead, span(0, 8)))
+	p.deliver(p.emit(p.a)...)
+	made := p.take(p.b, 3)
+	p.deliver(made[0])
+	p.b.Retract(&made[1].Burst, errUnmapped)
+	p.b.Sent()
+	p.settle()
+	p.a.wantSends(ib.WCSuccess, ib.WCRemoteAccessError, ib.WCFlushed)
+	p.b.wantEvents(ib.EventQPAccessError)
+}
+
+// The first transmission can still be acknowledged, before or after a second
+// is retracted. The queue pair then lives, and so must its count of READs.
+func TestRetractedRetransmissionThatWasNotNeeded(t *testing.T) {
+	for _, ackFirst := range []bool{false, true} {
+		p := newPair(t, func(s *setup) { s.attr.MaxReads = 1 })
+		p.a.post(work(1, ib.WRWrite, span(0, 8)))
+		p.deliver(p.emit(p.a)...)
+		ack := p.emit(p.b)
+		p.now = p.a.Deadline()
+		p.a.Expire(p.now)
+		p.a.post(work(2, ib.WRRead, span(0, 8)))
+		made := p.take(p.a, 2)
+		if ackFirst {
+			p.deliver(ack...)
+		}
+		p.a.Retract(&made[0].Burst, errUnmapped)
+		p.deliver(ack...)
+		p.settle()
+		p.a.wantSends(succeeded(2)...)
+	}
+}
+
+func TestScribbledSendProducer(t *testing.T) {
+	for name, index := range map[string]queue.Index{"outside the ring": 256 + 2, "moved back": 1} {
+		t.Run(name, func(t *testing.T) {
+			p := newPair(t)
+			p.a.post(work(1, ib.WRWrite, span(0, 8)), work(2, ib.WRWrite, span(0, 8)))
+			p.emit(p.a)
+			p.a.SendRing.SetProducer(index)
+			equal(t, "frames", len(p.emit(p.a)), 0)
+			p.a.wantState(ib.QPError)
+			p.a.wantEvents(ib.EventQPFatal)
+		})
+	}
+}
+
+func TestScribbledRecvProducer(t *testing.T) {
+	p := newPair(t)
+	p.b.RecvRing.SetProducer(1 << 20)
+	p.a.post(work(1, ib.WRSend, span(0, 8)))
+	p.settle()
+	p.a.wantSends(ib.WCRemoteOperationError)
+	p.b.wantEvents(ib.EventQPFatal)
+}
+
+func TestScribblesDoNotReachWorkInProgress(t *testing.T) {
+	p := newPair(t)
+	p.b.postRecv(9, span(0, 3*mtu))
+	p.a.post(work(1, ib.WRSend, p.a.fill(span(0, 3*mtu))))
+	p.deliver(p.emit(p.a)[0])
+	for _, n := range p.nodes() {
+		binary.NativeEndian.PutUint64(n.rings, 1<<64-1) // The geometry.
+		n.SendRing.Write(0, &queue.SendWR{ID: 666})
+		n.RecvRing.Write(0, &queue.RecvWR{ID: 666})
+	}
+	p.run(time.Second)
+	sequence(t, "send", each(p.a.completions[qp.SendSide], idOf), 1)
+	sequence(t, "receive", each(p.b.completions[qp.RecvSide], idOf), 9)
+	p.wantCopied(span(0, 3*mtu))
+}
+
+// A successor has only the ring to go by, and the program may have changed it.
+func TestResumeFromAScribbledRing(t *testing.T) {
+	shrink := func(w queue.SendWR) func(*node) {
+		return func(n *node) {
+			n.SendRing.Write(0, &w)
+			n.post(work(2, ib.WRWrite, span(0, 8*mtu)))
+		}
+	}
+	for name, scribble := range map[string]func(*node){
+		"request withdrawn":   func(n *node) { n.SendRing.SetProducer(0) },
+		"request made inline": shrink(queue.SendWR{Opcode: ib.WRWrite, Flags: ib.SendInline, Inline: []byte{1}}),
+		"request made a READ": shrink(work(1, ib.WRRead, span(0, 2*mtu))),
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := newPair(t, func(s *setup) { s.tuning.AckInterval = 2 })
+			p.a.post(work(1, ib.WRWrite, span(0, 4*mtu)))
+			p.deliver(p.emit(p.a)[:2]...)
+			p.deliver(p.emit(p.b)...)
+			scribble(p.a)
+			p.a.crash()
+			equal(t, "frames", len(p.emit(p.a)), 0)
+			p.a.wantState(ib.QPError)
+			p.a.wantEvents(ib.EventQPFatal)
+		})
+	}
+}
