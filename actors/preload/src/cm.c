@@ -12,16 +12,22 @@ enum { CM_MIGRATE_ID = 18, MIGRATE_SIZE = 24, MIGRATE_FD = 20 };
 
 static struct link shared = { PTHREAD_MUTEX_INITIALIZER, -1 };
 static pthread_mutex_t connecting = PTHREAD_MUTEX_INITIALIZER;
+/*
+ * The link ends with the last channel. A program that then closes every
+ * descriptor would otherwise leave us a number that is soon someone else's.
+ */
+static unsigned channels;
 
 void cm_forget_parent(void)
 {
 	if (shared.socket >= 0)
 		NEXT(close)(shared.socket);
 	shared = (struct link){ PTHREAD_MUTEX_INITIALIZER, -1 };
+	channels = 0;
 	connecting = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 }
 
-static int connect_once(void)
+static int hold_link(void)
 {
 	struct exchange x = { .request = { .op = OP_OPEN_CM }, .loud = true };
 	int error = 0, cancel;
@@ -32,17 +38,33 @@ static int connect_once(void)
 		error = errno;
 		link_close(&shared);
 	}
+	channels += !error;
 	pthread_mutex_unlock(&connecting);
 	pthread_setcancelstate(cancel, NULL);
 	return error ? fail(error) : 0;
 }
 
+static void drop_link(void)
+{
+	int cancel;
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel);
+	pthread_mutex_lock(&connecting);
+	if (--channels == 0)
+		link_close(&shared);
+	pthread_mutex_unlock(&connecting);
+	pthread_setcancelstate(cancel, NULL);
+}
+
 int cm_open(int flags)
 {
 	struct exchange x = { .request = { .op = OP_OPEN_CHANNEL } };
-	struct file *file;
-	if (connect_once() < 0 || !(file = file_new(FILE_EVENT_CHANNEL)))
+	if (hold_link() < 0)
 		return -1;
+	struct file *file = file_new(FILE_EVENT_CHANNEL);
+	if (!file) {
+		drop_link();
+		return fail(ENOMEM);
+	}
 
 	int fd = link_exchange(&shared, &x) < 0 ? -1 : x.received[0];
 	file->handle = x.file;
@@ -57,8 +79,11 @@ int cm_open(int flags)
 void event_channel_release(struct file *file)
 {
 	struct exchange x = { .request = { .op = OP_CLOSE_CHANNEL, .file = file->handle } };
-	if (file->handle && !file->inherited)
+	if (file->inherited)
+		return;
+	if (file->handle)
 		link_exchange(&shared, &x);
+	drop_link();
 }
 
 /* What a call holds, to be let go even if its thread is cancelled. */

@@ -1,6 +1,7 @@
 /*
  * Posting, polling and arming. They go through the control page, and cost a
- * system call only to wake a driver that sleeps or to let it run.
+ * system call only to wake a driver that sleeps, to let it run, or to check a
+ * small payload before it is copied.
  */
 #include "preload.h"
 

@@ -10,6 +10,12 @@ enum { NETLINK_RDMA_PROTOCOL = 20, CLOSE_RANGE_ONLY_ON_EXEC = 4 };
 int close_range(unsigned first, unsigned last, int flags);
 void closefrom(int first);
 
+/* The library looks inside commands. Only those as short as a doorbell are taken on trust. */
+static ssize_t check_readable(const void *command, size_t size)
+{
+	return !size || pages_usable((uintptr_t)command, size < FRAME_MAX ? size : FRAME_MAX, false) ? 0 : fail(EFAULT);
+}
+
 EXPORT ssize_t write(int fd, const void *data, size_t size)
 {
 	struct file *file = file_peek(fd);
@@ -22,9 +28,9 @@ EXPORT ssize_t write(int fd, const void *data, size_t size)
 
 	switch (file->kind) {
 	case FILE_VERBS:
-		return datapath_write(file, data, size) ?: verbs_write(fd, data, size);
+		return datapath_write(file, data, size) ?: check_readable(data, size) ?: verbs_write(fd, data, size);
 	case FILE_EVENT_CHANNEL:
-		return cm_write(fd, data, size);
+		return check_readable(data, size) ?: cm_write(fd, data, size);
 	default:
 		return fail(EBADF);
 	}

@@ -164,6 +164,7 @@ void datapath_hook(int fd, uint64_t ibv_cq);
 void region_add(const struct file *context, uint32_t pd, uint32_t handle, uint32_t key, uint64_t start, uint64_t length);
 /* region_remove forgets one of a context's regions or, with handle 0, all. */
 void region_remove(const struct file *context, uint32_t handle);
+/* region_covers says whether a range of up to a page is registered and can be read. */
 bool region_covers(const struct file *context, uint32_t pd, uint32_t key, uint64_t start, uint64_t length);
 
 /* cm.c */

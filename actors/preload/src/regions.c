@@ -1,13 +1,13 @@
 /*
- * A cache of registered regions that are still mapped, from which a small send
- * may be copied as it is posted. A miss only means the slower way.
+ * A cache of registered regions, from which a small send may be copied as it
+ * is posted. A miss only means the slower way.
  */
 #include "preload.h"
 
-#include <stdarg.h>
-#include <sys/mman.h>
+#include <sys/syscall.h>
 
 #define REGIONS 64
+#define SMALLEST_PAGE 4096
 
 /* The rest is meant only while key is not zero, and unchanged after reading it. */
 struct region {
@@ -46,44 +46,28 @@ void region_remove(const struct file *context, uint32_t handle)
 			r->key = 0;
 }
 
+/*
+ * Sending from memory that has gone must give an error completion, not a crash.
+ * Hooking munmap would miss free, shmdt and raw calls, so the kernel is asked.
+ * This is its cheapest call that reads memory: it fetches the set before it
+ * finds that the operation is invalid.
+ */
+static bool readable(uint64_t address)
+{
+	enum { NO_OPERATION = -1, SET_SIZE = 8 };
+	int saved = errno;
+	bool fetched = syscall(SYS_rt_sigprocmask, NO_OPERATION, address & -(uint64_t)SET_SIZE, NULL, SET_SIZE) < 0 && errno == EINVAL;
+	errno = saved;
+	return fetched;
+}
+
 bool region_covers(const struct file *context, uint32_t pd, uint32_t key, uint64_t start, uint64_t length)
 {
 	const struct region *r = place_of(context, key);
 	if (!key || r->key != key)
 		return false;
-	uint64_t offset = start - r->start, room = r->length;
-	return r->context == context && r->pd == pd && offset <= room && length <= room - offset && r->key == key;
-}
-
-/* Sending from memory that has gone must give an error completion, not a crash. */
-static void forget_range(const void *address, size_t length)
-{
-	uint64_t start = (uintptr_t)address, end = start + length + (uint64_t)getpagesize() - 1;
-	end &= ~((uint64_t)getpagesize() - 1);
-	for (struct region *r = regions; r < regions + REGIONS; r++)
-		if (r->key && start < r->start + r->length && r->start < end)
-			r->key = 0;
-}
-
-EXPORT int munmap(void *address, size_t length)
-{
-	forget_range(address, length);
-	return NEXT(munmap)(address, length);
-}
-
-EXPORT int mprotect(void *address, size_t length, int rights)
-{
-	if (!(rights & PROT_READ))
-		forget_range(address, length);
-	return NEXT(mprotect)(address, length, rights);
-}
-
-EXPORT void *mremap(void *address, size_t length, size_t new_length, int flags, ...)
-{
-	va_list rest;
-	va_start(rest, flags);
-	void *destination = flags & MREMAP_FIXED ? va_arg(rest, void *) : NULL;
-	va_end(rest);
-	forget_range(address, length);
-	return NEXT(mremap)(address, length, new_length, flags, destination);
+	uint64_t offset = start - r->start, room = r->length, last = start + length - 1;
+	if (r->context != context || r->pd != pd || offset > room || length > room - offset || r->key != key)
+		return false;
+	return !length || (readable(start) && (start / SMALLEST_PAGE == last / SMALLEST_PAGE || readable(last)));
 }

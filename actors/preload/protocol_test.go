@@ -1,0 +1,81 @@
+package preload
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"unsafe"
+
+	"github.com/verbena-rdma/verbena/actors/internal/sysfs"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/queue"
+)
+
+// agreed maps C expressions to the values that Go has for them.
+var agreed = map[string]uintptr{
+	"FRAME_VERSION": abi.Version,
+	"FRAME_MAX":     abi.MaxFrame,
+
+	"OP_OPEN_VERBS":    uintptr(abi.OpOpenVerbs),
+	"OP_OPEN_CM":       uintptr(abi.OpOpenCM),
+	"OP_WRITE":         uintptr(abi.OpWrite),
+	"OP_OPEN_CHANNEL":  uintptr(abi.OpOpenChannel),
+	"OP_CLOSE_CHANNEL": uintptr(abi.OpCloseChannel),
+
+	"sizeof(struct request_header)":            abi.HeaderLen,
+	"offsetof(struct request_header, version)": unsafe.Offsetof(abi.RequestHeader{}.Version),
+	"offsetof(struct request_header, op)":      unsafe.Offsetof(abi.RequestHeader{}.Op),
+	"offsetof(struct request_header, file)":    unsafe.Offsetof(abi.RequestHeader{}.File),
+	"offsetof(struct request_header, arg)":     unsafe.Offsetof(abi.RequestHeader{}.Arg),
+	"sizeof(struct reply_header)":              abi.HeaderLen,
+	"offsetof(struct reply_header, error)":     unsafe.Offsetof(abi.ReplyHeader{}.Errno),
+	"offsetof(struct reply_header, file)":      unsafe.Offsetof(abi.ReplyHeader{}.File),
+	"offsetof(struct reply_header, pointer)":   unsafe.Offsetof(abi.ReplyHeader{}.Pointer),
+
+	"CONTROL_SLOTS":    queue.MaxSlots,
+	"CONTROL_SLEEPING": queue.SleepingOffset,
+	"CONTROL_SUMMARY":  queue.SummaryOffset,
+	"CONTROL_READY":    queue.ReadyOffset,
+	"CONTROL_QP":       queue.QPOffset,
+	"CONTROL_ARM":      queue.ArmOffset,
+	"CONTROL_BYTES":    queue.ControlBytes,
+
+	"QP_MAY_SEND":       uintptr(queue.MaySend),
+	"QP_MAY_RECEIVE":    uintptr(queue.MayReceive),
+	"QP_AWAITS_RECEIVE": uintptr(queue.AwaitsReceive),
+	"ARM_SOLICITED":     uintptr(queue.ArmSolicited),
+	"ARM_ALL":           uintptr(queue.ArmAll),
+	"MIN_INLINE":        queue.MinInline,
+
+	"VERBS_MAJOR":       sysfs.VerbsMajor,
+	"VERBS_FIRST_MINOR": sysfs.FirstVerbsMinor,
+}
+
+func TestHeaderAgreesWithGo(t *testing.T) {
+	var source strings.Builder
+	source.WriteString("#include <stddef.h>\n#include \"protocol.h\"\n")
+	for expression, value := range agreed {
+		fmt.Fprintf(&source, "_Static_assert(%s == %d, \"in Go, %[1]s is %[2]d\");\n", expression, value)
+	}
+	cc := exec.Command("cc", "-fsyntax-only", "-I", "src", "-x", "c", "-")
+	cc.Stdin = strings.NewReader(source.String())
+	if output, err := cc.CombinedOutput(); err != nil {
+		t.Errorf("%v\n%s", err, output)
+	}
+}
+
+func TestEveryNumberInTheHeaderIsChecked(t *testing.T) {
+	header, err := os.ReadFile(filepath.Join("src", "protocol.h"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, definition := range regexp.MustCompile(`(?m)^#define (\w+)[ \t]+\S`).FindAllSubmatch(header, -1) {
+		if _, checked := agreed[string(definition[1])]; !checked {
+			t.Errorf("%s is not held to Go's value", definition[1])
+		}
+	}
+}
