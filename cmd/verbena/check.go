@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"os/signal"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -21,7 +22,9 @@ func checkCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			ctx, cancel := context.WithTimeout(cmd.Context(), time.Minute)
+			ctx, stop := signal.NotifyContext(cmd.Context(), endingSignals()...)
+			defer stop()
+			ctx, cancel := context.WithTimeout(ctx, time.Minute)
 			defer cancel()
 			if err := stack.Check(ctx, options); err != nil {
 				return err

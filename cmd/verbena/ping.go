@@ -9,10 +9,8 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
-	"os"
 	"os/signal"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -37,7 +35,7 @@ func pingCommand() *cobra.Command {
 			if count < 1 || count > 1e7 || size < 1 || size > 1<<30 {
 				return errors.New("--count is from 1 to 10000000, and --size from 1 to 1073741824")
 			}
-			ctx, cancel := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+			ctx, cancel := signal.NotifyContext(cmd.Context(), endingSignals()...)
 			defer cancel()
 			session, err := flags.open(ctx)
 			if err != nil {

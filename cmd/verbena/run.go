@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -45,20 +46,16 @@ names one to join. The exit status is the program's, or 125 if Verbena fails.`,
 
 func run(ctx context.Context, flags *stackFlags, args []string) error {
 	// From here on a signal must not end this process before it has cleaned up.
-	// One that is ignored stays so, as under nohup, and the program inherits that.
 	signals := make(chan os.Signal, 16)
-	for _, s := range []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2} {
-		if !signal.Ignored(s) {
-			signal.Notify(signals, s)
-		}
-	}
+	signal.Notify(signals, append(endingSignals(), unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2)...)
 	// Nor must a log line to a closed pipe.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
 
-	starting, cancel := signal.NotifyContext(ctx, unix.SIGINT, unix.SIGTERM)
+	starting, cancel := signal.NotifyContext(ctx, endingSignals()...)
 	defer cancel()
 	session, err := flags.open(starting)
 	if err != nil {
+		cancel() // It waits until a signal that ended the start has reached every channel.
 		return orInterrupted(err, signals)
 	}
 	defer session.Close()
@@ -69,17 +66,24 @@ func run(ctx context.Context, flags *stackFlags, args []string) error {
 		program.Err = nil // A shell would run it.
 	}
 	program.Env, err = session.Environ(starting, os.Environ())
+	cancel()
 	if err = orInterrupted(err, signals); err != nil {
 		return err
 	}
 	if err := program.Start(); err != nil {
 		report(err)
-		if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+		if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) || args[0] == "" {
 			return notFound
 		}
 		return notExecutable
 	}
 	return supervise(program, signals)
+}
+
+// endingSignals returns the signals that ask a command to end. One that was
+// ignored from the start, as under nohup, stays so, and a program inherits that.
+func endingSignals() []os.Signal {
+	return append(slices.DeleteFunc([]os.Signal{unix.SIGHUP, unix.SIGINT}, signal.Ignored), unix.SIGTERM)
 }
 
 // orInterrupted returns the status for a signal that came before the program
