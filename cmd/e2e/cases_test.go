@@ -1,0 +1,66 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
+	"github.com/verbena-rdma/verbena/core/abi"
+)
+
+// casesOf returns the names of the cases in one of testdata's programs.
+func casesOf(t *testing.T, program string) []string {
+	t.Helper()
+	names := strings.Fields(e2etest.NewUser(t).Pass(program).Stdout)
+	if len(names) == 0 {
+		t.Fatalf("%s has no cases", program)
+	}
+	return names
+}
+
+// The cases of a program share one stack, which must come through unharmed.
+func TestCPrograms(t *testing.T) {
+	for _, name := range []string{"access", "states", "events", "cm", "descriptors", "malformed"} {
+		t.Run(name, func(t *testing.T) {
+			program, user := e2etest.CompileC(t, "testdata/"+name+".c"), e2etest.NewUser(t)
+			stack := user.StartStack()
+			for _, name := range casesOf(t, program) {
+				t.Run(name, func(t *testing.T) {
+					e2etest.Start(t, user.Command(stack.Argv(program, name)...)).Pass()
+				})
+			}
+			assertUnharmed(t, stack)
+		})
+	}
+}
+
+func assertUnharmed(t *testing.T, stack *e2etest.Stack) {
+	t.Helper()
+	awaitReleased(t, stack)
+	stack.Pass("verbena", "ping", "-n", "3")
+	for _, actor := range e2etest.DecodeJSON[[]abi.Actor](t, stack.Pass("verbena", "ps", "--json").Stdout) {
+		if actor.Restarts > 0 {
+			t.Errorf("%s was restarted", actor.Path)
+		}
+	}
+	if log := stack.Stop().Stderr; strings.Contains(log, "panic") {
+		t.Errorf("the stack's log: %s", log)
+	}
+}
+
+func TestVandalHarmsNoNeighbour(t *testing.T) {
+	program := e2etest.CompileC(t, "testdata/vandal.c")
+	for _, name := range casesOf(t, program) {
+		t.Run(name, func(t *testing.T) {
+			stack := e2etest.NewUser(t).StartStack()
+			vandal := stack.Start(program, name)
+			vandal.AwaitOutput("warmed up")
+			rping(300).pass(t, stack)
+			vandal.Signal(unix.SIGTERM)
+			vandal.Pass()
+			assertUnharmed(t, stack)
+		})
+	}
+}
