@@ -1,0 +1,136 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"syscall"
+	"time"
+
+	"github.com/verbena-rdma/verbena/actors/preload"
+	"github.com/verbena-rdma/verbena/cmd/internal/e2etest/host"
+)
+
+// limit is far more than one measurement takes, and is there to end a hang.
+const limit = 2 * time.Minute
+
+// machine runs commands as an ordinary user.
+type machine struct {
+	dir, verbena string
+	account      *host.Account
+}
+
+// newMachine copies the build, because that user may not be able to read the checkout.
+func newMachine(bin string) (*machine, error) {
+	syscall.Umask(0o022)
+	dir, err := host.PublicDir("bench-")
+	if err != nil {
+		return nil, err
+	}
+	m := &machine{dir: dir, verbena: filepath.Join(dir, "verbena")}
+	m.account, err = host.NewAccount(dir, host.Nobody)
+	if err := errors.Join(err, copyProgram(dir, bin, "verbena"), copyProgram(dir, bin, preload.Name)); err != nil {
+		m.close()
+		return nil, err
+	}
+	return m, nil
+}
+
+func copyProgram(to, from, name string) error {
+	content, err := os.ReadFile(filepath.Join(from, name))
+	if err != nil {
+		return fmt.Errorf("%w; run `make build`", err)
+	}
+	return os.WriteFile(filepath.Join(to, name), content, 0o755)
+}
+
+func (m *machine) close() { _ = os.RemoveAll(m.dir) }
+
+func describeMachine() string {
+	model := runtime.GOARCH
+	info, _ := os.ReadFile("/proc/cpuinfo")
+	if match := regexp.MustCompile(`model name\s*: (.*)`).FindSubmatch(info); match != nil {
+		model = string(match[1])
+	}
+	return fmt.Sprintf("%s, %d CPUs", model, runtime.NumCPU())
+}
+
+type process struct {
+	cmd            *exec.Cmd
+	stdout, stderr bytes.Buffer
+	cancel         context.CancelFunc
+	// ended closes once err is set.
+	ended chan struct{}
+	err   error
+}
+
+func (m *machine) prepare(argv []string) *process {
+	p := &process{cmd: m.account.Command(argv...), ended: make(chan struct{})}
+	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
+	p.cmd.WaitDelay = time.Second // A grandchild may hold the output open.
+	return p
+}
+
+// start starts the process, which is told to end when ctx does or time is up.
+func (p *process) start(ctx context.Context) error {
+	const grace = 5 * time.Second
+	if err := p.cmd.Start(); err != nil {
+		return err
+	}
+	ctx, p.cancel = context.WithTimeout(ctx, limit)
+	go func() {
+		defer p.cancel()
+		if err := p.cmd.Wait(); err != nil {
+			p.err = fmt.Errorf("%v: %w\n%s%s", p.cmd, errors.Join(err, ctx.Err()), &p.stdout, &p.stderr)
+		}
+		close(p.ended)
+	}()
+	// Signalling a process that has ended does nothing.
+	context.AfterFunc(ctx, func() {
+		_ = p.cmd.Process.Signal(syscall.SIGTERM)
+		time.AfterFunc(grace, func() { _ = p.cmd.Process.Kill() })
+	})
+	return nil
+}
+
+func (p *process) wait() error {
+	<-p.ended
+	return p.err
+}
+
+func (p *process) stop() {
+	p.cancel()
+	<-p.ended
+}
+
+// run returns the standard output of a command that must succeed.
+func (m *machine) run(ctx context.Context, argv []string) (string, error) {
+	p := m.prepare(argv)
+	if err := p.start(ctx); err != nil {
+		return "", err
+	}
+	err := p.wait()
+	return p.stdout.String(), err
+}
+
+// startServer returns once a command listens on a TCP port.
+func (m *machine) startServer(ctx context.Context, port host.Port, argv []string) (*process, error) {
+	p := m.prepare(argv)
+	if err := p.start(ctx); err != nil {
+		return nil, err
+	}
+	for !port.Listening() {
+		select {
+		case <-p.ended:
+			return nil, errors.Join(fmt.Errorf("nothing listened on port %v", port), p.err)
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+	return p, nil
+}
