@@ -27,6 +27,10 @@ type form struct {
 
 const pointerLen = 8
 
+// standInPointer is for a client that takes the response from the reply's
+// frame, and so has no real pointer.
+const standInPointer Pointer = 1
+
 // Call is a decoded write.
 type Call struct {
 	Command Command
@@ -80,25 +84,25 @@ func decodeBody(c Command, body []byte, room int, tooShort syscall.Errno) (Call,
 	if _, err := Split(body, c); err != nil {
 		return Call{}, err
 	}
-	return call, call.checkRoom()
+	return call.checkRoom()
 }
 
-func (c *Call) checkRoom() error {
+// checkRoom returns the call if its response has somewhere to go.
+func (c *Call) checkRoom() (Call, error) {
 	switch need := c.Command.form().responseLen; {
 	case c.Room < need:
-		return fmt.Errorf("%s answers with %d bytes and has room for %d: %w", Name(c.Command), need, c.Room, syscall.ENOSPC)
+		return Call{}, fmt.Errorf("%s answers with %d bytes and has room for %d: %w", Name(c.Command), need, c.Room, syscall.ENOSPC)
 	case need > 0 && c.Pointer == 0:
-		return fmt.Errorf("%s has a null response pointer: %w", Name(c.Command), syscall.EFAULT)
+		return Call{}, fmt.Errorf("%s has a null response pointer: %w", Name(c.Command), syscall.EFAULT)
 	}
-	return nil
+	return *c, nil
 }
 
-// encodeBody undoes decodeBody, for a client that takes the response from the
-// reply's frame and so has no real pointer.
+// encodeBody undoes decodeBody.
 func encodeBody(c Command) []byte {
 	body, f := Append(nil, c), c.form()
 	if f.responseLen > 0 {
-		body = slices.Insert(body, f.pointerAt, native.AppendUint64(nil, 1)...)
+		body = slices.Insert(body, f.pointerAt, Append(nil, standInPointer)...)
 	}
 	return body
 }

@@ -64,12 +64,18 @@ func DecodeVerb(write []byte) (Call, error) {
 		return Call{}, fmt.Errorf("%s has only %d bytes: %w", Name(command), 8*int(h.In), syscall.ENOSPC)
 	}
 	call := Call{Command: command, Pointer: ex.Pointer, Room: 8 * int(h.Out)}
-	return call, call.checkRoom()
+	return call.checkRoom()
 }
 
-// EncodeVerb returns the write for a command in the plain form.
+// EncodeVerb returns the write for a uverbs command.
 func EncodeVerb(c Command) []byte {
-	body, f := encodeBody(c), c.form()
+	f := c.form()
+	if f.code&extended != 0 {
+		body := Append(nil, c)
+		h := verbHeader{Code: f.code, In: uint16(len(body) / 8), Out: uint16(f.responseLen / 8)}
+		return append(Append(Append(nil, h), extendedHeader{Pointer: standInPointer}), body...)
+	}
+	body := encodeBody(c)
 	return append(Append(nil, verbHeader{Code: f.code, In: uint16(2 + len(body)/4), Out: uint16(f.responseLen / 4)}), body...)
 }
 
