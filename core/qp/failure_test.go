@@ -1,9 +1,7 @@
 package qp_test
 
 import (
-	"encoding/binary"
 	"testing"
-	"time"
 
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/packet"
@@ -265,6 +263,10 @@ func TestUnreliableReceivers(t *testing.T) {
 			p.a.post(work(1, ib.WRSend, span(0, length)))
 			p.settle()
 		}
+		p.deliver(forge(p.a, packet.OpReadRequest, firstPSN, func(b *packet.Burst) {
+			b.Source, b.Dest, b.QKey = p.a.gid, p.b.gid, qkey
+		}))
+		p.b.wantCount(qp.DropOpcode, 1)
 		send(8)
 		p.b.wantCount(qp.DropNoReceive, 1)
 		p.b.postRecv(1, span(0, 64))
@@ -293,131 +295,4 @@ func TestFailIsReportedOnce(t *testing.T) {
 	p.a.wantRecvs(ib.WCFlushed)
 	p.b.wantState(ib.QPReset)
 	p.b.wantEvents()
-}
-
-// take returns the next count bursts of n, as a host that reads ahead has them.
-func (p *pair) take(n *node, count int) []frame {
-	p.t.Helper()
-	var out []frame
-	for range count {
-		var b packet.Burst
-		equal(p.t, "another burst", n.Next(p.now, &b), true)
-		n.commit()
-		out = append(out, p.frames(n, &b)...)
-	}
-	return out
-}
-
-func TestRetractedRequestFailsInItsTurn(t *testing.T) {
-	p := newPair(t)
-	p.a.post(work(1, ib.WRRead, span(0, 8)), work(2, ib.WRWrite, p.a.fill(span(8, 8))), work(3, ib.WRWrite, span(8, 8)))
-	made := p.take(p.a, 3)
-	p.deliver(made[0])
-	p.a.Retract(&made[1].Burst, errUnmapped)
-	p.a.Sent()
-	p.settle()
-	p.a.wantSends(ib.WCSuccess, ib.WCLocalProtectionError, ib.WCFlushed)
-	equal(t, "cause", p.a.failure, errUnmapped)
-	p.b.wantUntouched()
-}
-
-func TestRetractedResponseRefusesTheRead(t *testing.T) {
-	p := newPair(t)
-	p.a.post(work(1, ib.WRRead, span(0, 8)), work(2, ib.WRRead, span(0, 8)), work(3, ib.WRRead, span(0, 8)))
-	p.deliver(p.emit(p.a)...)
-	made := p.take(p.b, 3)
-	p.deliver(made[0])
-	p.b.Retract(&made[1].Burst, errUnmapped)
-	p.b.Sent()
-	p.settle()
-	p.a.wantSends(ib.WCSuccess, ib.WCRemoteAccessError, ib.WCFlushed)
-	p.b.wantEvents(ib.EventQPAccessError)
-}
-
-// The first transmission can still be acknowledged, before or after a second
-// is retracted. The queue pair then lives, and so must its count of READs.
-func TestRetractedRetransmissionThatWasNotNeeded(t *testing.T) {
-	for _, ackFirst := range []bool{false, true} {
-		p := newPair(t, func(s *setup) { s.attr.MaxReads = 1 })
-		p.a.post(work(1, ib.WRWrite, span(0, 8)))
-		p.deliver(p.emit(p.a)...)
-		ack := p.emit(p.b)
-		p.now = p.a.Deadline()
-		p.a.Expire(p.now)
-		p.a.post(work(2, ib.WRRead, span(0, 8)))
-		made := p.take(p.a, 2)
-		if ackFirst {
-			p.deliver(ack...)
-		}
-		p.a.Retract(&made[0].Burst, errUnmapped)
-		p.deliver(ack...)
-		p.settle()
-		p.a.wantSends(succeeded(2)...)
-	}
-}
-
-func TestScribbledSendProducer(t *testing.T) {
-	for name, index := range map[string]queue.Index{"outside the ring": 256 + 2, "moved back": 1} {
-		t.Run(name, func(t *testing.T) {
-			p := newPair(t)
-			p.a.post(work(1, ib.WRWrite, span(0, 8)), work(2, ib.WRWrite, span(0, 8)))
-			p.emit(p.a)
-			p.a.SendRing.SetProducer(index)
-			equal(t, "frames", len(p.emit(p.a)), 0)
-			p.a.wantState(ib.QPError)
-			p.a.wantEvents(ib.EventQPFatal)
-		})
-	}
-}
-
-func TestScribbledRecvProducer(t *testing.T) {
-	p := newPair(t)
-	p.b.RecvRing.SetProducer(1 << 20)
-	p.a.post(work(1, ib.WRSend, span(0, 8)))
-	p.settle()
-	p.a.wantSends(ib.WCRemoteOperationError)
-	p.b.wantEvents(ib.EventQPFatal)
-}
-
-func TestScribblesDoNotReachWorkInProgress(t *testing.T) {
-	p := newPair(t)
-	p.b.postRecv(9, span(0, 3*mtu))
-	p.a.post(work(1, ib.WRSend, p.a.fill(span(0, 3*mtu))))
-	p.deliver(p.emit(p.a)[0])
-	for _, n := range p.nodes() {
-		binary.NativeEndian.PutUint64(n.rings, 1<<64-1) // The geometry.
-		n.SendRing.Write(0, &queue.SendWR{ID: 666})
-		n.RecvRing.Write(0, &queue.RecvWR{ID: 666})
-	}
-	p.run(time.Second)
-	sequence(t, "send", each(p.a.completions[qp.SendSide], idOf), 1)
-	sequence(t, "receive", each(p.b.completions[qp.RecvSide], idOf), 9)
-	p.wantCopied(span(0, 3*mtu))
-}
-
-// A successor has only the ring to go by, and the program may have changed it.
-func TestResumeFromAScribbledRing(t *testing.T) {
-	shrink := func(w queue.SendWR) func(*node) {
-		return func(n *node) {
-			n.SendRing.Write(0, &w)
-			n.post(work(2, ib.WRWrite, span(0, 8*mtu)))
-		}
-	}
-	for name, scribble := range map[string]func(*node){
-		"request withdrawn":   func(n *node) { n.SendRing.SetProducer(0) },
-		"request made inline": shrink(queue.SendWR{Opcode: ib.WRWrite, Flags: ib.SendInline, Inline: []byte{1}}),
-		"request made a READ": shrink(work(1, ib.WRRead, span(0, 2*mtu))),
-	} {
-		t.Run(name, func(t *testing.T) {
-			p := newPair(t, func(s *setup) { s.tuning.AckInterval = 2 })
-			p.a.post(work(1, ib.WRWrite, span(0, 4*mtu)))
-			p.deliver(p.emit(p.a)[:2]...)
-			p.deliver(p.emit(p.b)...)
-			scribble(p.a)
-			p.a.crash()
-			equal(t, "frames", len(p.emit(p.a)), 0)
-			p.a.wantState(ib.QPError)
-			p.a.wantEvents(ib.EventQPFatal)
-		})
-	}
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/packet"
 	"github.com/verbena-rdma/verbena/core/qp"
 )
 
@@ -123,6 +124,15 @@ func TestModifyChecksValues(t *testing.T) {
 			tryModify(t, p.b, attr, ib.AttrState|rule.required|rule.optional&ib.AttrCurrentState, syscall.EINVAL)
 		}
 	}
+}
+
+func TestRouteOnInfiniBandNeedsNoGID(t *testing.T) {
+	device := ib.DeviceAttr{Ports: []ib.PortAttr{{LinkLayer: ib.LinkInfiniBand, LID: 3}}}
+	route, err := qp.RouteOf(&device, &ib.Address{Port: 1, DLID: 4, SL: 5})
+	equal(t, "error", err, nil)
+	equal(t, "route", route, packet.Route{SLID: 3, DLID: 4, SL: 5})
+	_, err = qp.RouteOf(&device, &ib.Address{Port: 2})
+	equal(t, "a missing port is invalid", errors.Is(err, syscall.EINVAL), true)
 }
 
 func TestQueryReturnsWhatWasSet(t *testing.T) {

@@ -124,6 +124,26 @@ func TestRepeatedNAKStartsOneRetry(t *testing.T) {
 	}
 }
 
+func TestBurstsThatOverlapWhatHasArrived(t *testing.T) {
+	for _, op := range []ib.WROpcode{ib.WRSend, ib.WRRead} {
+		p := newPair(t, wholeBursts)
+		source := p.a
+		if op == ib.WRRead {
+			source = p.b
+		}
+		p.b.postRecv(1, span(0, 3*mtu))
+		p.a.post(work(1, op, source.fill(span(0, 3*mtu))))
+		if op == ib.WRRead {
+			p.deliver(p.emit(p.a)...)
+		}
+		whole := p.emit(source)[0]
+		p.deliver(frame{Burst: whole.Packet(ib.PSN24, 0), from: source}, whole)
+		p.settle()
+		p.a.wantSends(ib.WCSuccess)
+		p.wantCopied(span(0, 3*mtu))
+	}
+}
+
 func TestPromptRetry(t *testing.T) {
 	for _, prompt := range []bool{true, false} {
 		p := newPair(t, func(s *setup) { s.tuning.PromptRetry = prompt })

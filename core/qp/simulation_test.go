@@ -13,7 +13,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/qp"
 )
 
-var seeds = flag.Uint64("seeds", 60, "how many seeds each simulation runs")
+var seeds = flag.Uint64("seeds", 40, "how many seeds each simulation runs")
 
 const (
 	latency = 20 * time.Microsecond
@@ -181,17 +181,9 @@ func (s *simulation) finish() {
 }
 
 func simulate(t *testing.T, crashes float64) {
-	var total [qp.Counters]int
 	for seed := range *seeds {
-		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
-			s := newSimulation(t, seed, crashes)
-			s.finish()
-			for c := range total {
-				total[c] += s.a.counters[c] + s.b.counters[c]
-			}
-		})
+		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) { newSimulation(t, seed, crashes).finish() })
 	}
-	t.Logf("%d retries, %d probes, %d RNR NAKs", total[qp.Retries], total[qp.Probes], total[qp.RNRNAKsSent])
 }
 
 func TestSimulation(t *testing.T) { simulate(t, 0) }

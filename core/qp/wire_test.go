@@ -219,3 +219,16 @@ func forge(n *node, op packet.Op, psn ib.PSN, edit func(*packet.Burst)) frame {
 	edit(&f.Burst)
 	return f
 }
+
+// take returns the next count bursts of n, as a host that reads ahead has them.
+func (p *pair) take(n *node, count int) []frame {
+	p.t.Helper()
+	var out []frame
+	for range count {
+		var b packet.Burst
+		equal(p.t, "another burst", n.Next(p.now, &b), true)
+		n.commit()
+		out = append(out, p.frames(n, &b)...)
+	}
+	return out
+}
