@@ -135,6 +135,10 @@ func pingConnect(ctx context.Context, session *rdma.Session, size int) (client, 
 
 // pingOnce moves fresh random bytes, and returns how long that took.
 func pingOnce(ctx context.Context, op ib.WROpcode, client, server pingEnd) (time.Duration, error) {
+	// A wait that is answered at once never looks at its context.
+	if ctx.Err() != nil {
+		return 0, context.Cause(ctx)
+	}
 	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
 	defer cancel()
 	from, to := client.buffer.Bytes(), server.buffer.Bytes()
