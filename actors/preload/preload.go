@@ -80,7 +80,7 @@ func Compile(path string, extraFlags ...string) error {
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(work)
+	defer func() { _ = os.RemoveAll(work) }()
 	if err := os.CopyFS(work, embedded); err != nil {
 		return err
 	}

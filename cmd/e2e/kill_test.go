@@ -54,10 +54,10 @@ func TestKilledClientIsDisconnectedAndReleased(t *testing.T) {
 	killProgram(t, client)
 	e2etest.Await(t, "the DREQ", func() bool { return stack.Counters().Sum("cm_rx_msgs/dreq") > 0 })
 
-	// Whether rping then ends depends on what it was waiting for.
-	server.AwaitOutput("DISCONNECT")
-	_ = unix.Kill(int(server.PID()), unix.SIGTERM)
-	server.Wait()
+	// The server sees a failed transfer or the disconnection, whichever comes
+	// first. Whether it then ends depends on what it was waiting for.
+	server.Await("the server to notice", func() bool { return server.Stderr() != "" })
+	server.Terminate()
 	awaitReleased(t, stack)
 	rping(10).pass(t, stack)
 }

@@ -81,9 +81,6 @@ func TestStockPrograms(t *testing.T) {
 			pair{"udaddy -b 127.0.0.2 -C 10 -S 500", "udaddy -s 127.0.0.2 -C 10 -S 500", overCMFixed, 2 * 10 * 500},
 			"return status 0",
 		},
-		"rdma_server and rdma_client": {
-			pair{"rdma_server -s 127.0.0.2 -p PORT", "rdma_client -s 127.0.0.2 -p PORT", overCM, 2 * 16}, "rdma_client: end 0",
-		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			output := test.pass(t, e2etest.NewUser(t).StartStack())
@@ -93,6 +90,16 @@ func TestStockPrograms(t *testing.T) {
 				t.Error("data was corrupted")
 			}
 		})
+	}
+}
+
+func TestRdmaServerAndClient(t *testing.T) {
+	stack := e2etest.NewUser(t).StartStack()
+	output := pair{"rdma_server -s 127.0.0.2 -p PORT", "rdma_client -s 127.0.0.2 -p PORT", overCM, 2 * 16}.pass(t, stack)
+	assertContains(t, output, "rdma_server: end 0", "rdma_client: end 0")
+	// Neither looks at the status of its completions.
+	if failed := stack.Counters().Sum("error_completions"); failed > 0 {
+		t.Errorf("%d completions were errors", failed)
 	}
 }
 

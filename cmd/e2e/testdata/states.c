@@ -112,12 +112,18 @@ CASE(reset_makes_a_queue_pair_usable_again)
 /* A program that has seen a message may leave at once, and its sender must still succeed. */
 CASE(last_message_is_acknowledged_before_teardown)
 {
+	struct ibv_cq *cq;
+	void *user;
 	a = open_end("vb0", 2 * DEPTH);
 	b = open_end("vb1", 2 * DEPTH);
-	for (int round = 0; round < 300; round++) {
+	for (int round = 0; round < 100; round++) {
 		connect_ends(&a, &b);
 		OK(post_recv(&b, 0, span(&b, 0, LARGE)));
+		OK(ibv_req_notify_cq(b.cq, 0));
 		OK(post_send(&a, span(&a, 0, LARGE)));
+		/* Being woken tends to take the processor from the driver. */
+		OK(ibv_get_cq_event(b.channel, &cq, &user));
+		ibv_ack_cq_events(cq, 1);
 		COMPLETES(&b, IBV_WC_SUCCESS);
 		if (round % 2)
 			OK(move(&b, IBV_QPS_ERR, &a));

@@ -53,7 +53,7 @@ func run(bin, only string, rounds int) error {
 			results[r] = append(results[r], value)
 		}
 	}
-	fmt.Printf("\n%s; %d rounds\n\n", describeMachine(), rounds)
+	fmt.Printf("\n%s; rounds: %d\n\n", describeMachine(), rounds)
 	return report(os.Stdout, chosen, results)
 }
 

@@ -91,7 +91,7 @@ func tail(output string) string {
 	return output[max(0, len(output)-most):]
 }
 
-func (p *Process) String() string { return fmt.Sprintf("`%s`", strings.Join(p.cmd.Args, " ")) }
+func (p *Process) String() string { return fmt.Sprintf("%#q", strings.Join(p.cmd.Args, " ")) }
 
 // PID returns the process's number.
 func (p *Process) PID() host.PID { return host.PID(p.cmd.Process.Pid) }
@@ -123,6 +123,13 @@ func (p *Process) Signal(s syscall.Signal) {
 	if err := p.cmd.Process.Signal(s); err != nil {
 		p.t.Fatalf("%v: %v", p, err)
 	}
+}
+
+// Terminate sends SIGTERM, unless the process has ended, and waits for it.
+func (p *Process) Terminate() Result {
+	p.t.Helper()
+	_ = p.cmd.Process.Signal(syscall.SIGTERM)
+	return p.Wait()
 }
 
 // Wait waits for the process to end.

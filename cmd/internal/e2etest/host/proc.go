@@ -34,7 +34,7 @@ func (p PID) stat() []string {
 
 // A process whose first thread has ended looks like a zombie while others run.
 func alive(stat []string) bool {
-	return stat != nil && (!strings.ContainsAny(stat[stateColumn], "ZX") || stat[threadsColumn] != "1")
+	return len(stat) > threadsColumn && (!strings.ContainsAny(stat[stateColumn], "ZX") || stat[threadsColumn] != "1")
 }
 
 // Alive reports whether the process exists and has not exited.
