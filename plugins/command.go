@@ -55,8 +55,8 @@ type OpenContext struct {
 	Memory *os.File
 }
 
-// CloseContext destroys all that a context holds. Once it has returned the
-// driver must not touch the program's memory.
+// CloseContext flushes a context's work and destroys all that it holds. Once it
+// has returned the driver must not touch the program's memory.
 type CloseContext struct{ Context ContextID }
 
 // OpenChannel introduces a completion channel.

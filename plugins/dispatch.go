@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"strings"
 	"syscall"
 
 	"github.com/verbena-rdma/verbena/core/ib"
@@ -82,14 +83,17 @@ func toFailure(err error) *pb.Failure {
 		return nil
 	}
 	if spec, ok := errors.AsType[*SpecError](err); ok {
-		return &pb.Failure{Errno: uint32(syscall.EINVAL), Key: spec.Key, Message: spec.Problem, Remedy: spec.Remedy}
+		return &pb.Failure{Errno: uint32(syscall.EINVAL), Key: text(spec.Key), Message: text(spec.Problem), Remedy: text(spec.Remedy)}
 	}
 	errno, ok := errors.AsType[syscall.Errno](err)
 	if !ok {
 		errno = syscall.EIO
 	}
-	return &pb.Failure{Errno: uint32(errno), Message: err.Error()}
+	return &pb.Failure{Errno: uint32(errno), Message: text(err.Error())}
 }
+
+// text makes a driver's words fit to send. Invalid UTF-8 would end the stream.
+func text(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
 
 func fromDevice(d *pb.Device) DeviceSpec {
 	spec := DeviceSpec{ID: DeviceID(d.GetId()), Name: d.GetName(), GUID: ib.GUID(d.GetGuid()), Options: Options(d.GetOptions())}

@@ -37,6 +37,7 @@ func (e *engine) execute(command plugins.Command) (result plugins.Result, err er
 		err = e.openContext(cmd)
 	case plugins.CloseContext:
 		if c := e.contexts[cmd.Context]; c != nil {
+			c.flush()
 			c.close()
 		}
 	case plugins.OpenChannel:

@@ -100,6 +100,18 @@ func (c *context) abort() {
 	}
 }
 
+// flush completes the context's pending work, and raises no event. The stack
+// can close a context under a program that still polls, and would for ever.
+func (c *context) flush() {
+	for _, p := range c.qps {
+		// Only a queue pair in RESET refuses, and it has no work.
+		if p != nil && p.Modify(&ib.QPAttr{State: ib.QPError}, ib.AttrState) == nil {
+			p.Next(c.engine.now, &c.engine.burst) // In ERR already, it flushes here.
+			p.commit()
+		}
+	}
+}
+
 // close destroys all that the context holds.
 func (c *context) close() {
 	e := c.engine

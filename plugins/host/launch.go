@@ -49,6 +49,8 @@ type Options struct {
 	// OnMAD and OnEvent are called in order with the replies, and must not block.
 	OnMAD   func(plugins.Datagram)
 	OnEvent func(plugins.Event)
+	// Abort, if it closes before the handshake, kills the process and fails Launch.
+	Abort <-chan struct{}
 }
 
 // NewState returns the file that a driver and its successors keep state in.
@@ -56,8 +58,8 @@ func NewState(driver string) (*os.File, error) {
 	return fdpass.NewMemory("verbena-state-"+driver, StateBytes)
 }
 
-func (p Program) command(socketDir string) (*exec.Cmd, error) {
-	cmd := exec.Command(p.Path, p.Args...)
+func (p Program) command(ctx context.Context, socketDir string) (*exec.Cmd, error) {
+	cmd := exec.CommandContext(ctx, p.Path, p.Args...)
 	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		// A driver is the adapter; it must not be made a client of one.
 		return strings.HasPrefix(entry, "LD_PRELOAD=") || strings.HasPrefix(entry, wire.BuiltinEnv+"=")
@@ -66,14 +68,37 @@ func (p Program) command(socketDir string) (*exec.Cmd, error) {
 		if !slices.Contains(plugins.Registered(), p.Name) {
 			return nil, errors.New("it is not built into this program, and has no path")
 		}
-		cmd = &exec.Cmd{Path: "/proc/self/exe", Args: []string{"verbena-driver", p.Name}}
+		cmd = exec.CommandContext(ctx, "/proc/self/exe", p.Name)
+		cmd.Args[0] = "verbena-driver"
 		env = append(env, wire.BuiltinEnv+"="+p.Name)
+	} else if _, err := exec.LookPath(p.Path); err != nil {
+		return nil, p.mistake(fmt.Sprintf("%s cannot be run: %v", p.Path, errors.Unwrap(err)), "path")
 	}
 	cmd.Env = append(env, plugin.EnvUnixSocketDir+"="+socketDir)
 	// In a group of its own it hears no signal meant for the user's program.
 	// It still ends with the stack, through the side socket.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	return cmd, nil
+}
+
+// mistake blames a key of the driver's own table in the configuration.
+func (p Program) mistake(problem, key string) error {
+	return &plugins.SpecError{Key: "driver", Problem: problem, Remedy: fmt.Sprintf("correct %s in [driver.%s]", key, p.Name)}
+}
+
+// untilAborted returns a context that ends if abort closes before stop is called.
+func untilAborted(abort <-chan struct{}) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	stopping, stopped := make(chan struct{}), make(chan struct{})
+	go func(cancel func()) {
+		defer close(stopped)
+		select {
+		case <-abort:
+			cancel()
+		case <-stopping:
+		}
+	}(cancel)
+	return ctx, func() { close(stopping); <-stopped }
 }
 
 // Launch starts a driver process and waits for its handshake.
@@ -83,7 +108,9 @@ func Launch(o Options) (_ *Process, err error) {
 			err = fmt.Errorf("starting driver %q: %w", o.Program.Name, err)
 		}
 	}()
-	cmd, err := o.Program.command(o.SocketDir)
+	ctx, stop := untilAborted(o.Abort)
+	defer stop()
+	cmd, err := o.Program.command(ctx, o.SocketDir)
 	if err != nil {
 		return nil, err
 	}
@@ -111,7 +138,7 @@ func Launch(o Options) (_ *Process, err error) {
 		SyncStdout: &lineLog{log: o.Log},
 		SyncStderr: &lineLog{log: o.Log},
 	}
-	if o.Program.SHA256 != nil {
+	if len(o.Program.SHA256) > 0 {
 		config.SecureConfig = &plugin.SecureConfig{Checksum: o.Program.SHA256, Hash: sha256.New()}
 	}
 	p := &Process{
@@ -122,6 +149,9 @@ func Launch(o Options) (_ *Process, err error) {
 		side.Close()
 		p.Kill()
 		p.client.Kill()
+		if errors.Is(err, plugin.ErrChecksumsDoNotMatch) {
+			err = o.Program.mistake(o.Program.Path+" has another checksum", "path or sha256")
+		}
 		return nil, err
 	}
 	return p, nil

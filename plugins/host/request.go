@@ -59,7 +59,7 @@ func (e driverError) Unwrap() error { return e.errno }
 func fromReply(in *pb.Reply) Reply {
 	const maxErrno = 4095
 	switch f := in.GetFailure(); {
-	case f.GetKey() != "":
+	case f.GetKey() != "" || f.GetRemedy() != "":
 		return Reply{Err: &plugins.SpecError{Key: f.GetKey(), Problem: f.GetMessage(), Remedy: f.GetRemedy()}}
 	case f != nil && (f.GetErrno() == 0 || f.GetErrno() > maxErrno):
 		return Reply{Err: driverError{f.GetMessage(), syscall.EIO}}

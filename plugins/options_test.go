@@ -1,0 +1,36 @@
+package plugins_test
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/verbena-rdma/verbena/plugins"
+)
+
+func TestOptionsSetOnlyWhatTheyName(t *testing.T) {
+	wire, port := "local", uint16(1)
+	if err := plugins.Options("port = 4791").Decode(map[string]any{"wire": &wire, "port": &port}); err != nil || wire != "local" || port != 4791 {
+		t.Errorf("got %q, %d, %v", wire, port, err)
+	}
+}
+
+func TestMistakenOptionsNameKeyAndRemedy(t *testing.T) {
+	known := map[string]any{"wire": new(string), "port": new(uint16)}
+	for _, c := range []struct {
+		options     plugins.Options
+		into        map[string]any
+		key, remedy string
+	}{
+		{`wyre = "udp"`, known, "options.wyre", "options are port, wire"},
+		{`wire = "udp"`, nil, "options.wire", "has no options"},
+		{`wire = 3`, known, "options.wire", "type string"},
+		{`port = 70000`, known, "options.port", "type uint16"},
+		{`wire =`, known, "options", "TOML table"},
+	} {
+		err := c.options.Decode(c.into)
+		if mistake, ok := errors.AsType[*plugins.SpecError](err); !ok || mistake.Key != c.key || !strings.Contains(mistake.Remedy, c.remedy) {
+			t.Errorf("%s: got %v, want %s and %q", c.options, err, c.key, c.remedy)
+		}
+	}
+}
