@@ -32,9 +32,13 @@ func Check(ctx context.Context, o Options) error {
 		if !launched {
 			process, err = host.Launch(host.Options{
 				Program: device.Driver, SocketDir: dir, Log: log, OnMAD: func(plugins.Datagram) {}, OnEvent: func(plugins.Event) {},
+				Abort: ctx.Done(),
 			})
 			if processes[device.Driver.Name] = process; err == nil {
 				defer process.Stop()
+			}
+			if err != nil && ctx.Err() != nil {
+				return ctx.Err()
 			}
 		}
 		if process != nil {

@@ -124,6 +124,8 @@ func (d *device) Receive(ctx actor.Context) {
 		d.backlog.timer.Stop()
 		d.broadcast(ib.EventDeviceFatal, 0)
 		for _, c := range d.contexts {
+			// This leaves the rings whole, for the driver to flush.
+			c.closing = true
 			c.release()
 		}
 	}

@@ -54,6 +54,8 @@ type driver struct {
 
 	names  map[plugins.DeviceID]string
 	routes map[endpoint]node.Ref
+	// held are the datagrams that wait for a successor.
+	held []*msg.Transmit
 	// dropped counts the datagrams lost here, to a backlog or a restart.
 	dropped uint64
 
@@ -98,9 +100,7 @@ func (d *driver) Receive(ctx actor.Context) {
 	case *msg.Attach:
 		d.routes[endpoint{m.Device, m.Port}] = m.Actor
 	case *msg.Transmit:
-		if d.process == nil || !d.process.SendMAD(m.Datagram) {
-			d.dropped++
-		}
+		d.transmit(m)
 	case *msg.Arrival:
 		if port, ok := d.routes[endpoint{m.Datagram.Device, m.Datagram.Port}]; !ok || m.Datagram.Port == 0 || !port.Offer(m) {
 			d.dropped++
@@ -114,6 +114,20 @@ func (d *driver) Receive(ctx actor.Context) {
 		d.inspect(m.Reply)
 	case *actor.Stopped:
 		d.stop()
+	}
+}
+
+// maxHeld bounds the datagrams that are kept through a restart.
+const maxHeld = 1024
+
+// transmit keeps a datagram while there is no process. A restart takes
+// milliseconds, and the connection manager seconds to repeat what is lost.
+func (d *driver) transmit(m *msg.Transmit) {
+	switch {
+	case d.process == nil && d.failure == nil && len(d.held) < maxHeld:
+		d.held = append(d.held, m)
+	case d.process == nil || !d.process.SendMAD(m.Datagram):
+		d.dropped++
 	}
 }
 

@@ -61,7 +61,7 @@ func (d *driver) start() {
 func (d *driver) launch() {
 	self, stopping := d.self, d.stopping
 	options := host.Options{
-		Program: d.Program, SocketDir: d.SocketDir, Log: d.Log,
+		Program: d.Program, SocketDir: d.SocketDir, Log: d.Log, Abort: stopping,
 		OnMAD:   func(in plugins.Datagram) { self.Offer(&msg.Arrival{Datagram: in}) },
 		OnEvent: func(e plugins.Event) { awaitRoom(self); self.Send(&raised{e}) },
 	}
@@ -125,13 +125,18 @@ func (d *driver) launched(process *host.Process) {
 	for _, id := range d.callsInOrder() {
 		d.submit(id)
 	}
+	for _, m := range d.held {
+		d.transmit(m)
+	}
+	d.held = nil
 }
 
 func (d *driver) exited(cause error) {
-	d.process = nil
-	if d.crashes++; time.Since(d.born) > youth {
+	// A launch that fails counts however long it took, or it would never end.
+	if d.crashes++; d.process != nil && time.Since(d.born) > youth {
 		d.crashes = 0
 	}
+	d.process = nil
 	switch {
 	case d.failure != nil:
 	case !d.served:

@@ -81,7 +81,9 @@ type Bound struct {
 type Listen struct {
 	Owner Owner
 	Type  ib.QPType
-	Reply node.Reply[Done]
+	// V6Only can have changed since the id was bound.
+	V6Only bool
+	Reply  node.Reply[Done]
 }
 
 // Unbind gives up an id's port, and stops its listening.

@@ -94,8 +94,9 @@ func Spawn(parent actor.SpawnerContext, log *zap.Logger, build func(self Ref) ac
 // guarded wraps every actor.
 type guarded struct {
 	actor.Actor
-	log     *zap.Logger
-	stopped chan struct{}
+	log      *zap.Logger
+	stopped  chan struct{}
+	stopping bool
 }
 
 func (g *guarded) Receive(ctx actor.Context) {
@@ -110,7 +111,15 @@ func (g *guarded) Receive(ctx actor.Context) {
 			}
 		}
 	}()
+	// The library goes on delivering while children stop. A child spawned then
+	// would never be stopped, and its parent would wait for it for ever.
+	if _, last := ctx.Message().(*actor.Stopped); g.stopping && !last {
+		return
+	}
 	switch m := ctx.Message().(type) {
+	case *actor.Stopping:
+		g.stopping = true
+		g.Actor.Receive(ctx)
 	case *actor.Terminated:
 		// It is a system message, and so has jumped the queue.
 		ctx.Send(ctx.Self(), &Gone{Child: ID(m.Who.Id)})

@@ -133,7 +133,7 @@ func (r *root) bind(m *msg.Bind) (b msg.Bound) {
 }
 
 func (r *root) listen(m *msg.Listen) {
-	b, err := r.ports.listen(m.Owner, m.Type)
+	b, err := r.ports.listen(m.Owner, m.Type, m.V6Only)
 	// Devices first: a request may come the moment that the program is answered.
 	if err == nil {
 		r.tellDevices(b, b.listener)

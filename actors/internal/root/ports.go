@@ -114,17 +114,17 @@ func (t *portTable) chooseEphemeral(b *binding) error {
 }
 
 // listen makes a binding a listener's, which cannot share its address.
-func (t *portTable) listen(owner msg.Owner, qpType ib.QPType) (*binding, error) {
+func (t *portTable) listen(owner msg.Owner, qpType ib.QPType, v6Only bool) (*binding, error) {
 	b := t.byClient[owner.Client][owner]
 	if b == nil {
 		return nil, errorf(syscall.EINVAL, "the id is not bound")
 	}
 	alone := *b
-	alone.reuseAddr = false
+	alone.reuseAddr, alone.v6Only = false, v6Only
 	if err := t.check(&alone); err != nil {
 		return nil, err
 	}
-	b.reuseAddr = false
+	b.reuseAddr, b.v6Only = false, v6Only
 	b.listener = &msg.AddListener{Owner: owner, Service: b.space.ServiceID(b.source.Port()), Type: qpType, Addr: b.source.Addr(), V6Only: b.v6Only}
 	return b, nil
 }

@@ -111,8 +111,10 @@ func (c *connection) read() (*msg.Frame, error) {
 }
 
 // fail answers with an error, and reports whether the connection can go on.
+// A stack that is ending only hangs up, which every client understands.
 func (c *connection) fail(err error) bool {
-	return !errors.Is(err, errHungUp) && fdpass.Send(c.UnixConn, abi.AppendFailure(nil, err)) == nil
+	ending := errors.Is(err, context.Canceled) || errors.Is(err, node.ErrStopped)
+	return !ending && !errors.Is(err, errHungUp) && fdpass.Send(c.UnixConn, abi.AppendFailure(nil, err)) == nil
 }
 
 // watchProcess calls exited if the process ends before stop is called. Its

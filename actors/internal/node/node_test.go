@@ -1,0 +1,131 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"testing"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+)
+
+// task is a message that runs on the actor which gets it.
+type task struct{ run func(actor.Context) }
+
+// spawn starts an actor that runs tasks, and shows its other messages to others.
+func spawn(parent actor.SpawnerContext, log *zap.Logger, others func(Message)) Ref {
+	return Spawn(parent, log, func(Ref) actor.Actor {
+		return actor.ReceiveFunc(func(ctx actor.Context) {
+			if m, ok := ctx.Message().(*task); ok {
+				m.run(ctx)
+			} else {
+				others(ctx.Message())
+			}
+		})
+	})
+}
+
+func top(t *testing.T, others func(Message)) Ref {
+	ref := spawn(NewSystem(zap.NewNop()).Root, zap.NewNop(), others)
+	t.Cleanup(func() { ref.Stop(); <-ref.Stopped() })
+	return ref
+}
+
+func ignore(Message) {}
+
+func TestGoneFollowsAPanickedChildsLastMessage(t *testing.T) {
+	const messages = 1000
+	core, logged := observer.New(zap.ErrorLevel)
+	var (
+		child    Ref
+		received int
+	)
+	gone := make(chan int, 1)
+	parent := top(t, func(m Message) {
+		if m, ok := m.(*Gone); ok && m.Child == child.ID() {
+			gone <- received
+		}
+	})
+	parent.Send(&task{func(ctx actor.Context) {
+		child = spawn(ctx, zap.New(core), func(m Message) {
+			switch m.(type) {
+			case *actor.Stopping, *actor.Stopped:
+				panic("in clean-up")
+			}
+		})
+		child.Send(&task{func(actor.Context) {
+			for range messages {
+				parent.Send(&task{func(actor.Context) { received++ }})
+			}
+			panic("at work")
+		}})
+		child.Send(&task{func(actor.Context) { t.Error("the child carried on") }})
+	}})
+	if before := <-gone; before != messages {
+		t.Errorf("Gone overtook %d messages", messages-before)
+	}
+	<-child.Stopped()
+	if n := logged.FilterMessage("actor panicked").Len(); n != 3 {
+		t.Errorf("%d panics were logged, want 3", n)
+	}
+}
+
+func TestOfferRefusesWhileTheMailboxIsLong(t *testing.T) {
+	ref := top(t, ignore)
+	held, release := make(chan struct{}), make(chan struct{})
+	ref.Send(&task{func(actor.Context) { close(held); <-release }})
+	<-held
+	admitted := 0
+	for admitted <= admissionLimit && ref.Offer(&Gone{}) {
+		admitted++
+	}
+	drained := make(chan struct{})
+	ref.Send(&task{func(actor.Context) { close(drained) }})
+	close(release)
+	<-drained
+	if admitted != admissionLimit || !ref.Offer(&Gone{}) {
+		t.Errorf("admitted %d, or no more once drained", admitted)
+	}
+}
+
+func TestAskEndsWithAnAnswerTheContextOrTheActor(t *testing.T) {
+	ref := top(t, ignore)
+	ask := func(ctx context.Context, handle func(Reply[int])) (int, error) {
+		return Ask(ctx, ref, func(r Reply[int]) Message { return &task{func(actor.Context) { handle(r) }} })
+	}
+	if got, err := ask(t.Context(), func(r Reply[int]) { Then(ref, func(n int) { r.Send(n + 1) }).Send(1) }); got != 2 || err != nil {
+		t.Errorf("through Then: %d, %v", got, err)
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	if _, err := ask(ctx, func(Reply[int]) { cancel() }); !errors.Is(err, context.Canceled) {
+		t.Errorf("cancelled: %v", err)
+	}
+	if got, err := ask(t.Context(), func(r Reply[int]) { r.Send(3); panic("after answering") }); got != 3 || err != nil {
+		t.Errorf("last words: %d, %v", got, err)
+	}
+	if _, err := ask(t.Context(), func(r Reply[int]) { r.Send(4) }); !errors.Is(err, ErrStopped) {
+		t.Errorf("stopped: %v", err)
+	}
+}
+
+func TestAStoppingActorTakesNoMoreWork(t *testing.T) {
+	stopping, release := make(chan struct{}), make(chan struct{})
+	parent := top(t, func(m Message) {
+		if _, ok := m.(*actor.Stopping); ok {
+			close(stopping)
+		}
+	})
+	parent.Send(&task{func(ctx actor.Context) {
+		spawn(ctx, zap.NewNop(), func(Message) { <-release })
+		parent.Stop()
+	}})
+	<-stopping
+	parent.Send(&task{func(actor.Context) { t.Error("it could have spawned a child that nobody stops") }})
+	for parent.mailbox.UserMessageCount() > 0 {
+		runtime.Gosched()
+	}
+	close(release)
+}

@@ -1,0 +1,65 @@
+package stack_test
+
+import (
+	"context"
+	"os"
+	"strings"
+	"testing"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+	"go.uber.org/zap/zaptest/observer"
+
+	"github.com/verbena-rdma/verbena/actors/stack"
+	"github.com/verbena-rdma/verbena/conf"
+)
+
+var entryPoints = map[string]func(context.Context, stack.Options) error{
+	"Check": stack.Check,
+	"Start": func(ctx context.Context, o stack.Options) error { return errorOf(stack.Start(ctx, o)) },
+}
+
+func configWith(deviceKeys, tables string) *conf.Config {
+	return must(conf.Parse("lab.toml", []byte("[[device]]\nname = 'vb7'\n"+deviceKeys+"\n[[device.port]]\naddress = '127.0.0.1'\n"+tables)))
+}
+
+func TestMistakesNameFileKeyAndRemedy(t *testing.T) {
+	dir := t.TempDir()
+	t.Setenv("XDG_RUNTIME_DIR", dir)
+	const mine = "driver = 'mine'"
+	for _, c := range []struct {
+		config      *conf.Config
+		key, remedy string
+	}{
+		{configWith("driver = 'rocket'", ""), "driver", "use one of"},
+		{configWith("options = { wyre = 'local' }", ""), "options.wyre", "the driver's options are"},
+		{configWith("options = { wire = 'wet string' }", ""), "options.wire", `"local"`},
+		{configWith(mine, "[driver.mine]\npath = '"+dir+"/absent'"), "driver", "correct path in [driver.mine]"},
+		{configWith(mine, "[driver.mine]\npath = '/bin/sh'\nsha256 = '"+strings.Repeat("0", 64)+"'"), "driver", "sha256 in [driver.mine]"},
+	} {
+		for name, enter := range entryPoints {
+			err := enter(t.Context(), quiet(c.config))
+			wantError(t, name, err, conf.ErrInvalid)
+			if err == nil || !strings.HasPrefix(err.Error(), `lab.toml: device "vb7": `+c.key+": ") || !strings.Contains(err.Error(), c.remedy) {
+				t.Errorf("%s: got %v, want key %s and %q", name, err, c.key, c.remedy)
+			}
+		}
+	}
+	check(stack.Check(t.Context(), quiet(nil)))
+	if left := must(os.ReadDir(dir)); len(left) != 0 {
+		t.Errorf("left %v", left)
+	}
+}
+
+func TestCancellingKillsADriverThatNeverAnswers(t *testing.T) {
+	config := configWith("driver = 'mute'", "[driver.mute]\npath = '/bin/sh'\nargs = ['-c', 'echo $$ >&2; exec sleep 100']")
+	for name, enter := range entryPoints {
+		ctx, cancel := context.WithCancel(t.Context())
+		core, logged := observer.New(zap.WarnLevel)
+		log := zap.New(core, zap.Hooks(func(zapcore.Entry) error { cancel(); return nil }))
+		wantError(t, name, enter(ctx, stack.Options{Config: config, Logger: log}), context.Canceled)
+		cancel()
+		pid := logged.All()[0].ContextMap()["line"].(string)
+		wantError(t, name+": the driver's process", errorOf(os.Stat("/proc/"+pid)), os.ErrNotExist)
+	}
+}
