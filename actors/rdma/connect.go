@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"syscall"
 
 	"github.com/verbena-rdma/verbena/core/abi"
@@ -119,6 +120,8 @@ func (e *Endpoint) Connect(ctx context.Context, p Params) (err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("connecting to %v: %w", e.remote, err)
+		} else {
+			e.connected.Store(true)
 		}
 	}()
 	qp, param, err := e.param(p, cm.MaxConnectDataLen)
@@ -144,6 +147,8 @@ func (e *Endpoint) Accept(ctx context.Context, p Params) (err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("accepting %v: %w", e.remote, err)
+		} else {
+			e.connected.Store(true)
 		}
 	}()
 	qp, param, err := e.param(p, mad.REPPrivateLen)
@@ -168,13 +173,21 @@ func (e *Endpoint) Reject(private []byte) error {
 	}
 	reject := &abi.Reject{ID: e.id}
 	reject.Len = uint8(copy(reject.Data[:], private))
-	return e.do(reject, nil)
+	err := e.do(reject, nil)
+	if err == nil {
+		e.fail(&RejectError{Reason: int(mad.RejectConsumer), PrivateData: slices.Clone(private)})
+	}
+	return err
 }
 
 // Disconnect flushes pending work, ends the connection and waits until the
 // peer has confirmed. It succeeds too if the peer disconnected first.
 func (e *Endpoint) Disconnect(ctx context.Context) error {
 	if e.Err() == nil {
+		// The stack would accept the call, and no event would ever follow.
+		if !e.connected.Load() {
+			return fmt.Errorf("the endpoint is not connected: %w", syscall.EINVAL)
+		}
 		e.flush()
 		if err := e.do(&abi.Disconnect{ID: e.id}, nil); err != nil {
 			return err

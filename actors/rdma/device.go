@@ -2,6 +2,7 @@ package rdma
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -10,6 +11,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -139,6 +141,9 @@ func (d *Device) exchange(command abi.Command, arg abi.Handle, response abi.Resp
 	reply, err := d.link.Exchange(abi.RequestHeader{Op: abi.OpWrite, Arg: uint64(arg)}, abi.EncodeVerb(command), response, files...)
 	if err != nil && d.isLost() {
 		err = d.lostError()
+	} else if errors.Is(err, syscall.EIO) {
+		// The stack's answer can overtake its news of the loss.
+		err = fmt.Errorf("%w: %w", ErrLost, err)
 	}
 	if err != nil {
 		err = fmt.Errorf("%s: %w", d.Name(), err)
@@ -176,10 +181,12 @@ func (d *Device) lostError() error {
 	return ErrLost
 }
 
+// one is written to a doorbell. As a local it would escape under the race detector.
+var one = [8]byte{1}
+
 // ring tells the driver that a queue pair has new work.
 func (d *Device) ring(qp abi.Handle) {
 	if d.control.Ring(queue.Slot(qp)) {
-		one := [8]byte{1}
 		_, _ = unix.Write(int(d.doorbell.Fd()), one[:]) // The count cannot overflow.
 	}
 }
@@ -192,13 +199,14 @@ func (d *Device) close() {
 	d.lose()
 
 	// Nothing is unmapped until the driver, and every goroutine, has let go.
-	d.link.Close()
+	// The queues go first, so that no waiter sees the flush that closing causes.
 	for _, qp := range qps {
 		qp.seal()
 	}
 	for _, cq := range cqs {
 		cq.seal()
 	}
+	d.link.Close()
 	for _, r := range regions {
 		r.release()
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/verbena-rdma/verbena/core/abi"
@@ -33,6 +34,8 @@ type Endpoint struct {
 	closed bool
 	qp     *QP
 	peer   abi.ConnParam
+	// connected is set once Connect or Accept has succeeded.
+	connected atomic.Bool
 }
 
 func (m *manager) newEndpoint() *Endpoint {

@@ -33,6 +33,7 @@ func (s *Session) NewListener(ctx context.Context, addr netip.AddrPort) (_ *List
 	if err != nil {
 		return nil, err
 	}
+	ch.forListener = true
 	var (
 		id    abi.HandleResponse
 		route abi.RouteResponse
@@ -64,11 +65,10 @@ func (l *Listener) Next(ctx context.Context) (*Endpoint, error) {
 	if event.Type != abi.ConnectRequest {
 		return nil, fmt.Errorf("listener at %v: %v: %w", l.addr, event.Type, ErrLost)
 	}
-	m := l.channel.manager
-	if err := m.shared.write(abi.EncodeCM(&abi.MigrateID{ID: event.ID}), l.channel.handle, nil); err != nil {
+	if err := l.channel.handOver(event.ID); err != nil {
 		return nil, err
 	}
-	e := m.newEndpoint()
+	e := l.channel.manager.newEndpoint()
 	e.id, e.peer = event.ID, *abi.ParamOf[abi.ConnParam](event)
 	// The request is the program's now, even if ctx has just ended.
 	if err := e.locate(context.WithoutCancel(ctx)); err != nil {

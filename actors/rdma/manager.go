@@ -3,7 +3,10 @@ package rdma
 import (
 	"context"
 	"errors"
+	"fmt"
+	"maps"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -35,7 +38,7 @@ type manager struct {
 func (s *Session) manager(ctx context.Context) (*manager, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed {
+	if s.closed.Load() {
 		return nil, ErrClosed
 	}
 	if s.cm != nil {
@@ -62,19 +65,29 @@ func (m *manager) dispatch() {
 	defer close(m.stopped)
 	for {
 		event, err := m.shared.next(context.Background())
-		m.mu.Lock()
 		if err != nil {
-			for _, e := range m.endpoints {
-				e.end(err)
-			}
-			m.mu.Unlock()
+			m.endAll(err)
 			return
 		}
+		m.mu.Lock()
 		e := m.endpoints[event.Cookie]
 		m.mu.Unlock()
 		if e != nil {
 			e.handle(event)
 		}
+	}
+}
+
+func (m *manager) endAll(cause error) {
+	m.mu.Lock()
+	endpoints := slices.Collect(maps.Values(m.endpoints))
+	m.mu.Unlock()
+	for _, e := range endpoints {
+		// The devices can outlive this link, unless the session is closing.
+		if !errors.Is(cause, ErrClosed) {
+			e.flush()
+		}
+		e.end(cause)
 	}
 }
 
@@ -95,6 +108,10 @@ type eventChannel struct {
 	ready *net.UnixConn
 	// turn is held by the one goroutine that waits on ready.
 	turn chan struct{}
+	// A listener's channel has one id, so the loss of its device is the last
+	// event, and is kept for every later call.
+	forListener bool
+	last        *abi.CMEvent
 	// using keeps close from freeing the handle under a command.
 	using  sync.RWMutex
 	closed bool
@@ -127,7 +144,20 @@ func (ch *eventChannel) write(command []byte, other abi.Handle, response abi.Res
 		return ErrClosed
 	}
 	_, err := ch.manager.link.Exchange(abi.RequestHeader{Op: abi.OpWrite, File: ch.handle, Arg: uint64(other)}, command, response)
+	if errors.Is(err, syscall.ENODEV) || errors.Is(err, syscall.EIO) {
+		err = fmt.Errorf("%w: %w", ErrLost, err)
+	}
 	return err
+}
+
+// handOver moves an id to the endpoints' channel.
+func (ch *eventChannel) handOver(id abi.Handle) error {
+	ch.using.RLock()
+	defer ch.using.RUnlock()
+	if ch.closed {
+		return ErrClosed
+	}
+	return ch.manager.shared.write(abi.EncodeCM(&abi.MigrateID{ID: id}), ch.handle, nil)
 }
 
 // next waits for an event.
@@ -138,15 +168,19 @@ func (ch *eventChannel) next(ctx context.Context) (*abi.CMEvent, error) {
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	for {
+	for ch.last == nil {
 		if err := ch.await(ctx); err != nil {
 			return nil, err
 		}
 		event := new(abi.CMEvent)
 		if err := ch.do(&abi.GetEvent{}, event); !errors.Is(err, syscall.EAGAIN) {
+			if ch.forListener && event.Type == abi.DeviceRemoval {
+				ch.last = event
+			}
 			return event, err
 		}
 	}
+	return ch.last, nil
 }
 
 // await returns when an event may be queued, or the stack has gone.

@@ -1,6 +1,7 @@
 package rdma
 
 import (
+	"cmp"
 	"fmt"
 	"sync/atomic"
 	"syscall"
@@ -140,7 +141,8 @@ func (qp *QP) admit(right queue.QPWord, ring *queue.Ring, next queue.Index) erro
 	case qp.device.isLost():
 		return qp.device.lostError()
 	case qp.word()&right == 0:
-		return qp.invalid("not ready: receives need INIT, and sends RTS")
+		// The driver also takes the right away as the device goes.
+		return cmp.Or(qp.device.do(&abi.QueryDevice{}, nil), qp.invalid("not ready: receives need INIT, and sends RTS"))
 	case ring.Full(next):
 		return ErrQueueFull
 	}

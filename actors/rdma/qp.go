@@ -86,7 +86,9 @@ func (qp *QP) useCQ(cq *CQ, ring queue.Geometry) (*CQ, error) {
 		return nil, fmt.Errorf("the completion queue is on %s and the queue pair on %s: %w", cq.device.Name(), qp.device.Name(), syscall.EINVAL)
 	}
 	if cq != nil {
-		return cq, nil
+		// A closed queue's handle may be another's by now.
+		_, err := cq.Poll(nil)
+		return cq, err
 	}
 	// A slot is free again before its completion has been read, hence twice.
 	cq, err := qp.device.NewCQ(int(min(2*uint64(ring.Mask), uint64(qp.device.Attr().Limits.CQEntries))))

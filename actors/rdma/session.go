@@ -20,6 +20,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/verbena-rdma/verbena/actors/rdma/internal/link"
 	"github.com/verbena-rdma/verbena/actors/stack"
@@ -52,8 +53,9 @@ type Session struct {
 	// own is the stack, if the session started it.
 	own *stack.Stack
 
+	// closed is written under mu.
+	closed  atomic.Bool
 	mu      sync.Mutex
-	closed  bool
 	devices map[string]*Device
 	cm      *manager
 }
@@ -90,8 +92,12 @@ func (s *Session) Socket() string { return s.socket }
 func (s *Session) Close() error {
 	s.mu.Lock()
 	cm, devices := s.cm, s.devices
-	s.closed, s.cm, s.devices = true, nil, nil
+	s.cm, s.devices = nil, nil
+	wasClosed := s.closed.Swap(true)
 	s.mu.Unlock()
+	if wasClosed {
+		return ErrClosed
+	}
 
 	if cm != nil {
 		cm.close()
@@ -107,6 +113,9 @@ func (s *Session) Close() error {
 
 func (s *Session) ask(ctx context.Context, q abi.Query) (*abi.Answer, error) {
 	answer, err := link.Ask(ctx, s.socket, q)
+	if s.closed.Load() {
+		return nil, ErrClosed
+	}
 	if _, ok := errors.AsType[*net.OpError](err); ok && ctx.Err() == nil {
 		err = fmt.Errorf("%w: %w", ErrLost, err)
 	}
@@ -138,7 +147,7 @@ func (s *Session) Device(ctx context.Context, name string) (*Device, error) {
 func (s *Session) device(ctx context.Context, wanted func(abi.Device) bool) (*Device, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed {
+	if s.closed.Load() {
 		return nil, ErrClosed
 	}
 	for _, d := range s.devices {

@@ -11,6 +11,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/verbena-rdma/verbena/core/abi"
@@ -25,7 +26,7 @@ type Link struct {
 	mu     sync.Mutex
 	conn   *net.UnixConn
 	buf    []byte
-	closed bool
+	closed atomic.Bool
 }
 
 // Reply is the stack's answer. The caller owns the files.
@@ -57,18 +58,18 @@ func (l *Link) StackPID() int {
 func (l *Link) Exchange(h abi.RequestHeader, body []byte, response abi.Response, files ...*os.File) (Reply, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.closed {
+	if l.closed.Load() {
 		return Reply{}, net.ErrClosed
 	}
 	h.Version = abi.Version
 	if err := fdpass.Send(l.conn, append(abi.Append(l.buf[:0], h), body...), files...); err != nil {
-		return Reply{}, ErrLost
+		return Reply{}, l.brokenError()
 	}
 	frame, received, err := fdpass.Receive(l.conn, l.buf)
 	if errors.Is(err, fdpass.ErrTruncated) {
 		return Reply{}, err
 	} else if err != nil {
-		return Reply{}, ErrLost
+		return Reply{}, l.brokenError()
 	}
 	header, body, err := abi.SplitReply(frame)
 	if err == nil && response != nil {
@@ -81,12 +82,20 @@ func (l *Link) Exchange(h abi.RequestHeader, body []byte, response abi.Response,
 	return Reply{Channel: header.File, Files: received}, nil
 }
 
+// brokenError says which end has cut an exchange short.
+func (l *Link) brokenError() error {
+	if l.closed.Load() {
+		return net.ErrClosed
+	}
+	return ErrLost
+}
+
 // Close returns once the stack has released all that the link held.
 func (l *Link) Close() {
+	l.closed.Store(true)
 	_ = l.conn.CloseWrite() // This also ends an exchange that is under way.
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.closed = true
 	_, _ = io.Copy(io.Discard, l.conn)
 	l.conn.Close()
 }

@@ -1,0 +1,251 @@
+package rdma_test
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+
+	"github.com/verbena-rdma/verbena/actors/rdma"
+	"github.com/verbena-rdma/verbena/actors/stack"
+	"github.com/verbena-rdma/verbena/conf"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/ib"
+)
+
+var kills = flag.Int("kills", 30, "how often the driver is killed under traffic")
+
+// traffic is rounds of work on one connection, each with every byte checked.
+type traffic struct {
+	*rig
+	client, server     *rdma.QP
+	source, back       *rdma.Region
+	target, inbox, sum *rdma.Region
+	results            *rdma.Region
+	rounds, adds       uint64
+}
+
+const (
+	lanes    = 8
+	laneSize = 150_000
+)
+
+func newTraffic(r *rig, alloc allocator) *traffic {
+	client, server := r.connect()
+	near, far := client.Device(), server.Device()
+	x := &traffic{
+		rig: r, client: client.QP(), server: server.QP(),
+		source: alloc(near, 2*laneSize), back: alloc(near, lanes*laneSize), results: alloc(near, lanes*8),
+		target: alloc(far, lanes*laneSize), inbox: alloc(far, lanes*laneSize), sum: alloc(far, 8),
+	}
+	fill(x.source.Bytes(), 1)
+	return x
+}
+
+// round has a SEND, a WRITE, a READ and an add in flight for each lane.
+func (x *traffic) round() error {
+	ops := []ib.WCOpcode{ib.WCSend, ib.WCWrite, ib.WCRead, ib.WCFetchAdd}
+	first := x.rounds * lanes * uint64(len(ops))
+	x.rounds++
+	var sent [lanes][]byte
+	for lane := range lanes {
+		size, from, at, id := rand.IntN(laneSize>>rand.IntN(12)), rand.IntN(laneSize), lane*laneSize, first+uint64(lane*len(ops))
+		sent[lane] = x.source.Bytes()[from:][:size]
+		if err := errors.Join(
+			x.server.PostRecv(id, x.inbox.Span(at, laneSize)),
+			x.client.Post(rdma.Work{ID: id, Op: ib.WRSend, Local: span(x.source, from, size)}),
+			x.client.Post(rdma.Work{ID: id + 1, Op: ib.WRWrite, Local: span(x.source, from, size), Remote: x.target.Remote(at)}),
+			x.client.Post(rdma.Work{ID: id + 2, Op: ib.WRRead, Local: span(x.back, at, size), Remote: x.target.Remote(at)}),
+			x.client.Post(rdma.Work{ID: id + 3, Op: ib.WRFetchAdd, Local: span(x.results, lane*8, 8), Remote: x.sum.Remote(0), CompareAdd: 1}),
+		); err != nil {
+			return err
+		}
+	}
+	for lane, want := range sent {
+		id := first + uint64(lane*len(ops))
+		for i, op := range ops {
+			if c, err := x.client.SendCQ().Next(x.ctx); err != nil || c.ID != id+uint64(i) || c.Opcode != op {
+				return errors.Join(err, fmt.Errorf("%v %d completed as %+v", op, id+uint64(i), c))
+			}
+		}
+		if c, err := x.server.RecvCQ().Next(x.ctx); err != nil || c.ID != id || int(c.Bytes) != len(want) {
+			return errors.Join(err, fmt.Errorf("SEND %d of %d bytes arrived as %+v", id, len(want), c))
+		}
+		for name, region := range map[string]*rdma.Region{"SEND": x.inbox, "WRITE": x.target, "READ": x.back} {
+			if !bytes.Equal(region.Bytes()[lane*laneSize:][:len(want)], want) {
+				return fmt.Errorf("the %d bytes of the %s after %d are wrong", len(want), name, id)
+			}
+		}
+		if found := binary.NativeEndian.Uint64(x.results.Bytes()[lane*8:]); found != x.adds {
+			return fmt.Errorf("add %d found %d", x.adds, found)
+		}
+		x.adds++
+	}
+	return nil
+}
+
+// makeAndDestroy uses every command that leaves something in the driver.
+func (r *rig) makeAndDestroy() error {
+	a, b := r.device("vb0"), r.device("vb1")
+	one, two := must(a.NewQP(ud)), must(b.NewQP(ud))
+	bringUp(one, ib.UD, 0, ib.Address{}, 0)
+	check(one.Modify(ib.QPAttr{State: ib.QPReset}, ib.AttrState))
+	address, h, from, to := must(a.NewAddress(addressOf(b))), r.handMade(rc, rc, 0), private(a, 64), shared(b, 64)
+	fill(from.Bytes(), rand.Uint64())
+	_, err := r.run(h.a, rdma.Work{Op: ib.WRWrite, Local: span(from, 0, 64), Remote: to.Remote(0)})
+	if !bytes.Equal(from.Bytes(), to.Bytes()) {
+		err = errors.Join(err, errors.New("a new queue pair's WRITE is wrong"))
+	}
+	return errors.Join(err, one.Close(), two.Close(), address.Close(), h.a.Close(), h.b.Close(), from.Close(), to.Close())
+}
+
+// nextDriver waits for a running driver other than old.
+func (r *rig) nextDriver(old int) (pid int) {
+	r.eventually("a successor runs", func() bool {
+		driver := r.actors(abi.KindDriver)[0]
+		if driver.State == "FAILED" {
+			r.t.Fatal(driver.Detail)
+		}
+		pid = driver.PID
+		return pid != 0 && pid != old
+	})
+	return pid
+}
+
+func TestWorkSurvivesAKilledDriver(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	flows := []*traffic{newTraffic(r, shared), newTraffic(r, private)}
+	var (
+		stop                  atomic.Bool
+		running               sync.WaitGroup
+		rounds, made, dialled atomic.Int64
+	)
+	repeat := func(count *atomic.Int64, step func() error) {
+		running.Go(func() {
+			for ; !stop.Load(); count.Add(1) {
+				if err := step(); err != nil {
+					t.Error(err)
+					return
+				}
+			}
+		})
+	}
+	for _, x := range flows {
+		repeat(&rounds, x.round)
+		repeat(&made, r.join().makeAndDestroy)
+	}
+	// A MAD that dies with the driver stalls its connection for seconds.
+	for range 6 {
+		s := r.join()
+		l := s.listen(addr1)
+		repeat(&dialled, func() error {
+			client, server := s.connectTo(l)
+			return errors.Join(errorOf(r.run(client.QP(), rdma.Work{Op: ib.WRWrite})), client.Close(), server.Close())
+		})
+	}
+
+	pid := r.nextDriver(0)
+	for kill := 0; kill < *kills && !t.Failed(); kill++ {
+		// The moment is random, but some must grow old or the stack gives up.
+		life := rand.N(40 * time.Millisecond)
+		if kill%8 == 0 {
+			life += 250 * time.Millisecond
+		}
+		time.Sleep(life)
+		check(syscall.Kill(pid, syscall.SIGKILL))
+		pid = r.nextDriver(pid)
+	}
+	stop.Store(true)
+	running.Wait()
+
+	for _, x := range flows {
+		check(x.round())
+		if sum := binary.NativeEndian.Uint64(x.sum.Bytes()); sum != x.adds {
+			t.Errorf("%d adds left %d", x.adds, sum)
+		}
+		for _, cq := range []*rdma.CQ{x.client.SendCQ(), x.server.RecvCQ()} {
+			if out := make([]rdma.Completion, 1); must(cq.Poll(out)) != 0 {
+				t.Errorf("a spare completion: %+v", out)
+			}
+		}
+	}
+	if restarts := r.actors(abi.KindDriver)[0].Restarts; restarts != *kills {
+		t.Errorf("%d kills caused %d restarts", *kills, restarts)
+	}
+	t.Logf("%d kills: %d rounds of traffic with %d adds, %d rounds of commands, %d connections",
+		*kills, rounds.Load(), flows[0].adds+flows[1].adds, made.Load(), dialled.Load())
+}
+
+// newScriptedRig runs a shell command before each successor of the driver.
+func newScriptedRig(t *testing.T, command string, log *zap.Logger) *rig {
+	config := conf.Default()
+	config.Drivers = map[string]conf.Driver{"scripted": {Path: "/bin/sh", Args: []string{
+		"-c", `if test -e "$0"; then ` + command + `; fi; : >"$0"; VERBENA_BUILTIN_DRIVER=roce exec "$1"`,
+		filepath.Join(t.TempDir(), "started"), must(os.Executable()),
+	}}}
+	for i := range config.Devices {
+		config.Devices[i].Driver = "scripted"
+	}
+	return newRigWith(t, stack.Options{Config: config, Logger: log})
+}
+
+func TestARequestWaitsForTheSuccessor(t *testing.T) {
+	t.Parallel()
+	gate := filepath.Join(t.TempDir(), "gate")
+	core, logged := observer.New(zap.DebugLevel)
+	r := newScriptedRig(t, "until test -e "+gate+"; do sleep 0.01; done", zap.New(core))
+	l := r.listen(addr1)
+	client := r.dial(l.Addr())
+	check(syscall.Kill(r.nextDriver(0), syscall.SIGKILL))
+	r.eventually("the death is noticed", func() bool { return logged.FilterMessage("starting a successor").Len() > 0 })
+	connected := background(func() error { return client.Connect(r.ctx, rdma.Params{}) })
+	r.eventually("the request leaves its port", func() bool { return logged.FilterMessage("sent").Len() > 0 })
+	check(os.WriteFile(gate, nil, 0o600))
+	check(must(l.Next(r.ctx)).Reject(nil))
+	wantError(t, "Connect", connected(), rdma.ErrRejected)
+	if lost := r.counter("driver/scripted", "drops/mad_undelivered"); lost != 0 {
+		t.Errorf("%d MADs were dropped", lost)
+	}
+}
+
+func TestADriverThatKeepsDyingIsGivenUpOn(t *testing.T) {
+	t.Parallel()
+	for _, command := range []string{"exit 1", "sleep 0.26; exit 1"} {
+		t.Run(command, func(t *testing.T) {
+			t.Parallel()
+			testGivingUp(t, newScriptedRig(t, command, zap.NewNop()))
+		})
+	}
+}
+
+func testGivingUp(t *testing.T, r *rig) {
+	client, _ := r.connect()
+	l := r.listen(addr1)
+	check(syscall.Kill(r.nextDriver(0), syscall.SIGKILL))
+	r.eventually("commands fail", func() bool { return errorOf(client.QP().Query()) != nil })
+	wantError(t, "a command", errorOf(client.Device().NewCQ(1)), rdma.ErrLost)
+	wantError(t, "a wait", errorOf(client.QP().RecvCQ().Next(r.ctx)), rdma.ErrLost)
+	wantError(t, "a post", client.QP().PostRecv(0), rdma.ErrLost)
+	wantError(t, "a listener", errorOf(l.Next(r.ctx)), rdma.ErrLost)
+	wantError(t, "the listener again", errorOf(l.Next(r.ctx)), rdma.ErrLost)
+	<-client.Done()
+	wantError(t, "the connection", client.Err(), rdma.ErrLost)
+	if driver := r.actors(abi.KindDriver)[0]; driver.State != "FAILED" || !strings.Contains(driver.Detail, "died young 11 times in a row") {
+		t.Errorf("the driver is %+v", driver)
+	}
+	wantError(t, "opening the device", errorOf(r.Device(r.ctx, "vb0")), rdma.ErrNoDevice)
+}
