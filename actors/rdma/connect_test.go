@@ -13,13 +13,13 @@ import (
 	"github.com/verbena-rdma/verbena/core/ib"
 )
 
-func wantRejection(t *testing.T, err error, reason int) *rdma.RejectError {
+func wantRejection(t *testing.T, err error, reason int) (private []byte) {
 	t.Helper()
 	refusal, ok := errors.AsType[*rdma.RejectError](err)
 	if !ok || refusal.Reason != reason || !errors.Is(err, rdma.ErrRejected) {
 		t.Fatalf("got %v, want rejection %d", err, reason)
 	}
-	return refusal
+	return refusal.PrivateData
 }
 
 func TestParamsReachThePeer(t *testing.T) {
@@ -54,7 +54,7 @@ func TestRejections(t *testing.T) {
 	wantError(t, "149 bytes", server.Reject(make([]byte, 149)), syscall.EINVAL)
 	check(server.Reject(why))
 	wantRejection(t, server.Err(), 28)
-	wantBytes(t, "refusal", wantRejection(t, connected(), 28).PrivateData, why)
+	wantBytes(t, "refusal", wantRejection(t, connected(), 28), why)
 	wantError(t, "the refused end's receive", errorOf(client.QP().RecvCQ().Next(r.ctx)), ib.WCFlushed)
 
 	_, server, connected = r.request(l, rdma.Params{})

@@ -177,7 +177,6 @@ func TestNothingIsLeftBehind(t *testing.T) {
 
 func TestAThousandConnections(t *testing.T) {
 	const workers, each = 10, 100
-	t.Parallel()
 	r := newRig(t)
 	var running sync.WaitGroup
 	for range workers {

@@ -22,7 +22,7 @@ func Check(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(dir)
+	defer os.RemoveAll(dir) //nolint:errcheck // It says nothing of the configuration.
 
 	// A nil process stands for a driver whose failure has been reported.
 	processes := map[string]*host.Process{"": nil}
@@ -35,7 +35,7 @@ func Check(ctx context.Context, o Options) error {
 				Abort: ctx.Done(),
 			})
 			if processes[device.Driver.Name] = process; err == nil {
-				defer process.Stop()
+				defer process.Stop() //nolint:gocritic // Later devices use it too.
 			}
 			if err != nil && ctx.Err() != nil {
 				return ctx.Err()

@@ -74,7 +74,7 @@ func (p Program) command(ctx context.Context, socketDir string) (*exec.Cmd, erro
 	} else if _, err := exec.LookPath(p.Path); err != nil {
 		return nil, p.mistake(fmt.Sprintf("%s cannot be run: %v", p.Path, errors.Unwrap(err)), "path")
 	}
-	cmd.Env = append(env, plugin.EnvUnixSocketDir+"="+socketDir)
+	cmd.Env = slices.Concat(env, []string{plugin.EnvUnixSocketDir + "=" + socketDir})
 	// In a group of its own it hears no signal meant for the user's program.
 	// It still ends with the stack, through the side socket.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
@@ -175,7 +175,7 @@ func (p *Process) connect() error {
 	}
 	go func() {
 		defer cancel()
-		p.run(ctx, stream, client.Alive)
+		p.run(ctx, stream, client.Alive.Done())
 	}()
 	return nil
 }

@@ -104,7 +104,7 @@ func (p *Process) Stop() {
 
 // run serves the session, then sees the process out. A successor may start
 // only when this one can no longer touch shared memory.
-func (p *Process) run(ctx context.Context, stream session, alive context.Context) {
+func (p *Process) run(ctx context.Context, stream session, dead <-chan struct{}) {
 	sending := make(chan struct{})
 	go func() {
 		defer close(sending)
@@ -120,7 +120,7 @@ func (p *Process) run(ctx context.Context, stream session, alive context.Context
 		grace = 0
 	}
 	kill := time.AfterFunc(grace, p.Kill)
-	<-alive.Done()
+	<-dead
 	kill.Stop()
 	<-sending
 	p.client.Kill()

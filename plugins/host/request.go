@@ -86,7 +86,7 @@ func toDevice(spec plugins.DeviceSpec) *pb.Device {
 	return out
 }
 
-func (r Describe) encode() (*pb.Request, []*os.File) {
+func (r Describe) encode() (*pb.Request, []*os.File) { //nolint:unparam // It implements Request.
 	return &pb.Request{Body: &pb.Request_Describe{Describe: toDevice(r.Spec)}}, nil
 }
 
@@ -99,11 +99,11 @@ func (r AddDevice) encode() (*pb.Request, []*os.File) {
 	return &pb.Request{Body: &pb.Request_AddDevice{AddDevice: toDevice(r.Spec)}}, nil
 }
 
-func (r RemoveDevice) encode() (*pb.Request, []*os.File) {
+func (r RemoveDevice) encode() (*pb.Request, []*os.File) { //nolint:unparam // It implements Request.
 	return &pb.Request{Body: &pb.Request_RemoveDevice{RemoveDevice: uint32(r.Device)}}, nil
 }
 
-func (Counters) encode() (*pb.Request, []*os.File) {
+func (Counters) encode() (*pb.Request, []*os.File) { //nolint:unparam // It implements Request.
 	return &pb.Request{Body: &pb.Request_Counters{Counters: &pb.Nothing{}}}, nil
 }
 
