@@ -26,7 +26,7 @@ func (s *server) dispatch(request *pb.Request, files []*os.File, reply *pb.Reply
 		if err := s.level.UnmarshalText([]byte(body.Start.GetLogLevel())); err != nil {
 			return err
 		}
-		err := s.driver.Start(Env{Stack: s, State: file(files, 0), Log: s.log})
+		err := s.driver.Start(Env{Stack: s, State: file(files, 0), Capture: file(files, 1), Log: s.log})
 		s.started, reply.HasVerbs = err == nil, hasVerbs
 		return err
 	}

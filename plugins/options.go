@@ -47,7 +47,8 @@ func (o Options) Decode(into map[string]any) error {
 // SpecError is a mistake in a device's configuration. The stack adds the file
 // and the device to the message.
 type SpecError struct {
-	// Key is the mistaken key within the device, such as "options.wire".
+	// Key is the mistaken key within the device, such as "options.wire" or
+	// "port 1: mtu".
 	Key             string
 	Problem, Remedy string
 }

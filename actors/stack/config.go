@@ -52,7 +52,11 @@ func programOf(config *conf.Config, name string) (host.Program, error) {
 // deviceError says which device of which file an error is about.
 func deviceError(config *conf.Config, device string, err error) error {
 	if mistake, ok := errors.AsType[*plugins.SpecError](err); ok {
-		return &conf.Error{Source: config.Source, Key: fmt.Sprintf("device %q: %s", device, mistake.Key), Problem: mistake.Problem, Remedy: mistake.Remedy}
+		key := fmt.Sprintf("device %q: %s", device, mistake.Key)
+		if strings.HasPrefix(mistake.Key, "port ") {
+			key = fmt.Sprintf("device %q %s", device, mistake.Key)
+		}
+		return &conf.Error{Source: config.Source, Key: key, Problem: mistake.Problem, Remedy: mistake.Remedy}
 	}
 	if err != nil {
 		return fmt.Errorf("%s: device %q: %w", config.Source, device, err)

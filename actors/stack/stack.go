@@ -23,6 +23,7 @@ import (
 	"github.com/verbena-rdma/verbena/actors/internal/server"
 	"github.com/verbena-rdma/verbena/actors/internal/sysfs"
 	"github.com/verbena-rdma/verbena/conf"
+	"github.com/verbena-rdma/verbena/plugins/fdpass"
 )
 
 // drainTimeout bounds how long Close waits for peers to be told goodbye.
@@ -34,6 +35,8 @@ type Options struct {
 	Config *conf.Config
 	// Logger replaces the log that Config describes.
 	Logger *zap.Logger
+	// Capture, if set, is the path of a pcap file to record every packet in.
+	Capture string
 }
 
 func (o Options) resolve() (*conf.Config, *zap.Logger, error) {
@@ -49,9 +52,10 @@ func (o Options) resolve() (*conf.Config, *zap.Logger, error) {
 
 // Stack is a running stack.
 type Stack struct {
-	dir    string
-	root   node.Ref
-	server *server.Server
+	dir     string
+	capture *os.File
+	root    node.Ref
+	server  *server.Server
 	// background is the goroutines that look after driver processes.
 	background sync.WaitGroup
 	close      func() error
@@ -70,10 +74,14 @@ func Start(ctx context.Context, o Options) (*Stack, error) {
 		return nil, err
 	}
 	s := new(Stack)
-	if s.dir, err = makeRuntimeDir(); err != nil {
+	if s.capture, err = createCapture(o.Capture); err != nil {
 		return nil, err
 	}
-	s.root = root.Spawn(node.NewSystem(log), root.Config{SocketDir: s.dir, Log: log, Background: s.background.Go})
+	if s.dir, err = makeRuntimeDir(); err != nil {
+		fdpass.CloseAll(s.capture)
+		return nil, err
+	}
+	s.root = root.Spawn(node.NewSystem(log), root.Config{SocketDir: s.dir, Capture: s.capture, Log: log, Background: s.background.Go})
 	s.close = sync.OnceValue(s.shutDown)
 	if err := s.start(ctx, config, devices, log); err != nil {
 		s.Close()
@@ -132,6 +140,7 @@ func (s *Stack) shutDown() error {
 	s.root.Stop()
 	<-s.root.Stopped()
 	s.background.Wait()
+	fdpass.CloseAll(s.capture)
 	return os.RemoveAll(s.dir)
 }
 

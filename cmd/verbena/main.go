@@ -56,7 +56,7 @@ func report(err error) {
 }
 
 // stackFlags say which stack a command uses.
-type stackFlags struct{ config, socket, logLevel string }
+type stackFlags struct{ config, socket, logLevel, pcap string }
 
 func (f *stackFlags) addConfig(cmd *cobra.Command) {
 	cmd.Flags().StringVarP(&f.config, "config", "c", "", "configuration `file` (default: devices vb0 and vb1 on the local wire)")
@@ -71,8 +71,10 @@ func (f *stackFlags) addAll(cmd *cobra.Command) {
 	f.addConfig(cmd)
 	f.addSocket(cmd)
 	cmd.Flags().StringVar(&f.logLevel, "log-level", "", "`level` of the log on standard error: debug, info, warn or error")
-	cmd.MarkFlagsMutuallyExclusive("config", "socket")
-	cmd.MarkFlagsMutuallyExclusive("log-level", "socket")
+	cmd.Flags().StringVar(&f.pcap, "pcap", "", "record every packet in this pcap `file`")
+	for _, needsOwnStack := range []string{"config", "log-level", "pcap"} {
+		cmd.MarkFlagsMutuallyExclusive(needsOwnStack, "socket")
+	}
 }
 
 func (f *stackFlags) options() (o stack.Options, err error) {
@@ -81,6 +83,7 @@ func (f *stackFlags) options() (o stack.Options, err error) {
 			return o, err
 		}
 	}
+	o.Capture = f.pcap
 	switch level := conf.LogLevel(f.logLevel); level {
 	case "":
 	case conf.LogDebug, conf.LogInfo, conf.LogWarn, conf.LogError:
@@ -94,7 +97,7 @@ func (f *stackFlags) options() (o stack.Options, err error) {
 // open joins the stack that is named, or starts one. A flag that only a new
 // stack can honour wins over the variable.
 func (f *stackFlags) open(ctx context.Context) (*rdma.Session, error) {
-	if f.socket != "" || f.config == "" && f.logLevel == "" && os.Getenv(abi.SocketEnv) != "" {
+	if f.socket != "" || *f == (stackFlags{}) && os.Getenv(abi.SocketEnv) != "" {
 		return f.join(ctx)
 	}
 	options, err := f.options()

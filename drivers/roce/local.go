@@ -21,6 +21,9 @@ type localLink struct {
 	wire    localWire
 	port    *adapter.Port
 	noRoute *adapter.Counter
+
+	recorder recorder
+	encoded  []byte
 }
 
 func (w localWire) connect(port *adapter.Port) (adapter.Link, error) {
@@ -32,14 +35,29 @@ func (w localWire) connect(port *adapter.Port) (adapter.Link, error) {
 	for _, gid := range port.Attr().GIDs {
 		w[gid] = port
 	}
-	return &localLink{wire: w, port: port, noRoute: port.Counter("drops/no_route")}, nil
+	return &localLink{wire: w, port: port, noRoute: port.Counter("drops/no_route"), recorder: recorder{port: port}}, nil
 }
 
 func (l *localLink) Send(b *packet.Burst) {
+	if l.port.Capturing() {
+		l.capture(b)
+	}
 	if peer := l.wire[b.Dest]; peer != nil {
 		peer.Deliver(b)
 	} else {
 		*l.noRoute += adapter.Counter(b.Packets())
+	}
+}
+
+// capture records the packets that the UDP wire would have sent.
+func (l *localLink) capture(b *packet.Burst) {
+	envelope := packet.EnvelopeOf(&b.Route)
+	for i := range b.Packets() {
+		one := b.Packet(ib.PSN24, i)
+		if encoded, err := packet.Append(l.encoded[:0], &one); err == nil {
+			l.encoded = envelope.AppendICRC(encoded, encoded)
+			l.recorder.record(&envelope, &b.Route, l.encoded)
+		}
 	}
 }
 

@@ -88,6 +88,7 @@ func (e *engine) removeDevice(id plugins.DeviceID) {
 	for _, port := range d.ports {
 		for _, fd := range port.watching {
 			e.poller.remove(fd)
+			e.links--
 		}
 		if port.link != nil {
 			if err := port.link.Close(); err != nil {

@@ -47,16 +47,19 @@ type engine struct {
 	// unflushed are the ports whose links hold packets.
 	unflushed []*Port
 
-	tx     transaction
-	copier copier
-	reader *reader
-	burst  packet.Burst
-	slots  []queue.Slot
+	capture *capture
+	tx      transaction
+	copier  copier
+	reader  *reader
+	burst   packet.Burst
+	slots   []queue.Slot
 
 	origin        time.Time
 	now, nextPoll qp.Time
 	poller        *poller
-	pacer         pacer
+	// links counts the descriptors that links have the engine watch.
+	links int
+	pacer pacer
 
 	tasks chan func()
 	// asleep is set while a task has to ring bell to be noticed.
@@ -74,7 +77,7 @@ func newEngine(env plugins.Env, fabric Fabric) (*engine, error) {
 	e := &engine{
 		fabric: fabric, stack: env.Stack, log: env.Log, state: state,
 		devices: map[plugins.DeviceID]*device{}, contexts: map[plugins.ContextID]*context{},
-		copier: newCopier(), reader: newReader(), origin: time.Now(), tasks: make(chan func(), 256), done: make(chan struct{}),
+		capture: newCapture(env.Capture, env.Log), copier: newCopier(), reader: newReader(), origin: time.Now(), tasks: make(chan func(), 256), done: make(chan struct{}),
 	}
 	if e.poller, err = newPoller(); err != nil {
 		return nil, err
@@ -144,6 +147,7 @@ func (e *engine) pass() bool {
 		port.flusher.Flush()
 	}
 	e.unflushed = e.unflushed[:0]
+	e.capture.flush()
 	return worked || len(e.runnable) > 0
 }
 
@@ -186,6 +190,10 @@ func (e *engine) idle() {
 		yield()
 		e.tick()
 		e.pacer.yielded(before, e.now)
+		// Nothing but a system call shows that a packet has come.
+		if e.links > 0 {
+			e.nextPoll = e.now
+		}
 		return
 	}
 
@@ -215,5 +223,7 @@ func (e *engine) stop() {
 func (e *engine) release() error {
 	<-e.done
 	e.reader.stop()
+	e.capture.flush()
+	e.capture.close()
 	return errors.Join(unix.Close(e.bell), e.poller.close(), e.state.Close())
 }

@@ -64,6 +64,7 @@ func (p *Port) Watch(fd int, readable func()) error {
 	err := p.engine.poller.add(fd, 0, readable)
 	if err == nil {
 		p.watching = append(p.watching, fd)
+		p.engine.links++
 	}
 	return err
 }

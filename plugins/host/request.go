@@ -25,8 +25,9 @@ type (
 	Describe struct{ Spec plugins.DeviceSpec }
 	// Start is answered in Reply.HasVerbs.
 	Start struct {
-		State    *os.File
-		LogLevel zapcore.Level
+		// Capture may be nil.
+		State, Capture *os.File
+		LogLevel       zapcore.Level
 	}
 	// AddDevice brings a device up.
 	AddDevice struct{ Spec plugins.DeviceSpec }
@@ -92,7 +93,7 @@ func (r Describe) encode() (*pb.Request, []*os.File) { //nolint:unparam // It im
 
 func (r Start) encode() (*pb.Request, []*os.File) {
 	level := min(max(r.LogLevel, zapcore.DebugLevel), zapcore.ErrorLevel)
-	return &pb.Request{Body: &pb.Request_Start{Start: &pb.Start{LogLevel: level.String()}}}, []*os.File{r.State}
+	return &pb.Request{Body: &pb.Request_Start{Start: &pb.Start{LogLevel: level.String()}}}, present(r.State, r.Capture)
 }
 
 func (r AddDevice) encode() (*pb.Request, []*os.File) {
@@ -105,6 +106,14 @@ func (r RemoveDevice) encode() (*pb.Request, []*os.File) { //nolint:unparam // I
 
 func (Counters) encode() (*pb.Request, []*os.File) { //nolint:unparam // It implements Request.
 	return &pb.Request{Body: &pb.Request_Counters{Counters: &pb.Nothing{}}}, nil
+}
+
+// present leaves out the last file if it is nil.
+func present(files ...*os.File) []*os.File {
+	if last := len(files) - 1; files[last] == nil {
+		return files[:last]
+	}
+	return files
 }
 
 func object(context plugins.ContextID, handle plugins.Handle) *pb.Object {
@@ -120,9 +129,7 @@ func (r Execute) encode() (out *pb.Request, files []*os.File) {
 		out.Body = &pb.Request_OpenContext{OpenContext: &pb.OpenContext{
 			Context: uint64(c.Context), Device: uint32(c.Device), Pid: uint32(c.PID), Guard: c.Guard,
 		}}
-		if files = []*os.File{c.Queues, c.Doorbell}; c.Memory != nil {
-			files = append(files, c.Memory)
-		}
+		files = present(c.Queues, c.Doorbell, c.Memory)
 	case plugins.CloseContext:
 		out.Body = &pb.Request_CloseContext{CloseContext: uint64(c.Context)}
 	case plugins.OpenChannel:
@@ -134,9 +141,7 @@ func (r Execute) encode() (out *pb.Request, files []*os.File) {
 			Mr: object(c.Context, plugins.Handle(c.Key)), Pd: uint32(c.PD), Access: uint32(c.Access),
 			Addr: c.Addr, Length: c.Length, Iova: c.IOVA,
 		}}
-		if c.Backing != nil {
-			files = []*os.File{c.Backing}
-		}
+		files = present(c.Backing)
 	case plugins.DeregisterMR:
 		out.Body = &pb.Request_DeregisterMr{DeregisterMr: object(c.Context, plugins.Handle(c.Key))}
 	case plugins.CreateAH:

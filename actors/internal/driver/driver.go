@@ -27,7 +27,9 @@ type Config struct {
 	Root      node.Ref
 	Program   host.Program
 	SocketDir string
-	Log       *zap.Logger
+	// Capture may be nil. It stays the stack's.
+	Capture *os.File
+	Log     *zap.Logger
 	// Background runs work that may block, and that the stack waits for as
 	// it closes.
 	Background func(func())

@@ -104,7 +104,7 @@ func (d *driver) launched(process *host.Process) {
 			process.Kill()
 		}
 	})
-	process.Submit(host.Start{State: d.state, LogLevel: d.Log.Level()}, vital.Send)
+	process.Submit(host.Start{State: d.state, Capture: d.Capture, LogLevel: d.Log.Level()}, vital.Send)
 	log := d.Log
 	for _, request := range d.ledger.Replay() {
 		if _, isDevice := request.(host.AddDevice); isDevice {

@@ -2,12 +2,15 @@ package root
 
 import (
 	"iter"
+	"net"
 	"net/netip"
+	"sync"
 	"syscall"
 
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/packet"
 )
 
 // endpoint is one address of one port. Any configured address is an ordinary
@@ -52,7 +55,7 @@ func (e endpoint) reaches(dest netip.Addr, target endpoint) bool {
 	case e.attr().State != ib.PortActive, e.addr.Is4() != dest.Is4(), e.addr.IsLinkLocalUnicast() != dest.IsLinkLocalUnicast():
 		return false
 	case target.device == nil:
-		return e.attr().Segment == ""
+		return e.attr().Segment == "" && (dest.IsLoopback() || !e.addr.IsLoopback())
 	}
 	return e.attr().Segment == target.attr().Segment && (e.attr().Segment == "" || e.device.Driver == target.device.Driver)
 }
@@ -61,22 +64,43 @@ func (e endpoint) reaches(dest netip.Addr, target endpoint) bool {
 // anywhere. It prefers a device that does not own dest, so that traffic
 // between two devices of one stack looks like traffic between two hosts.
 func (r *root) route(source endpoint, dest netip.Addr) (from, target endpoint, err error) {
-	target = r.owner(dest)
+	target, dest = r.owner(dest), dest.Unmap()
+	hostsChoice := sync.OnceValue(func() netip.Addr { return hostSource(dest) })
+	best := 0
 	for e := range r.endpoints() {
-		if source.device != nil && e != source || !e.reaches(dest.Unmap(), target) {
+		if source.device != nil && e != source || !e.reaches(dest, target) {
 			continue
 		}
-		if e.device != target.device {
-			return e, target, nil
+		merit := 1
+		switch {
+		case target.device == nil && !hostsChoice().IsValid():
+			continue // The host has no route there.
+		case target.device == nil && e.addr == hostsChoice():
+			merit = 4
+		case e.device != target.device:
+			merit = 3
+		case e == target:
+			merit = 2
 		}
-		if from.device == nil || e == target {
-			from = e
+		if merit > best {
+			from, best = e, merit
 		}
 	}
 	if from.device == nil {
 		err = errorf(syscall.EHOSTUNREACH, "no device can reach %v", dest)
 	}
 	return from, target, err
+}
+
+// hostSource returns the address that the host would send to dest from, or the
+// zero Addr if it has no route. Nothing is sent, and nothing waits.
+func hostSource(dest netip.Addr) netip.Addr {
+	probe, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(dest, packet.UDPPort)))
+	if err != nil {
+		return netip.Addr{}
+	}
+	defer probe.Close()
+	return probe.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap()
 }
 
 // thisHost returns what an unspecified destination stands for: the source

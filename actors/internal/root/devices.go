@@ -34,7 +34,7 @@ func (r *root) addDevice(m *msg.AddDevice) {
 	d := r.drivers[m.Driver.Name]
 	if d == nil {
 		d = &driverChild{actor: driver.Spawn(r.ctx, driver.Config{
-			Root: r.self, Program: m.Driver, SocketDir: r.SocketDir, Log: r.Log, Background: r.Background,
+			Root: r.self, Program: m.Driver, SocketDir: r.SocketDir, Capture: r.Capture, Log: r.Log, Background: r.Background,
 		})}
 		r.drivers[m.Driver.Name] = d
 	}

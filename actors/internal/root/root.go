@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"syscall"
 
@@ -22,7 +23,9 @@ import (
 type Config struct {
 	// SocketDir is where drivers put their sockets.
 	SocketDir string
-	Log       *zap.Logger
+	// Capture is where drivers record packets, or nil.
+	Capture *os.File
+	Log     *zap.Logger
 	// Background runs work that may block.
 	Background func(func())
 }

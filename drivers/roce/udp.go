@@ -1,0 +1,60 @@
+package roce
+
+import (
+	"net/netip"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/packet"
+	"github.com/verbena-rdma/verbena/plugins/adapter"
+)
+
+// udpLink is a port's socket. It moves packets in batches both ways.
+type udpLink struct {
+	port   *adapter.Port
+	socket socket
+	gid    ib.GID
+	// siblings are this driver's addresses. What they send is captured then,
+	// and not again as it arrives.
+	siblings map[ib.GID]bool
+	recorder recorder
+
+	sender
+	receiver
+}
+
+func connectUDP(port *adapter.Port, addr netip.Addr, offload bool, siblings map[ib.GID]bool) (adapter.Link, error) {
+	s, err := openSocket(addr, offload)
+	if err != nil {
+		return nil, err
+	}
+	l := &udpLink{port: port, socket: s, gid: ib.GIDOf(addr), siblings: siblings, recorder: recorder{port: port}}
+	l.sender.init(port, offload && s.canSegment())
+	l.receiver.init(port)
+	if err := port.Watch(s.fd, l.receive); err != nil {
+		l.Close()
+		return nil, err
+	}
+	siblings[l.gid] = true
+	return l, nil
+}
+
+func (l *udpLink) Close() error {
+	l.Flush()
+	delete(l.siblings, l.gid)
+	return unix.Close(l.socket.fd)
+}
+
+// recorder puts a link's packets in the capture.
+type recorder struct {
+	port  *adapter.Port
+	frame []byte
+}
+
+func (r *recorder) record(e *packet.Envelope, route *packet.Route, datagram []byte) {
+	if r.port.Capturing() {
+		r.frame = e.AppendFrame(r.frame[:0], route, datagram)
+		r.port.Capture(r.frame)
+	}
+}
