@@ -26,6 +26,7 @@ import (
 // session, and is closed with it.
 type Device struct {
 	info        abi.Device
+	socket      string
 	predecessor *Device
 	link        *link.Link
 	pd, channel abi.Handle
@@ -47,6 +48,8 @@ type Device struct {
 
 	mu     sync.Mutex
 	closed bool
+	// plain is nil until the first CMID.
+	plain *plainCM
 	// The maps also keep registered memory from the garbage collector.
 	regions map[*Region]struct{}
 	cqs     map[uint64]*CQ
@@ -61,7 +64,7 @@ func (d *Device) Attr() *ib.DeviceAttr { return &d.info.Attr }
 
 func openDevice(ctx context.Context, socket string, info abi.Device) (_ *Device, err error) {
 	d := &Device{
-		info: info, events: make(chan Event, eventBacklog), lost: make(chan struct{}),
+		info: info, socket: socket, events: make(chan Event, eventBacklog), lost: make(chan struct{}),
 		regions: map[*Region]struct{}{}, cqs: map[uint64]*CQ{}, qps: map[uint64]*QP{},
 	}
 	if d.link, err = link.Dial(ctx, socket); err != nil {
@@ -198,6 +201,9 @@ func (d *Device) close() {
 	d.mu.Unlock()
 	d.lose()
 
+	if d.plain != nil {
+		d.plain.close()
+	}
 	// Nothing is unmapped until the driver, and every goroutine, has let go.
 	// The queues go first, so that no waiter sees the flush that closing causes.
 	for _, qp := range qps {

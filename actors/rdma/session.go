@@ -190,3 +190,16 @@ func (s *Session) Status(ctx context.Context) (*Status, error) {
 	}
 	return &Status{Actors: answer.Actors, Counters: answer.Counters}, nil
 }
+
+// Step is one entry of the timeline that `verbena events` prints.
+type Step = abi.Event
+
+// Timeline returns the connections' messages and changes of state, from after
+// the step with that serial number. The stack keeps the latest 32768.
+func (s *Session) Timeline(ctx context.Context, after uint64) ([]Step, error) {
+	answer, err := s.ask(ctx, abi.Query{Events: true, After: after})
+	if err != nil {
+		return nil, err
+	}
+	return answer.Events, nil
+}

@@ -1,11 +1,18 @@
 package abi
 
-import "github.com/verbena-rdma/verbena/core/ib"
+import (
+	"time"
+
+	"github.com/verbena-rdma/verbena/core/ib"
+)
 
 // Query is a question about the stack as a whole.
 type Query struct {
 	// Inspect asks for actors and counters, which take longer to collect.
 	Inspect bool `json:"inspect,omitempty"`
+	// Events asks for the timeline, from after the entry with serial After.
+	Events bool   `json:"events,omitempty"`
+	After  uint64 `json:"after,omitempty"`
 }
 
 // Answer describes a running stack.
@@ -17,6 +24,7 @@ type Answer struct {
 	Actors []Actor `json:"actors,omitempty"`
 	// Counters are by actor path, then by name.
 	Counters map[string]map[string]uint64 `json:"counters,omitempty"`
+	Events   []Event                      `json:"events,omitempty"`
 }
 
 // Device is one device that is present.
@@ -50,6 +58,33 @@ type Actor struct {
 	Restarts int       `json:"restarts"`
 	// PID is the process of a driver or a client.
 	PID int `json:"pid,omitempty"`
+	// Detail is for people, and has no fixed form.
+	Detail string `json:"detail,omitempty"`
+}
+
+// EventKind says what an entry of the timeline is.
+type EventKind string
+
+// Kinds of entry. A notice is a timeout, or something else that no message caused.
+const (
+	EventSent     EventKind = "sent"
+	EventReceived EventKind = "received"
+	EventState    EventKind = "state"
+	EventNotice   EventKind = "notice"
+)
+
+// Event is one line of `verbena events`. Its JSON form is promised to users.
+type Event struct {
+	// Serial counts a stack's entries from 1.
+	Serial uint64    `json:"serial"`
+	Time   time.Time `json:"time"`
+	// Path is the cm_id or, for a message that concerns none, the port.
+	Path string    `json:"path"`
+	Kind EventKind `json:"kind"`
+	// What names the message, the new state or the notice.
+	What string `json:"what"`
+	// Peer is the other end's address, for a message.
+	Peer string `json:"peer,omitempty"`
 	// Detail is for people, and has no fixed form.
 	Detail string `json:"detail,omitempty"`
 }

@@ -29,8 +29,8 @@ var native = binary.NativeEndian
 // Op is what a frame asks for.
 type Op uint16
 
-// A connection starts with one of the first three, which fixes its kind. Each
-// request is answered before the next is read.
+// A connection starts with OpOpenVerbs, OpOpenCM, OpOpenPlain or OpControl,
+// which fixes its kind. Each request is answered before the next is read.
 const (
 	// OpOpenVerbs opens device number File. Arg is the client's guard address,
 	// and its /proc/self/mem may come along. The reply brings the context's
@@ -51,6 +51,10 @@ const (
 	OpOpenChannel
 	// OpCloseChannel closes the event or completion channel File.
 	OpCloseChannel
+	// OpOpenPlain starts the use of the InfiniBand CM of device number File.
+	// The reply brings a descriptor that gets a record when an id has a new
+	// event. Each OpWrite then carries a [PlainCall].
+	OpOpenPlain
 )
 
 // Handle names an object among those of its kind in a connection.

@@ -4,16 +4,14 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"time"
 
 	"github.com/verbena-rdma/verbena/core/cm"
-	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/plugins"
 	"github.com/verbena-rdma/verbena/plugins/adapter"
 )
 
 // udpTuning suits a network that loses packets when a socket's buffer fills.
-var udpTuning = adapter.Tuning{MinWindow: 8, ProbeAfter: 10 * time.Millisecond}
+var udpTuning = adapter.Tuning{MinWindow: 8}
 
 // describeUDP fits each port to the host's interface that has its address.
 func describeUDP(spec plugins.DeviceSpec) (adapter.Model, error) {

@@ -1,9 +1,11 @@
 // Package client is the actor client/N: one connection to the stack's socket.
-// That is one open uverbs device, or all of a process's RDMA-CM channels, which
-// share an actor because an id can move between them.
+// That is one open uverbs device; or all of a process's RDMA-CM channels, which
+// share an actor because an id can move between them; or a Go program's plain
+// cm_ids on one device.
 package client
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"syscall"
@@ -25,12 +27,13 @@ type Config struct {
 	Number Number
 	PID    int
 	Root   node.Ref
-	// Device is the one whose verbs are used, or nil for RDMA-CM.
+	// Op is that of the first frame, and Device is nil for RDMA-CM.
+	Op     abi.Op
 	Device *msg.Device
 	Log    *zap.Logger
 }
 
-// base is what both kinds of client have.
+// base is what all kinds of client have.
 type base struct {
 	Config
 	self node.Ref
@@ -55,8 +58,11 @@ func Spawn(parent actor.Context, c Config) node.Ref {
 	c.Log = c.Log.Named(path)
 	return node.Spawn(parent, c.Log, func(self node.Ref) actor.Actor {
 		b := base{Config: c, self: self, path: path}
-		if c.Device != nil {
+		switch c.Op {
+		case abi.OpOpenVerbs:
 			return &verbsClient{base: b}
+		case abi.OpOpenPlain:
+			return newPlainClient(b)
 		}
 		return newCMClient(b)
 	})
@@ -72,6 +78,11 @@ func (b *base) deviceLost(d *msg.Device) {
 	if b.current != nil && b.current.waitsOn == d {
 		b.current.fail(errorf(syscall.EIO, "%s has been removed", d.Name))
 	}
+}
+
+// refuse destroys the cm_id of a request. If silent, the peer will ask again.
+func (b *base) refuse(m *msg.ConnRequest, silent bool) {
+	m.Device.Actor.Send(&msg.ConnCall{Client: b.self, ID: m.Conn.ID(), Op: &msg.Destroy{Silent: silent}})
 }
 
 func (b *base) report(detail string) msg.Report {
@@ -96,7 +107,7 @@ func (r *request) fail(err error) {
 	if r.Command != nil {
 		err = fmt.Errorf("%s: %w", abi.Name(r.Command), err)
 	}
-	if _, routine := r.Command.(*abi.GetEvent); !routine {
+	if !errors.Is(err, syscall.EAGAIN) {
 		r.client.Log.Debug("request refused", zap.Error(err))
 	}
 	r.answer(msg.Answer{Frame: abi.AppendFailure(nil, err)})

@@ -35,23 +35,20 @@ func datagramEvent(kind abi.CMEventType, p *abi.DatagramParam, private []byte) a
 }
 
 func (c *cmClient) connRequest(m *msg.ConnRequest) {
-	refuse := func(silent bool) {
-		m.Device.Actor.Send(&msg.ConnCall{Client: c.self, ID: m.Conn.ID(), Op: &msg.Destroy{Silent: silent}})
-	}
 	listener := c.listeners[m.Listener.Serial]
 	peer, own, private, err := cm.ParseIPHeader(m.Conn.ServiceID(), m.Notify.PrivateData)
 	if listener == nil || err != nil {
-		refuse(false)
+		c.refuse(m, false)
 		return
 	}
 	// Unanswered, the peer will ask again, and there may be room by then.
 	if len(listener.requests) >= listener.backlog {
-		refuse(true)
+		c.refuse(m, true)
 		return
 	}
 	id, err := c.newID(listener.channel, listener.space, listener.qpType)
 	if err != nil {
-		refuse(true)
+		c.refuse(m, true)
 		return
 	}
 	id.options, id.listener, listener.requests[id] = listener.options, listener, struct{}{}

@@ -57,7 +57,17 @@ func (a *cmID) call(now time.Time, op msg.ConnOp) *msg.ConnStep {
 	case *msg.SendREP:
 		step.Effects, result.Err = c.SendREP(now, op.REPParams, nil)
 	case *msg.SendRTU:
-		step.Effects, result.Err = c.SendRTU(nil, nil)
+		step.Effects, result.Err = c.SendRTU(op.Private, nil)
+	case *msg.SendDREQ:
+		step.Effects, result.Err = c.SendDREQ(now, op.Private, nil)
+	case *msg.SendDREP:
+		step.Effects, result.Err = c.SendDREP(now, op.Private, nil)
+	case *msg.SendLAP:
+		step.Effects, result.Err = c.SendLAP(now, op.Path, op.Private, &a.device.Attr, nil)
+	case *msg.SendAPR:
+		step.Effects, result.Err = c.SendAPR(op.APRParams, nil)
+	case *msg.Migrate:
+		result.Err = c.Migrate()
 	case *msg.SendREJ:
 		step.Effects, result.Err = c.SendREJ(now, op.REJParams, nil)
 	case *msg.SendMRA:

@@ -1,7 +1,6 @@
 package device
 
 import (
-	"fmt"
 	"syscall"
 	"time"
 
@@ -32,10 +31,6 @@ func (c *conn) call(op msg.ConnOp, reply node.Reply[msg.ConnResult]) {
 	c.actor.Send(op)
 }
 
-func (d *device) connPath(id mad.CommID) string {
-	return fmt.Sprintf("%s/cm/%08x", d.Info.Name, uint32(id))
-}
-
 func (d *device) spawnConn(state cm.Conn, client node.Ref) *conn {
 	c := &conn{id: state.ID(), client: client, actor: cmid.Spawn(d.ctx, d.Log, d.Info, state)}
 	d.conns[c.id], d.children[c.actor.ID()], d.holdingsOf(client).conns[c.id] = c, c, c
@@ -55,7 +50,7 @@ func (d *device) connCall(m *msg.ConnCall) {
 	} else if c := d.conns[m.ID]; c != nil && c.client == m.Client {
 		c.call(m.Op, m.Reply)
 	} else {
-		m.Reply.Send(msg.ConnResult{Err: errorf(syscall.EINVAL, "%s is gone", d.connPath(m.ID))})
+		m.Reply.Send(msg.ConnResult{Err: errorf(syscall.EINVAL, "%s is gone", d.Info.ConnPath(m.ID))})
 	}
 }
 
@@ -64,11 +59,8 @@ func (d *device) connStep(m *msg.ConnStep) {
 	if c == nil {
 		return
 	}
-	if entry := d.Log.Check(zap.DebugLevel, "cm_id changed state"); entry != nil {
-		if old, _ := d.table.Conn(c.id); old.State() != m.Conn.State() {
-			entry.Write(zap.String("id", d.connPath(c.id)), zap.Stringer("from", old.State()), zap.Stringer("to", m.Conn.State()))
-		}
-	}
+	old, _ := d.table.Conn(c.id)
+	d.noteStep(nil, c.id, old.State(), m.Conn.State(), m.Effects)
 	d.table.Update(m.Conn)
 	// The caller hears the result only once the MADs are on their way, and
 	// the events only after that.
@@ -105,7 +97,7 @@ func (d *device) toPorts(effects []cm.Effect) {
 
 func (d *device) forgetConn(c *conn) {
 	for _, reply := range c.replies {
-		reply.Send(msg.ConnResult{Err: errorf(syscall.EINVAL, "%s is gone", d.connPath(c.id))})
+		reply.Send(msg.ConnResult{Err: errorf(syscall.EINVAL, "%s is gone", d.Info.ConnPath(c.id))})
 	}
 	d.table.Remove(c.id)
 	delete(d.conns, c.id)
@@ -118,18 +110,22 @@ func (d *device) forgetConn(c *conn) {
 // connDied does what destroying the id would have, from its last known state.
 func (d *device) connDied(c *conn) {
 	state, _ := d.table.Conn(c.id)
-	d.Log.Warn("cm_id died", zap.String("id", d.connPath(c.id)), zap.Stringer("state", state.State()))
+	d.Log.Warn("cm_id died", zap.String("id", d.Info.ConnPath(c.id)), zap.Stringer("state", state.State()))
 	c.client.Send(&msg.ConnLost{Device: d.Info, ID: c.id, State: state.State()})
 	if qp := d.qps[state.LocalQPN()]; qp != nil && state.QPType() != ib.UD {
 		d.modify(qp, ib.QPAttr{State: ib.QPError}, ib.AttrState, func(host.Reply) {})
 	}
-	d.toPorts(state.Destroy(time.Now(), nil))
+	last := state.State()
+	farewell := state.Destroy(time.Now(), nil)
+	d.noteStep(nil, c.id, last, state.State(), farewell)
+	d.toPorts(farewell)
 	d.forgetConn(c)
 }
 
 func (d *device) receiveMAD(m *msg.ReceivedMAD) {
 	search := &listenerSearch{DeviceAttr: &d.Info.Attr, listeners: d.listeners}
 	effects := d.table.Receive(m.From, &m.MAD, search, nil)
+	d.noteArrival(m, effects)
 	d.toPorts(effects)
 	for _, effect := range effects {
 		switch e := effect.(type) {

@@ -29,10 +29,10 @@ const maxCMIDs = 1 << 18
 // Config is what a device's actor starts with.
 type Config struct {
 	// Info is completed by Spawn, and then shared.
-	Info     *msg.Device
-	Driver   node.Ref
-	Restarts int
-	Log      *zap.Logger
+	Info             *msg.Device
+	Driver, Timeline node.Ref
+	Restarts         int
+	Log              *zap.Logger
 }
 
 type device struct {
@@ -58,6 +58,7 @@ type device struct {
 	conns     map[mad.CommID]*conn
 	children  map[node.ID]*conn
 	listeners map[mad.ServiceID][]*msg.AddListener
+	services  cm.ServiceIDAssigner
 }
 
 type portChild struct {
@@ -69,6 +70,8 @@ type portChild struct {
 type holdings struct {
 	context *context
 	conns   map[mad.CommID]*conn
+	// services are those of its plain listeners. The root has RDMA-CM's.
+	services map[msg.Owner]mad.ServiceID
 }
 
 // Spawn starts a device's actor, and has the driver send it the device's events.
@@ -114,6 +117,8 @@ func (d *device) Receive(ctx actor.Context) {
 		d.connStep(m)
 	case *msg.AddListener:
 		d.listeners[m.Service] = append(d.listeners[m.Service], m)
+	case *msg.ListenPlain:
+		m.Reply.Send(d.listenPlain(m))
 	case *msg.RemoveListener:
 		d.removeListener(m)
 	case *node.Gone:
@@ -159,7 +164,7 @@ func (d *device) execute(c plugins.Command, then func(host.Reply)) {
 func (d *device) holdingsOf(client node.Ref) *holdings {
 	h := d.clients[client]
 	if h == nil {
-		h = &holdings{conns: map[mad.CommID]*conn{}}
+		h = &holdings{conns: map[mad.CommID]*conn{}, services: map[msg.Owner]mad.ServiceID{}}
 		d.clients[client] = h
 	}
 	return h
@@ -168,6 +173,9 @@ func (d *device) holdingsOf(client node.Ref) *holdings {
 func (d *device) releaseClient(m *msg.ReleaseClient) {
 	h := d.holdingsOf(m.Client)
 	delete(d.clients, m.Client)
+	for owner, service := range h.services {
+		d.removeListener(&msg.RemoveListener{Owner: owner, Service: service})
+	}
 	waiting := 1 + len(h.conns)
 	done := func() {
 		if waiting--; waiting == 0 {
@@ -195,7 +203,7 @@ func (d *device) report() msg.Report {
 	for id := range d.conns {
 		state, _ := d.table.Conn(id)
 		r.Actors = append(r.Actors, abi.Actor{
-			Path: d.connPath(id), Kind: abi.KindCMID, State: state.State().String(),
+			Path: d.Info.ConnPath(id), Kind: abi.KindCMID, State: state.State().String(),
 			Detail: fmt.Sprintf("QP %d to QP %d at %v", state.LocalQPN(), state.RemoteQPN(), state.Path().RemoteGID.Addr()),
 		})
 	}

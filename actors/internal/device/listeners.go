@@ -3,6 +3,7 @@ package device
 import (
 	"net/netip"
 	"slices"
+	"syscall"
 
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/core/cm"
@@ -10,7 +11,25 @@ import (
 	"github.com/verbena-rdma/verbena/core/mad"
 )
 
+func (d *device) listenPlain(m *msg.ListenPlain) msg.Listening {
+	service, err := d.services.Resolve(m.Service)
+	switch _, _, isPort := cm.SplitServiceID(service); {
+	case err != nil:
+		return msg.Listening{Err: err}
+	case isPort:
+		return msg.Listening{Err: errorf(syscall.EINVAL, "service %#x is a port of RDMA-CM", uint64(service))}
+	case len(d.listeners[service]) > 0:
+		return msg.Listening{Err: errorf(syscall.EBUSY, "service %#x has a listener", uint64(service))}
+	}
+	d.listeners[service] = []*msg.AddListener{{Owner: m.Owner, Service: service}}
+	d.holdingsOf(m.Owner.Client).services[m.Owner] = service
+	return msg.Listening{Service: service}
+}
+
 func (d *device) removeListener(m *msg.RemoveListener) {
+	if h := d.clients[m.Owner.Client]; h != nil {
+		delete(h.services, m.Owner)
+	}
 	rest := slices.DeleteFunc(d.listeners[m.Service], func(l *msg.AddListener) bool { return l.Owner == m.Owner })
 	if d.listeners[m.Service] = rest; len(rest) == 0 {
 		delete(d.listeners, m.Service)
@@ -29,13 +48,15 @@ func (s *listenerSearch) Lookup(r cm.Request) cm.Verdict {
 	if len(candidates) == 0 {
 		return cm.Verdict{Reject: mad.RejectBadServiceID}
 	}
-	_, dest, _, err := cm.ParseIPHeader(r.ServiceID, r.PrivateData)
-	_, isOurs := s.Port(r.From.Port).GIDIndex(ib.GIDOf(dest.Addr()))
-	i := slices.IndexFunc(candidates, func(l *msg.AddListener) bool { return covers(l, dest.Addr()) })
-	if err != nil || !isOurs || i < 0 || candidates[i].Type != r.QPType {
-		return cm.Verdict{Reject: mad.RejectConsumer}
+	if s.found = candidates[0]; s.found.Addr.IsValid() {
+		_, dest, _, err := cm.ParseIPHeader(r.ServiceID, r.PrivateData)
+		_, isOurs := s.Port(r.From.Port).GIDIndex(ib.GIDOf(dest.Addr()))
+		i := slices.IndexFunc(candidates, func(l *msg.AddListener) bool { return covers(l, dest.Addr()) })
+		if err != nil || !isOurs || i < 0 || candidates[i].Type != r.QPType {
+			return cm.Verdict{Reject: mad.RejectConsumer}
+		}
+		s.found = candidates[i]
 	}
-	s.found = candidates[i]
 	return cm.Verdict{Drop: s.found.Owner.Client.Busy()}
 }
 

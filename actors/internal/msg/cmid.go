@@ -15,7 +15,20 @@ type (
 	// SendREP accepts.
 	SendREP struct{ cm.REPParams }
 	// SendRTU answers a REP.
-	SendRTU struct{}
+	SendRTU struct{ Private []byte }
+	// SendDREQ disconnects.
+	SendDREQ struct{ Private []byte }
+	// SendDREP answers a DREQ.
+	SendDREP struct{ Private []byte }
+	// SendLAP offers an alternate path.
+	SendLAP struct {
+		Path    cm.Path
+		Private []byte
+	}
+	// SendAPR answers a LAP.
+	SendAPR struct{ cm.APRParams }
+	// Migrate makes the alternate path the primary one.
+	Migrate struct{}
 	// SendREJ refuses.
 	SendREJ struct{ cm.REJParams }
 	// SendMRA asks for time.
@@ -37,6 +50,11 @@ type (
 func (*SendREQ) connOp()     {}
 func (*SendREP) connOp()     {}
 func (*SendRTU) connOp()     {}
+func (*SendDREQ) connOp()    {}
+func (*SendDREP) connOp()    {}
+func (*SendLAP) connOp()     {}
+func (*SendAPR) connOp()     {}
+func (*Migrate) connOp()     {}
 func (*SendREJ) connOp()     {}
 func (*SendMRA) connOp()     {}
 func (*SendSIDRREQ) connOp() {}

@@ -71,11 +71,25 @@ type AddListener struct {
 	Service mad.ServiceID
 	Type    ib.QPType
 	// Addr may be a wildcard. An IPv6 one covers IPv4 too, unless V6Only.
+	// A plain cm_id has none.
 	Addr   netip.Addr
 	V6Only bool
 }
 
-// RemoveListener undoes AddListener.
+// ListenPlain directs every request for a service to a plain cm_id.
+type ListenPlain struct {
+	Owner   Owner
+	Service mad.ServiceID
+	Reply   node.Reply[Listening]
+}
+
+// Listening answers ListenPlain.
+type Listening struct {
+	Service mad.ServiceID
+	Err     error
+}
+
+// RemoveListener undoes AddListener or ListenPlain.
 type RemoveListener struct {
 	Owner   Owner
 	Service mad.ServiceID

@@ -3,9 +3,12 @@
 package msg
 
 import (
+	"fmt"
+
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/mad"
 	"github.com/verbena-rdma/verbena/plugins"
 )
 
@@ -19,6 +22,12 @@ type Device struct {
 	Number abi.Handle
 	Attr   ib.DeviceAttr
 }
+
+// PortPath returns the path of a port's actor.
+func (d *Device) PortPath(num ib.PortNum) string { return fmt.Sprintf("%s/port/%d", d.Name, num) }
+
+// ConnPath returns the path of a cm_id's actor.
+func (d *Device) ConnPath(id mad.CommID) string { return fmt.Sprintf("%s/cm/%08x", d.Name, uint32(id)) }
 
 // Inspect asks any actor to describe itself.
 type Inspect struct{ Reply node.Reply[Report] }

@@ -25,10 +25,10 @@ type ListDevices struct{ Reply node.Reply[[]*Device] }
 // DriverLost says that a driver has been given up on.
 type DriverLost struct{ Name string }
 
-// NewClient starts the actor of a connection. Verbs is false for RDMA-CM.
+// NewClient starts the actor of a connection, given its first frame.
 type NewClient struct {
 	PID    int
-	Verbs  bool
+	Op     abi.Op
 	Device abi.Handle
 	Reply  node.Reply[Client]
 }

@@ -40,7 +40,7 @@ type port struct {
 
 // Spawn starts a port's actor, and has the driver send it the port's datagrams.
 func Spawn(parent actor.Context, c Config) node.Ref {
-	path := fmt.Sprintf("%s/port/%d", c.Device.Name, c.Num)
+	path := c.Device.PortPath(c.Num)
 	c.Log = c.Log.Named(path)
 	self := node.Spawn(parent, c.Log, func(node.Ref) actor.Actor {
 		return &port{Config: c, path: path, attr: c.Device.Attr.Port(c.Num)}

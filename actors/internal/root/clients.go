@@ -7,13 +7,14 @@ import (
 	"github.com/verbena-rdma/verbena/actors/internal/client"
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/core/abi"
 )
 
 // clientChild is kept until all that the client held has been released. A
 // client that hangs up and one that is killed take the same path.
 type clientChild struct {
 	actor node.Ref
-	// device is the one whose verbs it uses, if any.
+	// device is the one that it has opened, if any.
 	device *msg.Device
 	// releasing is nil while the actor lives, and then holds the devices that
 	// have yet to let go.
@@ -26,7 +27,7 @@ func (r *root) newClient(m *msg.NewClient) msg.Client {
 		return msg.Client{Err: errorf(syscall.ESHUTDOWN, "the stack is stopping")}
 	}
 	c := new(clientChild)
-	if m.Verbs {
+	if m.Op == abi.OpOpenVerbs || m.Op == abi.OpOpenPlain {
 		devices := r.devices()
 		i := slices.IndexFunc(devices, func(d *msg.Device) bool { return d.Number == m.Device })
 		if i < 0 {
@@ -35,7 +36,7 @@ func (r *root) newClient(m *msg.NewClient) msg.Client {
 		c.device = devices[i]
 	}
 	r.lastClient++
-	c.actor = client.Spawn(r.ctx, client.Config{Number: r.lastClient, PID: m.PID, Root: r.self, Device: c.device, Log: r.Log})
+	c.actor = client.Spawn(r.ctx, client.Config{Number: r.lastClient, Op: m.Op, PID: m.PID, Root: r.self, Device: c.device, Log: r.Log})
 	r.clients[c.actor.ID()] = c
 	return msg.Client{Actor: c.actor}
 }

@@ -64,7 +64,7 @@ func (r *root) bringUp(s *slot, done func(error)) {
 		r.ask(s, host.AddDevice{Spec: spec}, func(added host.Reply) {
 			if added.Err == nil && r.ctx != nil {
 				s.device = &msg.Device{ID: spec.ID, Name: spec.Name, Driver: s.config.Driver.Name, Number: s.config.Number, Attr: described.Device}
-				device.Spawn(r.ctx, device.Config{Info: s.device, Driver: s.driver.actor, Restarts: s.restarts, Log: r.Log})
+				device.Spawn(r.ctx, device.Config{Info: s.device, Driver: s.driver.actor, Timeline: r.timeline, Restarts: s.restarts, Log: r.Log})
 				for b := range r.ports.wildcardListeners() {
 					s.device.Actor.Send(b.listener)
 				}

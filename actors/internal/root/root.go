@@ -16,6 +16,7 @@ import (
 	"github.com/verbena-rdma/verbena/actors/internal/client"
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/actors/internal/timeline"
 	"github.com/verbena-rdma/verbena/plugins"
 )
 
@@ -32,8 +33,9 @@ type Config struct {
 
 type root struct {
 	Config
-	self node.Ref
-	ctx  actor.Context
+	self     node.Ref
+	ctx      actor.Context
+	timeline node.Ref
 
 	drivers map[string]*driverChild
 	// slots holds the configured devices, present or not, by name.
@@ -58,7 +60,7 @@ func Spawn(system *actor.ActorSystem, c Config) node.Ref {
 func (r *root) Receive(ctx actor.Context) {
 	switch m := ctx.Message().(type) {
 	case *actor.Started:
-		r.ctx = ctx
+		r.ctx, r.timeline = ctx, timeline.Spawn(ctx, r.Log)
 	case *actor.Stopping:
 		r.ctx = nil // What stops from now on stays stopped.
 	case *msg.AddDevice:
@@ -77,6 +79,8 @@ func (r *root) Receive(ctx actor.Context) {
 		r.listen(m)
 	case *msg.Unbind:
 		r.unbind(m.Owner)
+	case *msg.ReadTimeline:
+		r.timeline.Send(m)
 	case *node.Gone:
 		r.childGone(m.Child)
 	case *msg.Inspect:

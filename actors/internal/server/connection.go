@@ -49,7 +49,7 @@ func (s *Server) serve(conn *net.UnixConn, pid int) {
 	}
 	// The root is asked under the longer context, so no actor is ever orphaned.
 	client, err := node.Ask(s.abandoned, s.Root, func(r node.Reply[msg.Client]) node.Message {
-		return &msg.NewClient{PID: pid, Verbs: op == abi.OpOpenVerbs, Device: frame.Header.File, Reply: r}
+		return &msg.NewClient{PID: pid, Op: op, Device: frame.Header.File, Reply: r}
 	})
 	if err = cmp.Or(err, client.Err); err != nil {
 		fdpass.CloseAll(frame.File)

@@ -57,6 +57,11 @@ func (s *Server) answer(ctx context.Context, request []byte) (encoded []byte, er
 		err = inspect(ctx, s.Root, &answer)
 		slices.SortFunc(answer.Actors, func(a, b abi.Actor) int { return comparePaths(a.Path, b.Path) })
 	}
+	if err == nil && query.Events {
+		answer.Events, err = node.Ask(ctx, s.Root, func(r node.Reply[[]abi.Event]) node.Message {
+			return &msg.ReadTimeline{After: query.After, Reply: r}
+		})
+	}
 	if err != nil {
 		return nil, err
 	}

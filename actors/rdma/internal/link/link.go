@@ -12,6 +12,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/verbena-rdma/verbena/core/abi"
@@ -56,6 +57,25 @@ func (l *Link) StackPID() int {
 // Exchange sends a frame and reads the reply's body into response, unless that
 // is nil. The files stay the caller's.
 func (l *Link) Exchange(h abi.RequestHeader, body []byte, response abi.Response, files ...*os.File) (Reply, error) {
+	return l.exchange(h, body, files, func(body []byte) (err error) {
+		if response != nil {
+			_, err = abi.Split(body, response)
+		}
+		return err
+	})
+}
+
+// Call makes a call of a plain cm_id.
+func (l *Link) Call(call abi.PlainCall, result *abi.PlainResult) error {
+	body, _ := json.Marshal(call) // It holds nothing that can fail.
+	if len(body) > abi.MaxFrame-abi.HeaderLen {
+		return fmt.Errorf("the private data is too long for any message: %w", syscall.EINVAL)
+	}
+	_, err := l.exchange(abi.RequestHeader{Op: abi.OpWrite}, body, nil, func(body []byte) error { return json.Unmarshal(body, result) })
+	return err
+}
+
+func (l *Link) exchange(h abi.RequestHeader, body []byte, files []*os.File, read func(body []byte) error) (Reply, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.closed.Load() {
@@ -72,8 +92,8 @@ func (l *Link) Exchange(h abi.RequestHeader, body []byte, response abi.Response,
 		return Reply{}, l.brokenError()
 	}
 	header, body, err := abi.SplitReply(frame)
-	if err == nil && response != nil {
-		_, err = abi.Split(body, response)
+	if err == nil {
+		err = read(body)
 	}
 	if err != nil {
 		fdpass.CloseAll(received...)

@@ -1,0 +1,247 @@
+package client
+
+import (
+	"encoding/json"
+	"fmt"
+	"syscall"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/verbena-rdma/verbena/actors/internal/eventpipe"
+	"github.com/verbena-rdma/verbena/actors/internal/handles"
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/cm"
+	"github.com/verbena-rdma/verbena/core/mad"
+)
+
+// plainClient is a Go program's use of one device's InfiniBand CM, with no
+// RDMA-CM on top. Its pipe is readable once some id has a new event.
+type plainClient struct {
+	base
+	pipe *eventpipe.Pipe
+	lost bool
+
+	ids        handles.Table[plainID]
+	conns      map[mad.CommID]*plainID
+	listeners  map[uint64]*plainID
+	lastSerial uint64
+}
+
+type plainID struct {
+	handle abi.Handle
+	serial uint64
+	// conn is zero until the id's first request, sent or received.
+	conn    mad.CommID
+	service mad.ServiceID
+	events  []abi.PlainResult
+	died    bool
+}
+
+func newPlainClient(b base) *plainClient {
+	return &plainClient{base: b, conns: map[mad.CommID]*plainID{}, listeners: map[uint64]*plainID{}}
+}
+
+func (c *plainClient) Receive(ctx actor.Context) {
+	switch m := ctx.Message().(type) {
+	case *msg.Frame:
+		r := c.begin(m)
+		if err := c.frame(m, r); err != nil {
+			r.fail(err)
+		}
+	case *msg.ConnRequest:
+		c.connRequest(m)
+	case *msg.ConnEvent:
+		// An id has few events in its life, but a peer can repeat LAPs for ever.
+		if id := c.conns[m.ID]; id != nil && len(id.events) < maxBacklog {
+			c.raise(id, abi.PlainResult{Event: plainEvent(&m.Notify)})
+		}
+	case *msg.ConnLost:
+		if id := c.conns[m.ID]; id != nil {
+			id.died = true
+			c.signal()
+		}
+	case *msg.DeviceLost:
+		if c.deviceLost(m.Device); m.Device == c.Device {
+			c.lost = true
+			c.signal()
+		}
+	case *msg.Inspect:
+		m.Reply.Send(c.report(fmt.Sprintf("CM on %s, %d ids", c.Device.Name, c.ids.Len())))
+	case *actor.Stopped:
+		if c.pipe != nil {
+			c.pipe.Close()
+		}
+	}
+}
+
+func (r *request) okJSON(result abi.PlainResult) {
+	encoded, _ := json.Marshal(result) // It holds nothing that can fail.
+	r.answer(msg.Answer{Frame: append(abi.Append(nil, abi.ReplyHeader{}), encoded...)})
+}
+
+func (c *plainClient) frame(f *msg.Frame, r *request) (err error) {
+	var call abi.PlainCall
+	switch op := f.Header.Op; {
+	case f.File == nil && op == abi.OpOpenPlain && c.pipe == nil:
+		if c.pipe, err = eventpipe.New("CM events"); err == nil {
+			r.okWith(nil, 0, c.pipe.Reader)
+		}
+		return err
+	case f.File != nil || op != abi.OpWrite || c.pipe == nil:
+		return wrongOp(f)
+	case json.Unmarshal(f.Body, &call) != nil:
+		return errorf(syscall.EINVAL, "the call is not understood")
+	}
+
+	id := c.ids.Get(call.ID)
+	switch {
+	case call.Op == abi.PlainDestroy && id != nil:
+		c.destroy(id)
+		r.okJSON(abi.PlainResult{})
+	case call.Op == abi.PlainNext && id != nil && len(id.events) > 0:
+		r.okJSON(id.events[0])
+		id.events = id.events[1:]
+	case c.lost:
+		return errorf(syscall.ENODEV, "%s has been removed", c.Device.Name)
+	case call.Op == abi.PlainCreate:
+		if id, err = c.newID(); err == nil {
+			r.okJSON(abi.PlainResult{ID: id.handle})
+		}
+	case id == nil:
+		return errorf(syscall.ENOENT, "no id has handle %d", call.ID)
+	case id.died:
+		return errorf(syscall.ECONNABORTED, "the id's actor has died")
+	case call.Op == abi.PlainNext:
+		return syscall.EAGAIN
+	case call.Op == abi.PlainListen:
+		return c.listen(id, call.Service, r)
+	default:
+		return c.call(id, &call, r)
+	}
+	return err
+}
+
+func (c *plainClient) newID() (*plainID, error) {
+	if c.ids.Len() == maxIDs {
+		return nil, errorf(syscall.ENOMEM, "a client can have %d ids", maxIDs)
+	}
+	c.lastSerial++
+	id := &plainID{serial: c.lastSerial}
+	id.handle = c.ids.Add(id)
+	return id, nil
+}
+
+func (c *plainClient) owner(id *plainID) msg.Owner {
+	return msg.Owner{Client: c.self, Serial: id.serial}
+}
+
+func (c *plainClient) listen(id *plainID, service mad.ServiceID, r *request) error {
+	if id.conn != 0 || c.listeners[id.serial] != nil {
+		return errorf(syscall.EINVAL, "the id is in use")
+	}
+	r.waitsOn = c.Device
+	c.Device.Actor.Send(&msg.ListenPlain{Owner: c.owner(id), Service: service, Reply: node.Then(c.self, func(l msg.Listening) {
+		if l.Err != nil {
+			r.fail(l.Err)
+			return
+		}
+		id.service, c.listeners[id.serial] = l.Service, id
+		r.okJSON(abi.PlainResult{Service: l.Service})
+	})})
+	return nil
+}
+
+func (c *plainClient) call(id *plainID, call *abi.PlainCall, r *request) error {
+	op := connOp(call)
+	starts := call.Op == abi.PlainREQ || call.Op == abi.PlainSIDRREQ
+	if op == nil || c.listeners[id.serial] != nil || id.conn == 0 && !starts {
+		return errorf(syscall.EINVAL, "%q is not valid on this id now", call.Op)
+	}
+	r.waitsOn = c.Device
+	c.Device.Actor.Send(&msg.ConnCall{Client: c.self, ID: id.conn, Op: op, Reply: node.Then(c.self, func(result msg.ConnResult) {
+		if result.Err != nil {
+			r.fail(result.Err)
+			return
+		}
+		id.conn, c.conns[result.ID] = result.ID, id
+		r.okJSON(abi.PlainResult{Attr: result.Attr, Mask: result.Mask})
+	})})
+	return nil
+}
+
+func connOp(call *abi.PlainCall) msg.ConnOp {
+	return map[abi.PlainOp]msg.ConnOp{
+		abi.PlainREQ:       &msg.SendREQ{REQParams: call.REQ},
+		abi.PlainMRA:       &msg.SendMRA{MRAParams: call.MRA},
+		abi.PlainREJ:       &msg.SendREJ{REJParams: call.REJ},
+		abi.PlainREP:       &msg.SendREP{REPParams: call.REP},
+		abi.PlainRTU:       &msg.SendRTU{Private: call.Private},
+		abi.PlainDREQ:      &msg.SendDREQ{Private: call.Private},
+		abi.PlainDREP:      &msg.SendDREP{Private: call.Private},
+		abi.PlainSIDRREQ:   &msg.SendSIDRREQ{SIDRREQParams: call.SIDRREQ},
+		abi.PlainSIDRREP:   &msg.SendSIDRREP{SIDRREPParams: call.SIDRREP},
+		abi.PlainLAP:       &msg.SendLAP{Path: call.Path, Private: call.Private},
+		abi.PlainAPR:       &msg.SendAPR{APRParams: call.APR},
+		abi.PlainEstablish: &msg.Establish{},
+		abi.PlainMigrate:   &msg.Migrate{},
+		abi.PlainQPAttr:    &msg.GetQPAttr{State: call.State},
+	}[call.Op]
+}
+
+// destroy ends an id, and the requests that a listener had yet to hand over.
+func (c *plainClient) destroy(id *plainID) {
+	for _, e := range id.events {
+		if request := c.ids.Get(e.ID); request != nil {
+			c.destroy(request)
+		}
+	}
+	if c.listeners[id.serial] != nil {
+		c.Device.Actor.Send(&msg.RemoveListener{Owner: c.owner(id), Service: id.service})
+	}
+	if id.conn != 0 {
+		c.Device.Actor.Send(&msg.ConnCall{Client: c.self, ID: id.conn, Op: &msg.Destroy{}})
+	}
+	delete(c.listeners, id.serial)
+	delete(c.conns, id.conn)
+	c.ids.Remove(id.handle)
+}
+
+func (c *plainClient) connRequest(m *msg.ConnRequest) {
+	listener := c.listeners[m.Listener.Serial]
+	if listener == nil || len(listener.events) >= maxBacklog {
+		c.refuse(m, listener != nil)
+		return
+	}
+	id, err := c.newID()
+	if err != nil {
+		c.refuse(m, true)
+		return
+	}
+	id.conn, c.conns[m.Conn.ID()] = m.Conn.ID(), id
+	event := plainEvent(&m.Notify)
+	event.Path = m.Conn.Path()
+	c.raise(listener, abi.PlainResult{ID: id.handle, Event: event})
+}
+
+func plainEvent(n *cm.Notify) abi.PlainEvent {
+	e := abi.PlainEvent{Type: n.Event, PrivateData: n.PrivateData, Peer: n.Peer, Reason: n.Reason, Status: n.Status, QKey: n.QKey}
+	if apr, ok := n.Message.(*mad.APR); ok {
+		e.APRStatus = apr.Status
+	}
+	return e
+}
+
+func (c *plainClient) raise(id *plainID, event abi.PlainResult) {
+	id.events = append(id.events, event)
+	c.signal()
+}
+
+// signal has the program look again. One token waiting is as good as many.
+func (c *plainClient) signal() {
+	if c.pipe != nil {
+		c.pipe.Take()
+		c.pipe.Post([]byte{1})
+	}
+}

@@ -1,0 +1,38 @@
+package msg
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/cm"
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/mad"
+)
+
+// Record adds to the timeline.
+type Record struct{ Entries []Entry }
+
+// Entry is one step of a connection. It is put into words only if it is read.
+type Entry struct {
+	Time   time.Time
+	Device *Device
+	// ID is zero for a message that concerns no cm_id, and Port then says where.
+	ID   mad.CommID
+	Port ib.PortNum
+	Kind abi.EventKind
+
+	// What is the message, or the timeout. Reason is a REJ's.
+	What   fmt.Stringer
+	Peer   ib.GID
+	Reason mad.RejectReason
+	// From and To are set for a change of state.
+	From, To cm.State
+}
+
+// ReadTimeline asks the root for the entries after a serial number.
+type ReadTimeline struct {
+	After uint64
+	Reply node.Reply[[]abi.Event]
+}

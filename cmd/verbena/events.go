@@ -1,0 +1,81 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/verbena-rdma/verbena/actors/rdma"
+	"github.com/verbena-rdma/verbena/core/abi"
+)
+
+// followInterval is how often --follow asks for more.
+const followInterval = 100 * time.Millisecond
+
+func eventsCommand() *cobra.Command {
+	var (
+		flags          stackFlags
+		asJSON, follow bool
+	)
+	cmd := &cobra.Command{
+		Use:     "events",
+		Short:   "Print the messages and state changes of a running stack's connections",
+		Example: "  verbena run -- sh -c 'verbena ping; verbena events'",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			session, err := flags.join(cmd.Context())
+			if err != nil {
+				return err
+			}
+			defer session.Close()
+			out, last := cmd.OutOrStdout(), uint64(0)
+			for {
+				steps, err := session.Timeline(cmd.Context(), last)
+				if follow && errors.Is(err, rdma.ErrLost) {
+					return nil
+				} else if err != nil {
+					return err
+				}
+				if len(steps) > 0 && steps[0].Serial != last+1 {
+					fmt.Fprintf(cmd.ErrOrStderr(), "verbena: %d earlier entries are no longer kept\n", steps[0].Serial-last-1)
+				}
+				for _, step := range steps {
+					if err := printStep(out, step, asJSON); err != nil {
+						return err
+					}
+					last = step.Serial
+				}
+				if !follow {
+					return nil
+				}
+				time.Sleep(followInterval)
+			}
+		},
+	}
+	flags.addSocket(cmd)
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON object on each line")
+	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on printing until the stack ends")
+	return cmd
+}
+
+func printStep(out io.Writer, step rdma.Step, asJSON bool) error {
+	if asJSON {
+		return json.NewEncoder(out).Encode(step)
+	}
+	words := step.What
+	switch step.Kind {
+	case abi.EventSent:
+		words += " to " + step.Peer
+	case abi.EventReceived:
+		words += " from " + step.Peer
+	}
+	if step.Detail != "" {
+		words += " (" + step.Detail + ")"
+	}
+	_, err := fmt.Fprintf(out, "%s  %-16s %-9s %s\n", step.Time.Local().Format("15:04:05.000000"), step.Path, step.Kind, words)
+	return err
+}
