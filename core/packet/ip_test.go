@@ -55,3 +55,38 @@ func TestGRHIsTheIPHeaderOfTheDatagram(t *testing.T) {
 		}
 	}
 }
+
+func TestFrameIsWhatGopacketBuilds(t *testing.T) {
+	for source, dest := range map[string]string{"192.0.2.1:49152": "192.0.2.2:4791", "[2001:db8::1]:49152": "[2001:db8::2]:4791"} {
+		for _, datagram := range []string{"even", "seven.."} {
+			e := packet.Envelope{Source: netip.MustParseAddrPort(source), Dest: netip.MustParseAddrPort(dest), ID: 3, Flags: packet.DontFragment}
+			frame := e.AppendFrame([]byte("before"), &packet.Route{TrafficClass: 0x20, HopLimit: 9}, []byte(datagram))[len("before"):]
+
+			from, to := e.Source.Addr().AsSlice(), e.Dest.Addr().AsSlice()
+			udp := &layers.UDP{SrcPort: 49152, DstPort: 4791}
+			v6 := &layers.IPv6{Version: 6, TrafficClass: 0x20, HopLimit: 9, NextHeader: layers.IPProtocolUDP, SrcIP: from, DstIP: to}
+			v4 := &layers.IPv4{Version: 4, TOS: 0x20, TTL: 9, Id: 3, Flags: layers.IPv4DontFragment, Protocol: layers.IPProtocolUDP, SrcIP: from, DstIP: to}
+			var ip interface {
+				gopacket.SerializableLayer
+				gopacket.NetworkLayer
+			} = v6
+			if e.Dest.Addr().Is4() {
+				ip = v4
+			}
+			buf := gopacket.NewSerializeBuffer()
+			if err := udp.SetNetworkLayerForChecksum(ip); err != nil {
+				t.Fatal(err)
+			}
+			if err := gopacket.SerializeLayers(buf, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}, ip, udp, gopacket.Payload(datagram)); err != nil {
+				t.Fatal(err)
+			}
+			want := buf.Bytes()
+			if ip == v4 {
+				clear(want[26:28]) // Over IPv4 the UDP checksum is left out.
+			}
+			if !bytes.Equal(frame, want) {
+				t.Errorf("to %s:\n got %x\nwant %x", dest, frame, want)
+			}
+		}
+	}
+}
