@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"time"
 
 	"github.com/verbena-rdma/verbena/core/cm"
 	"github.com/verbena-rdma/verbena/plugins"
@@ -11,7 +12,7 @@ import (
 )
 
 // udpTuning suits a network that loses packets when a socket's buffer fills.
-var udpTuning = adapter.Tuning{MinWindow: 8}
+var udpTuning = adapter.Tuning{MinWindow: 8, ProbeAfter: 10 * time.Millisecond}
 
 // describeUDP fits each port to the host's interface that has its address.
 func describeUDP(spec plugins.DeviceSpec) (adapter.Model, error) {

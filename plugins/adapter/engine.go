@@ -156,6 +156,7 @@ func (e *engine) readDoorbells() {
 		e.slots = c.control.TakeReady(queue.Slot(len(c.qps)), e.slots[:0])
 		for _, slot := range e.slots {
 			if p := c.qps[slot]; p != nil {
+				c.lastWork = e.now
 				p.schedule()
 			}
 		}

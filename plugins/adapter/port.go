@@ -84,6 +84,8 @@ func (p *Port) Deliver(b *packet.Burst) {
 		*p.noQP += packets
 		return
 	}
+	// The program is likely to react, and then need not wake the engine.
+	target.context.watch()
 	target.Receive(p.engine.now, b)
 	target.commit()
 	target.schedule()

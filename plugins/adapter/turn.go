@@ -25,8 +25,6 @@ func (p *queuePair) serve() {
 		return
 	}
 	e, reader := p.context.engine, p.context.engine.reader
-	// Whatever made this turn necessary, the program will soon react to it.
-	p.context.watch()
 	for bursts, bytes := 0, 0; ; {
 		o := reader.next()
 		if o.err = nil; !p.Next(e.now, &o.burst) {

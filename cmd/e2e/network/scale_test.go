@@ -1,10 +1,12 @@
 package network
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -36,24 +38,48 @@ func driverMemory(t testing.TB, s *rdma.Session) (bytes int64) {
 	return bytes * int64(os.Getpagesize())
 }
 
+// each does a step for every connection, several at a time.
+func each(t testing.TB, n int, step func(i int) error) {
+	t.Helper()
+	var (
+		errs    [8]error
+		workers sync.WaitGroup
+	)
+	for w := range errs {
+		workers.Go(func() {
+			for i := w; i < n && errs[w] == nil; i += len(errs) {
+				errs[w] = step(i)
+			}
+		})
+	}
+	workers.Wait()
+	check(t, errors.Join(errs[:]...))
+}
+
 // churn makes n connections on a new stack, holds them all, and ends them.
 func churn(t testing.TB, n int) cost {
 	t.Helper()
 	s, ctx := start(t, stack.Options{}), limited(t)
 	defer s.Close()
 	listener := listen(t, s, netip.MustParseAddr("127.0.0.2"))
-	small := rdma.QPConfig{Cap: ib.QPCap{SendWRs: 1, RecvWRs: 1}}
+	cqs := map[*rdma.Device]*rdma.CQ{}
 	for _, name := range []string{"vb0", "vb1"} {
-		_, err := s.Device(ctx, name)
+		device, err := s.Device(ctx, name)
 		check(t, err)
+		cqs[device], err = device.NewCQ(1)
+		check(t, err)
+	}
+	smallQP := func(e *rdma.Endpoint) (*rdma.QP, error) {
+		return e.NewQP(rdma.QPConfig{Cap: ib.QPCap{SendWRs: 1, RecvWRs: 1}, SendCQ: cqs[e.Device()], RecvCQ: cqs[e.Device()]})
 	}
 	idle, heap, driver := actors(t, s, ""), heapInUse(), driverMemory(t, s)
 
 	began := time.Now()
 	clients, servers := make([]*rdma.Endpoint, n), make([]*rdma.Endpoint, n)
-	for i := range n {
-		clients[i], servers[i] = connect(ctx, t, s, listener, small)
-	}
+	each(t, n, func(i int) (err error) {
+		clients[i], servers[i], err = connect(ctx, s, listener, smallQP)
+		return err
+	})
 	took := time.Since(began)
 	if ids := actors(t, s, abi.KindCMID); ids != 2*n {
 		t.Fatalf("%d connections have %d cm_id actors", n, ids)
@@ -61,11 +87,8 @@ func churn(t testing.TB, n int) cost {
 	c := cost{heap: float64(heapInUse()-heap) / float64(n), driver: float64(driverMemory(t, s)-driver) / float64(n)}
 
 	began = time.Now()
-	for i := range n {
-		check(t, clients[i].Disconnect(ctx))
-		check(t, clients[i].Close())
-		check(t, servers[i].Close())
-	}
+	each(t, n, func(i int) error { return errors.Join(clients[i].Disconnect(ctx), clients[i].Close()) })
+	each(t, n, func(i int) error { return servers[i].Close() })
 	c.time = (took + time.Since(began)) / time.Duration(n)
 	await(t, "the actors return to their number", func() bool { return actors(t, s, "") == idle })
 	return c

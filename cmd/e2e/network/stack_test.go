@@ -58,27 +58,46 @@ func startHost(t testing.TB, offload bool, capture string) host {
 	return host{start(t, stack.Options{Config: &conf.Config{Devices: []conf.Device{device}}, Capture: capture}), addr}
 }
 
+// prepare gives an endpoint its queue pair.
+type prepare func(*rdma.Endpoint) (*rdma.QP, error)
+
+func defaultQP(e *rdma.Endpoint) (*rdma.QP, error) { return e.NewQP(rdma.QPConfig{}) }
+
+func accept(ctx context.Context, l *rdma.Listener, newQP prepare) (*rdma.Endpoint, error) {
+	e, err := l.Next(ctx)
+	if err == nil {
+		_, err = newQP(e)
+	}
+	if err == nil {
+		err = e.Accept(ctx, rdma.Params{})
+	}
+	return e, err
+}
+
+func dial(ctx context.Context, from *rdma.Session, to netip.AddrPort, newQP prepare) (*rdma.Endpoint, error) {
+	e, err := from.Resolve(ctx, netip.Addr{}, to)
+	if err == nil {
+		_, err = newQP(e)
+	}
+	if err == nil {
+		err = e.Connect(ctx, rdma.Params{})
+	}
+	return e, err
+}
+
 // connect makes one connection to a listener.
-func connect(ctx context.Context, t testing.TB, from *rdma.Session, to *rdma.Listener, c rdma.QPConfig) (client, server *rdma.Endpoint) {
-	t.Helper()
+func connect(ctx context.Context, from *rdma.Session, to *rdma.Listener, newQP prepare) (client, server *rdma.Endpoint, err error) {
 	accepted := make(chan error, 1)
 	go func() {
 		var err error
-		if server, err = to.Next(ctx); err == nil {
-			_, err = server.NewQP(c)
-		}
-		if err == nil {
-			err = server.Accept(ctx, rdma.Params{})
-		}
+		server, err = accept(ctx, to, newQP)
 		accepted <- err
 	}()
-	client, err := from.Resolve(ctx, netip.Addr{}, to.Addr())
-	check(t, err)
-	_, err = client.NewQP(c)
-	check(t, err)
-	check(t, client.Connect(ctx, rdma.Params{}))
-	check(t, <-accepted)
-	return client, server
+	if client, err = dial(ctx, from, to.Addr(), newQP); err != nil {
+		return nil, nil, err
+	}
+	err = <-accepted
+	return client, server, err
 }
 
 func listen(t testing.TB, s *rdma.Session, addr netip.Addr) *rdma.Listener {
@@ -97,8 +116,9 @@ type pair struct {
 func newPair(t testing.TB, from *rdma.Session, to *rdma.Listener, size int) *pair {
 	t.Helper()
 	p := new(pair)
-	p.client, p.server = connect(limited(t), t, from, to, rdma.QPConfig{})
 	var err error
+	p.client, p.server, err = connect(limited(t), from, to, defaultQP)
+	check(t, err)
 	p.near, err = p.client.Device().Register(make([]byte, size), ib.AccessLocalWrite)
 	check(t, err)
 	p.far, err = p.server.Device().Register(make([]byte, size), ib.AccessLocalWrite|ib.AccessRemote)
