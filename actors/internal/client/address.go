@@ -15,9 +15,6 @@ import (
 	"github.com/verbena-rdma/verbena/core/ib"
 )
 
-// maxBacklog is Linux's bound on a listener's unread requests.
-const maxBacklog = 1024
-
 // bindTo asks the stack for a port, and calls then if it gives one.
 func (id *rdmaID) bindTo(source, dest netip.AddrPort, r *request, then func(msg.Bound)) {
 	id.client.Root.Send(&msg.Bind{

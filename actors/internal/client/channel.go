@@ -86,8 +86,7 @@ func (ch *channel) getEvent(r *request) error {
 	owner.unread = slices.Delete(owner.unread, 0, 1)
 	if e.Type == abi.ConnectRequest {
 		owner = e.subject.listener
-		delete(owner.requests, e.subject)
-		e.subject.listener = nil
+		e.subject.leaveBacklog()
 	}
 	owner.reported++
 	r.ok(&e.CMEvent)

@@ -41,9 +41,8 @@ func (c *cmClient) connRequest(m *msg.ConnRequest) {
 		c.refuse(m, false)
 		return
 	}
-	// Unanswered, the peer will ask again, and there may be room by then.
 	if len(listener.requests) >= listener.backlog {
-		c.refuse(m, true)
+		listener.gate.shut(&c.base, m)
 		return
 	}
 	id, err := c.newID(listener.channel, listener.space, listener.qpType)

@@ -63,6 +63,7 @@ type rdmaID struct {
 	// and each of those has its listener.
 	backlog  int
 	requests map[*rdmaID]struct{}
+	gate     gate
 	listener *rdmaID
 }
 
@@ -135,12 +136,19 @@ func (id *rdmaID) destroy() {
 	for _, e := range id.unread {
 		id.channel.remove(e)
 	}
-	if id.listener != nil {
-		delete(id.listener.requests, id)
-	}
+	id.leaveBacklog()
 	id.unbind()
 	id.dropConn()
 	c.ids.Remove(id.handle)
+}
+
+// leaveBacklog makes room for another request, if the id is an unread one.
+func (id *rdmaID) leaveBacklog() {
+	if l := id.listener; l != nil {
+		delete(l.requests, id)
+		l.gate.open(l.owner())
+		id.listener = nil
+	}
 }
 
 func (id *rdmaID) unbind() {

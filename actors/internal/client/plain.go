@@ -36,6 +36,7 @@ type plainID struct {
 	conn    mad.CommID
 	service mad.ServiceID
 	events  []abi.PlainResult
+	gate    gate
 	died    bool
 }
 
@@ -101,6 +102,7 @@ func (c *plainClient) frame(f *msg.Frame, r *request) (err error) {
 		c.destroy(id)
 		r.okJSON(abi.PlainResult{})
 	case call.Op == abi.PlainNext && id != nil && len(id.events) > 0:
+		id.gate.open(c.owner(id))
 		r.okJSON(id.events[0])
 		id.events = id.events[1:]
 	case c.lost:
@@ -210,8 +212,12 @@ func (c *plainClient) destroy(id *plainID) {
 
 func (c *plainClient) connRequest(m *msg.ConnRequest) {
 	listener := c.listeners[m.Listener.Serial]
-	if listener == nil || len(listener.events) >= maxBacklog {
-		c.refuse(m, listener != nil)
+	if listener == nil {
+		c.refuse(m, false)
+		return
+	}
+	if len(listener.events) >= maxBacklog {
+		listener.gate.shut(&c.base, m)
 		return
 	}
 	id, err := c.newID()

@@ -123,7 +123,7 @@ func (d *device) connDied(c *conn) {
 }
 
 func (d *device) receiveMAD(m *msg.ReceivedMAD) {
-	search := &listenerSearch{DeviceAttr: &d.Info.Attr, listeners: d.listeners}
+	search := &listenerSearch{DeviceAttr: &d.Info.Attr, device: d}
 	effects := d.table.Receive(m.From, &m.MAD, search, nil)
 	d.noteArrival(m, effects)
 	d.toPorts(effects)

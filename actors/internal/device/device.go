@@ -58,7 +58,9 @@ type device struct {
 	conns     map[mad.CommID]*conn
 	children  map[node.ID]*conn
 	listeners map[mad.ServiceID][]*msg.AddListener
-	services  cm.ServiceIDAssigner
+	// full says of each listener whether its backlog is.
+	full     map[msg.Owner]bool
+	services cm.ServiceIDAssigner
 }
 
 type portChild struct {
@@ -84,7 +86,8 @@ func Spawn(parent actor.Context, c Config) {
 			Config: c, self: self, stackLog: stackLog,
 			clients: map[node.Ref]*holdings{}, contexts: map[plugins.ContextID]*context{}, qps: map[ib.QPN]*queuePair{},
 			table: cm.NewTable(cm.Config{GUID: c.Info.Attr.GUID, AckDelay: c.Info.Attr.AckDelay, Seed: rand.Uint32(), MaxIDs: maxCMIDs}),
-			conns: map[mad.CommID]*conn{}, children: map[node.ID]*conn{}, listeners: map[mad.ServiceID][]*msg.AddListener{},
+			conns: map[mad.CommID]*conn{}, children: map[node.ID]*conn{},
+			listeners: map[mad.ServiceID][]*msg.AddListener{}, full: map[msg.Owner]bool{},
 		}
 	})
 	c.Driver.Send(&msg.Attach{Device: c.Info.ID, Actor: c.Info.Actor})
@@ -116,7 +119,11 @@ func (d *device) Receive(ctx actor.Context) {
 	case *msg.ConnStep:
 		d.connStep(m)
 	case *msg.AddListener:
-		d.listeners[m.Service] = append(d.listeners[m.Service], m)
+		d.addListener(m)
+	case *msg.Backlog:
+		if _, listens := d.full[m.Owner]; listens {
+			d.full[m.Owner] = m.Full
+		}
 	case *msg.ListenPlain:
 		m.Reply.Send(d.listenPlain(m))
 	case *msg.RemoveListener:

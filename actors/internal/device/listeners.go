@@ -11,6 +11,10 @@ import (
 	"github.com/verbena-rdma/verbena/core/mad"
 )
 
+func (d *device) addListener(m *msg.AddListener) {
+	d.listeners[m.Service], d.full[m.Owner] = append(d.listeners[m.Service], m), false
+}
+
 func (d *device) listenPlain(m *msg.ListenPlain) msg.Listening {
 	service, err := d.services.Resolve(m.Service)
 	switch _, _, isPort := cm.SplitServiceID(service); {
@@ -21,7 +25,7 @@ func (d *device) listenPlain(m *msg.ListenPlain) msg.Listening {
 	case len(d.listeners[service]) > 0:
 		return msg.Listening{Err: errorf(syscall.EBUSY, "service %#x has a listener", uint64(service))}
 	}
-	d.listeners[service] = []*msg.AddListener{{Owner: m.Owner, Service: service}}
+	d.addListener(&msg.AddListener{Owner: m.Owner, Service: service})
 	d.holdingsOf(m.Owner.Client).services[m.Owner] = service
 	return msg.Listening{Service: service}
 }
@@ -30,6 +34,7 @@ func (d *device) removeListener(m *msg.RemoveListener) {
 	if h := d.clients[m.Owner.Client]; h != nil {
 		delete(h.services, m.Owner)
 	}
+	delete(d.full, m.Owner)
 	rest := slices.DeleteFunc(d.listeners[m.Service], func(l *msg.AddListener) bool { return l.Owner == m.Owner })
 	if d.listeners[m.Service] = rest; len(rest) == 0 {
 		delete(d.listeners, m.Service)
@@ -39,12 +44,12 @@ func (d *device) removeListener(m *msg.RemoveListener) {
 // listenerSearch is the cm.Host for one received MAD.
 type listenerSearch struct {
 	*ib.DeviceAttr
-	listeners map[mad.ServiceID][]*msg.AddListener
-	found     *msg.AddListener
+	device *device
+	found  *msg.AddListener
 }
 
 func (s *listenerSearch) Lookup(r cm.Request) cm.Verdict {
-	candidates := s.listeners[r.ServiceID]
+	candidates := s.device.listeners[r.ServiceID]
 	if len(candidates) == 0 {
 		return cm.Verdict{Reject: mad.RejectBadServiceID}
 	}
@@ -57,7 +62,7 @@ func (s *listenerSearch) Lookup(r cm.Request) cm.Verdict {
 		}
 		s.found = candidates[i]
 	}
-	return cm.Verdict{Drop: s.found.Owner.Client.Busy()}
+	return cm.Verdict{Drop: s.device.full[s.found.Owner] || s.found.Owner.Client.Busy()}
 }
 
 func covers(l *msg.AddListener, dest netip.Addr) bool {

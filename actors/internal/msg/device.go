@@ -89,6 +89,12 @@ type Listening struct {
 	Err     error
 }
 
+// Backlog says whether a listener has room for more requests.
+type Backlog struct {
+	Owner Owner
+	Full  bool
+}
+
 // RemoveListener undoes AddListener or ListenPlain.
 type RemoveListener struct {
 	Owner   Owner

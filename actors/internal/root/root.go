@@ -102,6 +102,10 @@ func (r *root) childGone(child node.ID) {
 			return
 		}
 	}
+	if child == r.timeline.ID() {
+		r.Log.Error("the timeline's actor has died; stopping the stack")
+		r.self.Stop()
+	}
 	for name, d := range r.drivers {
 		if d.actor.ID() == child {
 			// With it went the only record of what its process was told.

@@ -95,10 +95,17 @@ func inspect(ctx context.Context, actor node.Ref, answer *abi.Answer) error {
 
 // comparePaths orders paths so that client/2 comes before client/10.
 func comparePaths(a, b string) int {
-	return slices.CompareFunc(strings.Split(a, "/"), strings.Split(b, "/"), func(a, b string) int {
-		if strings.TrimRight(a, "0123456789") == strings.TrimRight(b, "0123456789") {
-			return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b))
+	for a != "" && b != "" {
+		var x, y string
+		x, a, _ = strings.Cut(a, "/")
+		y, b, _ = strings.Cut(b, "/")
+		if x == y {
+			continue
 		}
-		return cmp.Compare(a, b)
-	})
+		if len(x) != len(y) && strings.TrimRight(x, "0123456789") == strings.TrimRight(y, "0123456789") {
+			return cmp.Compare(len(x), len(y))
+		}
+		return cmp.Compare(x, y)
+	}
+	return cmp.Compare(a, b)
 }

@@ -112,7 +112,7 @@ func heapInUse() int64 {
 }
 
 func TestAFloodOfREQsIsHeldToTheBacklog(t *testing.T) {
-	const backlog, batch = 1024, 128
+	const backlog, batch = 1024, 256
 	b := startHost(t, true, "")
 	listener, s := listen(t, b.Session, b.addr), newStranger(t, b.addr)
 	header, err := cm.AppendIPHeader(nil, s.envelope.Source, listener.Addr())
@@ -136,7 +136,7 @@ func TestAFloodOfREQsIsHeldToTheBacklog(t *testing.T) {
 		await(t, "only the backlog left", func() bool { return actors(t, b.Session, abi.KindCMID) == backlog })
 	}
 	// The first flood also fills the timeline, which then grows no more.
-	flood(16 << 10)
+	flood(32 << 10)
 	before := heapInUse()
 	flood(32 << 10)
 	if grown := heapInUse() - before; grown > 1<<20 {
