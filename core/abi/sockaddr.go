@@ -7,6 +7,13 @@ import (
 	"syscall"
 )
 
+// Address families.
+const (
+	noFamily   = 0
+	familyIPv4 = 2
+	familyIPv6 = 10
+)
+
 // Sockaddr is a sockaddr_in or a sockaddr_in6, in the room of the larger.
 type Sockaddr [28]byte
 
@@ -15,10 +22,10 @@ func SockaddrOf(a netip.AddrPort) (s Sockaddr) {
 	binary.BigEndian.PutUint16(s[2:], a.Port())
 	switch {
 	case a.Addr().Is4():
-		native.PutUint16(s[:], syscall.AF_INET)
+		native.PutUint16(s[:], familyIPv4)
 		copy(s[4:], a.Addr().AsSlice())
 	case a.Addr().Is6():
-		native.PutUint16(s[:], syscall.AF_INET6)
+		native.PutUint16(s[:], familyIPv6)
 		copy(s[8:], a.Addr().AsSlice())
 	}
 	return s
@@ -28,11 +35,11 @@ func SockaddrOf(a netip.AddrPort) (s Sockaddr) {
 func (s Sockaddr) Value() (netip.AddrPort, error) {
 	port := binary.BigEndian.Uint16(s[2:])
 	switch family := native.Uint16(s[:]); family {
-	case syscall.AF_UNSPEC:
+	case noFamily:
 		return netip.AddrPort{}, nil
-	case syscall.AF_INET:
+	case familyIPv4:
 		return netip.AddrPortFrom(netip.AddrFrom4([4]byte(s[4:])), port), nil
-	case syscall.AF_INET6:
+	case familyIPv6:
 		return netip.AddrPortFrom(netip.AddrFrom16([16]byte(s[8:])), port), nil
 	default:
 		return netip.AddrPort{}, fmt.Errorf("address family %d: %w", family, syscall.EINVAL)

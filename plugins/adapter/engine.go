@@ -118,12 +118,7 @@ func (e *engine) tick() { e.now = qp.Time(time.Since(e.origin)) }
 
 // pass gives every source of work one turn, and reports whether any had some.
 func (e *engine) pass() bool {
-	worked := len(e.tasks) > 0
-	for range len(e.tasks) {
-		if (<-e.tasks)(); e.stopped {
-			return true
-		}
-	}
+	tasks := len(e.tasks)
 	if e.now >= e.nextPoll {
 		e.poll(0)
 	}
@@ -133,9 +128,16 @@ func (e *engine) pass() bool {
 	for _, p := range e.running {
 		p.serve()
 	}
-	worked = worked || len(e.running) > 0
+	worked := tasks > 0 || len(e.running) > 0
 	clear(e.running)
 
+	// Tasks wait for a turn of every queue pair. A program that sees a receive
+	// may destroy its queue pair at once, and the acknowledgement must go first.
+	for range tasks {
+		if (<-e.tasks)(); e.stopped {
+			return true
+		}
+	}
 	// Timers come last: after a stall, answers that are already here must be
 	// seen before anything is taken for lost.
 	e.fireTimers()

@@ -23,9 +23,6 @@ type clientChild struct {
 }
 
 func (r *root) newClient(m *msg.NewClient) msg.Client {
-	if r.ctx == nil {
-		return msg.Client{Err: errorf(syscall.ESHUTDOWN, "the stack is stopping")}
-	}
 	c := new(clientChild)
 	if m.Op == abi.OpOpenVerbs || m.Op == abi.OpOpenPlain {
 		devices := r.devices()

@@ -28,9 +28,6 @@ type slot struct {
 }
 
 func (r *root) addDevice(m *msg.AddDevice) {
-	if r.ctx == nil {
-		return
-	}
 	d := r.drivers[m.Driver.Name]
 	if d == nil {
 		d = &driverChild{actor: driver.Spawn(r.ctx, driver.Config{
@@ -62,7 +59,7 @@ func (r *root) bringUp(s *slot, done func(error)) {
 			return
 		}
 		r.ask(s, host.AddDevice{Spec: spec}, func(added host.Reply) {
-			if added.Err == nil && r.ctx != nil {
+			if added.Err == nil {
 				s.device = &msg.Device{ID: spec.ID, Name: spec.Name, Driver: s.config.Driver.Name, Number: s.config.Number, Attr: described.Device}
 				device.Spawn(r.ctx, device.Config{Info: s.device, Driver: s.driver.actor, Timeline: r.timeline, Restarts: s.restarts, Log: r.Log})
 				for b := range r.ports.wildcardListeners() {

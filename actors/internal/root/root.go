@@ -61,8 +61,6 @@ func (r *root) Receive(ctx actor.Context) {
 	switch m := ctx.Message().(type) {
 	case *actor.Started:
 		r.ctx, r.timeline = ctx, timeline.Spawn(ctx, r.Log)
-	case *actor.Stopping:
-		r.ctx = nil // What stops from now on stays stopped.
 	case *msg.AddDevice:
 		r.addDevice(m)
 	case *msg.ListDevices:
@@ -89,9 +87,6 @@ func (r *root) Receive(ctx actor.Context) {
 }
 
 func (r *root) childGone(child node.ID) {
-	if r.ctx == nil {
-		return
-	}
 	if c := r.clients[child]; c != nil {
 		r.clientGone(c)
 		return
