@@ -34,7 +34,8 @@ func (j *Joiner) Add(p *Burst) {
 	default:
 		j.Flush()
 		*h = *p
-		h.MTU, h.Payload = len(p.Payload), append(j.buffer[:0], p.Payload...)
+		h.MTU, h.Payload = len(p.Payload), j.buffer[:len(p.Payload)]
+		copy(h.Payload, p.Payload)
 	}
 }
 

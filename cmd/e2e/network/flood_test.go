@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/netip"
 	"runtime"
+	"slices"
 	"testing"
 
 	"github.com/verbena-rdma/verbena/core/abi"
@@ -65,9 +66,8 @@ func TestAMillionBadDatagramsDisturbNoConnection(t *testing.T) {
 		PSN: attr.RecvPSN, Addr: p.far.Remote(0).Addr, RKey: p.far.Remote(0).Key, Length: 64, Payload: noise[:64],
 	})
 
-	buf := make([]byte, 0, 512)
 	for i := range datagrams {
-		datagram := append(buf[:0], noise[random.IntN(len(noise)-300):][:12+random.IntN(288)]...)
+		datagram := slices.Clone(noise[random.IntN(len(noise)-300):][:12+random.IntN(288)])
 		switch i % 8 {
 		case 0:
 			datagram = forged[:random.IntN(len(forged)+1)]
