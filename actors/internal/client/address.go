@@ -26,7 +26,7 @@ func (id *rdmaID) bindTo(source, dest netip.AddrPort, r *request, then func(msg.
 			}
 			id.holdsPort = true
 			if id.state == removed {
-				r.fail(errorf(syscall.ENODEV, "the id's device has been removed"))
+				r.fail(msg.Errorf(syscall.ENODEV, "the id's device has been removed"))
 				return
 			}
 			id.state, id.source, id.device = bound, b.Source, b.Device
@@ -40,7 +40,7 @@ func (id *rdmaID) bind(cmd *abi.Bind, r *request) error {
 	source, err := cmd.Addr.Value()
 	switch {
 	case err != nil || !source.IsValid():
-		return cmp.Or(err, errorf(syscall.EINVAL, "the address has no family"))
+		return cmp.Or(err, msg.Errorf(syscall.EINVAL, "the address has no family"))
 	case id.state != idle:
 		return id.wrongState()
 	}
@@ -69,9 +69,9 @@ func (id *rdmaID) resolveAddr(cmd *abi.ResolveAddr, r *request) error {
 	case id.state != idle && id.state != bound:
 		return id.wrongState()
 	case !dest.IsValid() || source.Addr().Is4() != dest.Addr().Is4():
-		return errorf(syscall.EINVAL, "%v and %v are not of one family", source, dest)
+		return msg.Errorf(syscall.EINVAL, "%v and %v are not of one family", source, dest)
 	case len(id.unread) >= maxUnread:
-		return errorf(syscall.ENOMEM, "the id has %d unread events", maxUnread)
+		return msg.Errorf(syscall.ENOMEM, "the id has %d unread events", maxUnread)
 	}
 	id.bindTo(source, dest, r, func(b msg.Bound) {
 		// The event comes first, for a caller that looks without waiting.

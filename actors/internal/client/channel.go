@@ -6,6 +6,7 @@ import (
 	"syscall"
 
 	"github.com/verbena-rdma/verbena/actors/internal/eventpipe"
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/core/abi"
 )
 
@@ -33,7 +34,7 @@ type event struct {
 
 func (c *cmClient) openChannel(r *request) (err error) {
 	if c.channels.Len() == maxChannels {
-		return errorf(syscall.EMFILE, "a process can have %d event channels", maxChannels)
+		return msg.Errorf(syscall.EMFILE, "a process can have %d event channels", maxChannels)
 	}
 	ch := new(channel)
 	if ch.pipe, err = eventpipe.New("event channel"); err != nil {
@@ -96,7 +97,7 @@ func (ch *channel) getEvent(r *request) error {
 // migrate moves an id to another channel, with its unread events in order.
 func (c *cmClient) migrate(h abi.Handle, from, to *channel, r *request) error {
 	if from == nil {
-		return errorf(syscall.EINVAL, "the descriptor is not an event channel")
+		return msg.Errorf(syscall.EINVAL, "the descriptor is not an event channel")
 	}
 	id, err := c.find(from, h)
 	if err != nil {

@@ -76,7 +76,7 @@ func (b *base) begin(f *msg.Frame) *request {
 // deviceLost fails the request that a device will now never answer.
 func (b *base) deviceLost(d *msg.Device) {
 	if b.current != nil && b.current.waitsOn == d {
-		b.current.fail(errorf(syscall.EIO, "%s has been removed", d.Name))
+		b.current.fail(msg.Errorf(syscall.EIO, "%s has been removed", d.Name))
 	}
 }
 
@@ -124,9 +124,5 @@ func (r *request) finish(err error) {
 
 func wrongOp(f *msg.Frame) error {
 	fdpass.CloseAll(f.File)
-	return errorf(syscall.EINVAL, "operation %d is not valid here", f.Header.Op)
-}
-
-func errorf(errno syscall.Errno, format string, args ...any) error {
-	return fmt.Errorf("%s: %w", fmt.Sprintf(format, args...), errno)
+	return msg.Errorf(syscall.EINVAL, "operation %d is not valid here", f.Header.Op)
 }

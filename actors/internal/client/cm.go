@@ -93,7 +93,7 @@ func (c *cmClient) frame(f *msg.Frame, r *request) (err error) {
 	case op != abi.OpWrite && op != abi.OpCloseChannel:
 		return wrongOp(f)
 	case ch == nil:
-		return errorf(syscall.EBADF, "no event channel has handle %d", f.Header.File)
+		return msg.Errorf(syscall.EBADF, "no event channel has handle %d", f.Header.File)
 	case op == abi.OpCloseChannel:
 		c.closeChannel(ch)
 		r.ok(nil)
@@ -115,7 +115,7 @@ func (c *cmClient) command(ch *channel, other abi.Handle, r *request) error {
 		case err != nil:
 			return err
 		case id.state == removed:
-			return errorf(syscall.ENODEV, "the id's device has been removed")
+			return msg.Errorf(syscall.ENODEV, "the id's device has been removed")
 		}
 		return f(id)
 	}
@@ -166,9 +166,9 @@ func (c *cmClient) command(ch *channel, other abi.Handle, r *request) error {
 func (c *cmClient) find(ch *channel, h abi.Handle) (*rdmaID, error) {
 	switch id := c.ids.Get(h); {
 	case id == nil || id.listener != nil:
-		return nil, errorf(syscall.ENOENT, "no id has handle %d", h)
+		return nil, msg.Errorf(syscall.ENOENT, "no id has handle %d", h)
 	case id.channel != ch:
-		return nil, errorf(syscall.EINVAL, "id %d is on another channel", h)
+		return nil, msg.Errorf(syscall.EINVAL, "id %d is on another channel", h)
 	default:
 		return id, nil
 	}

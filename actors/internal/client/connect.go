@@ -34,7 +34,7 @@ func (id *rdmaID) ask(op msg.ConnOp, r *request, then func(msg.ConnResult)) {
 // relay is ask for a call of an existing cm_id that has only an outcome.
 func (id *rdmaID) relay(op msg.ConnOp, r *request) error {
 	if id.conn == 0 {
-		return errorf(syscall.EINVAL, "the id has no connection")
+		return msg.Errorf(syscall.EINVAL, "the id has no connection")
 	}
 	id.ask(op, r, func(msg.ConnResult) { r.ok(nil) })
 	return nil
@@ -50,7 +50,7 @@ func (id *rdmaID) qpParams(p *abi.ConnParam, ece abi.ECE) cm.QPParams {
 
 func (id *rdmaID) connect(cmd *abi.Connect, r *request) error {
 	if !cmd.Param.Valid {
-		return errorf(syscall.EINVAL, "the parameters are not marked valid")
+		return msg.Errorf(syscall.EINVAL, "the parameters are not marked valid")
 	}
 	if id.state != routeResolved {
 		return id.wrongState()
@@ -109,7 +109,7 @@ func (id *rdmaID) reject(cmd *abi.Reject, r *request) error {
 	case reason == 0:
 		reason = mad.RejectConsumer
 	case reason != mad.RejectConsumer && reason != mad.RejectVendorOption:
-		return errorf(syscall.EINVAL, "a program cannot reject with reason %d", cmd.Reason)
+		return msg.Errorf(syscall.EINVAL, "a program cannot reject with reason %d", cmd.Reason)
 	}
 	if id.qpType == ib.UD {
 		return id.relay(&msg.SendSIDRREP{SIDRREPParams: cm.SIDRREPParams{Status: mad.SIDRReject, PrivateData: private}}, r)
@@ -121,7 +121,7 @@ func (id *rdmaID) disconnect(r *request) error { return id.relay(&msg.Disconnect
 
 func (id *rdmaID) notify(cmd *abi.Notify, r *request) error {
 	if cmd.Event != ib.EventCommEstablished {
-		return errorf(syscall.EINVAL, "event %v", cmd.Event)
+		return msg.Errorf(syscall.EINVAL, "event %v", cmd.Event)
 	}
 	return id.relay(&msg.Establish{}, r)
 }
@@ -141,9 +141,9 @@ func (id *rdmaID) initQPAttr(cmd *abi.InitQPAttr, r *request) error {
 	const basics = ib.AttrState | ib.AttrPKeyIndex | ib.AttrPort
 	switch {
 	case cmd.State > uint32(ib.QPError):
-		return errorf(syscall.EINVAL, "no QP state %d", cmd.State)
+		return msg.Errorf(syscall.EINVAL, "no QP state %d", cmd.State)
 	case id.device == nil:
-		return errorf(syscall.EINVAL, "the id has no device yet")
+		return msg.Errorf(syscall.EINVAL, "the id has no device yet")
 	case id.qpType == ib.UD:
 		answer(ib.QPAttr{Port: id.path.Port, QKey: id.qkey}, basics|ib.AttrQKey)
 	case id.conn == 0:

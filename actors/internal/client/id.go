@@ -76,7 +76,7 @@ type options struct {
 
 func (c *cmClient) newID(ch *channel, space cm.PortSpace, qpType ib.QPType) (*rdmaID, error) {
 	if c.ids.Len() == maxIDs {
-		return nil, errorf(syscall.ENOMEM, "a process can have %d ids", maxIDs)
+		return nil, msg.Errorf(syscall.ENOMEM, "a process can have %d ids", maxIDs)
 	}
 	c.lastSerial++
 	id := &rdmaID{client: c, serial: c.lastSerial, channel: ch, space: space, qpType: qpType, psn: ib.PSN(rand.Uint32()) & ib.PSN(ib.PSN24)}
@@ -96,7 +96,7 @@ func (c *cmClient) createID(ch *channel, cmd *abi.CreateID, r *request) error {
 		qpType = ib.UD
 	case cm.PortSpaceIB:
 	default:
-		return errorf(syscall.EINVAL, "no port space %#x", uint16(cmd.Space))
+		return msg.Errorf(syscall.EINVAL, "no port space %#x", uint16(cmd.Space))
 	}
 	id, err := c.newID(ch, cmd.Space, qpType)
 	if err == nil {
@@ -109,7 +109,7 @@ func (c *cmClient) createID(ch *channel, cmd *abi.CreateID, r *request) error {
 func (id *rdmaID) owner() msg.Owner { return msg.Owner{Client: id.client.self, Serial: id.serial} }
 
 func (id *rdmaID) wrongState() error {
-	return errorf(syscall.EINVAL, "not valid in state %v", id.state)
+	return msg.Errorf(syscall.EINVAL, "not valid in state %v", id.state)
 }
 
 // raise queues an event, unless the program has not yet claimed the id.
@@ -186,9 +186,9 @@ func (id *rdmaID) setOption(cmd *abi.SetOption, r *request) error {
 	size, known := sizes[cmd.Name]
 	switch {
 	case cmd.Level != idLevel || !known:
-		return errorf(syscall.ENOSYS, "option %d at level %d", cmd.Name, cmd.Level)
+		return msg.Errorf(syscall.ENOSYS, "option %d at level %d", cmd.Name, cmd.Level)
 	case int(cmd.Length) != size || len(r.Extra) != size:
-		return errorf(syscall.EINVAL, "option %d takes %d bytes, not %d", cmd.Name, size, cmd.Length)
+		return msg.Errorf(syscall.EINVAL, "option %d takes %d bytes, not %d", cmd.Name, size, cmd.Length)
 	}
 	on := string(r.Extra) != "\x00\x00\x00\x00"
 	switch cmd.Name {
@@ -196,7 +196,7 @@ func (id *rdmaID) setOption(cmd *abi.SetOption, r *request) error {
 		id.tos = r.Extra[0]
 	case abi.OptionAckTimeout:
 		if id.qpType != ib.RC {
-			return errorf(syscall.EINVAL, "only a reliable id has an ACK timeout")
+			return msg.Errorf(syscall.EINVAL, "only a reliable id has an ACK timeout")
 		}
 		id.ackTimeout, id.hasAckTimeout = ib.TimeCode(r.Extra[0]), true
 	case abi.OptionReuseAddr:

@@ -93,7 +93,7 @@ func (c *plainClient) frame(f *msg.Frame, r *request) (err error) {
 	case f.File != nil || op != abi.OpWrite || c.pipe == nil:
 		return wrongOp(f)
 	case json.Unmarshal(f.Body, &call) != nil:
-		return errorf(syscall.EINVAL, "the call is not understood")
+		return msg.Errorf(syscall.EINVAL, "the call is not understood")
 	}
 
 	id := c.ids.Get(call.ID)
@@ -106,15 +106,15 @@ func (c *plainClient) frame(f *msg.Frame, r *request) (err error) {
 		r.okJSON(id.events[0])
 		id.events = id.events[1:]
 	case c.lost:
-		return errorf(syscall.ENODEV, "%s has been removed", c.Device.Name)
+		return msg.Errorf(syscall.ENODEV, "%s has been removed", c.Device.Name)
 	case call.Op == abi.PlainCreate:
 		if id, err = c.newID(); err == nil {
 			r.okJSON(abi.PlainResult{ID: id.handle})
 		}
 	case id == nil:
-		return errorf(syscall.ENOENT, "no id has handle %d", call.ID)
+		return msg.Errorf(syscall.ENOENT, "no id has handle %d", call.ID)
 	case id.died:
-		return errorf(syscall.ECONNABORTED, "the id's actor has died")
+		return msg.Errorf(syscall.ECONNABORTED, "the id's actor has died")
 	case call.Op == abi.PlainNext:
 		return syscall.EAGAIN
 	case call.Op == abi.PlainListen:
@@ -127,7 +127,7 @@ func (c *plainClient) frame(f *msg.Frame, r *request) (err error) {
 
 func (c *plainClient) newID() (*plainID, error) {
 	if c.ids.Len() == maxIDs {
-		return nil, errorf(syscall.ENOMEM, "a client can have %d ids", maxIDs)
+		return nil, msg.Errorf(syscall.ENOMEM, "a client can have %d ids", maxIDs)
 	}
 	c.lastSerial++
 	id := &plainID{serial: c.lastSerial}
@@ -141,7 +141,7 @@ func (c *plainClient) owner(id *plainID) msg.Owner {
 
 func (c *plainClient) listen(id *plainID, service mad.ServiceID, r *request) error {
 	if id.conn != 0 || c.listeners[id.serial] != nil {
-		return errorf(syscall.EINVAL, "the id is in use")
+		return msg.Errorf(syscall.EINVAL, "the id is in use")
 	}
 	r.waitsOn = c.Device
 	c.Device.Actor.Send(&msg.ListenPlain{Owner: c.owner(id), Service: service, Reply: node.Then(c.self, func(l msg.Listening) {
@@ -159,7 +159,7 @@ func (c *plainClient) call(id *plainID, call *abi.PlainCall, r *request) error {
 	op := connOp(call)
 	starts := call.Op == abi.PlainREQ || call.Op == abi.PlainSIDRREQ
 	if op == nil || c.listeners[id.serial] != nil || id.conn == 0 && !starts {
-		return errorf(syscall.EINVAL, "%q is not valid on this id now", call.Op)
+		return msg.Errorf(syscall.EINVAL, "%q is not valid on this id now", call.Op)
 	}
 	r.waitsOn = c.Device
 	c.Device.Actor.Send(&msg.ConnCall{Client: c.self, ID: id.conn, Op: op, Reply: node.Then(c.self, func(result msg.ConnResult) {

@@ -48,7 +48,7 @@ func (c *verbsClient) frame(f *msg.Frame, r *request) (err error) {
 	switch op := f.Header.Op; {
 	case c.lost:
 		fdpass.CloseAll(f.File)
-		return errorf(syscall.EIO, "%s has been removed", c.Device.Name)
+		return msg.Errorf(syscall.EIO, "%s has been removed", c.Device.Name)
 	case op == abi.OpOpenVerbs && !c.opened:
 		c.opened = true
 		device.Send(&msg.OpenContext{Client: c.self, Context: context, PID: c.PID, Guard: f.Header.Arg, Memory: f.File, Reply: reply})

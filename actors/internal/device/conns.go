@@ -50,7 +50,7 @@ func (d *device) connCall(m *msg.ConnCall) {
 	} else if c := d.conns[m.ID]; c != nil && c.client == m.Client {
 		c.call(m.Op, m.Reply)
 	} else {
-		m.Reply.Send(msg.ConnResult{Err: errorf(syscall.EINVAL, "%s is gone", d.Info.ConnPath(m.ID))})
+		m.Reply.Send(msg.ConnResult{Err: msg.Errorf(syscall.EINVAL, "%s is gone", d.Info.ConnPath(m.ID))})
 	}
 }
 
@@ -97,7 +97,7 @@ func (d *device) toPorts(effects []cm.Effect) {
 
 func (d *device) forgetConn(c *conn) {
 	for _, reply := range c.replies {
-		reply.Send(msg.ConnResult{Err: errorf(syscall.EINVAL, "%s is gone", d.Info.ConnPath(c.id))})
+		reply.Send(msg.ConnResult{Err: msg.Errorf(syscall.EINVAL, "%s is gone", d.Info.ConnPath(c.id))})
 	}
 	d.table.Remove(c.id)
 	delete(d.conns, c.id)

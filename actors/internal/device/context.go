@@ -85,7 +85,7 @@ func (c *context) execute(command plugins.Command, to reply, undo func(), then f
 	c.device.execute(command, func(r host.Reply) {
 		switch {
 		case c.closing:
-			to.fail(errorf(syscall.EIO, "the context has been closed"))
+			to.fail(msg.Errorf(syscall.EIO, "the context has been closed"))
 		case r.Err != nil:
 			undo()
 			to.fail(r.Err)
@@ -134,7 +134,7 @@ func (c *context) release() {
 // place finds room for a ring in the context's memory.
 func (c *context) place(g *queue.Geometry) error {
 	if !c.space.Place(g) {
-		return errorf(syscall.ENOMEM, "the context's queues already fill %d GiB", queue.ContextBytes>>30)
+		return msg.Errorf(syscall.ENOMEM, "the context's queues already fill %d GiB", queue.ContextBytes>>30)
 	}
 	return nil
 }
@@ -153,7 +153,7 @@ func (c *context) unplace(g queue.Geometry) {
 
 func (c *context) takeFile() error {
 	if c.files == maxFiles {
-		return errorf(syscall.EMFILE, "a context can have %d channels and shared buffers", maxFiles)
+		return msg.Errorf(syscall.EMFILE, "a context can have %d channels and shared buffers", maxFiles)
 	}
 	c.files++
 	return nil

@@ -80,16 +80,16 @@ func (c *context) forgetChannel(ch *channel) {
 func (c *context) createCQ(cmd *abi.CreateCQ, channel abi.Handle, to reply) error {
 	switch limit := c.device.Info.Attr.Limits.CQEntries; {
 	case cmd.Entries == 0 || cmd.Entries > limit:
-		return errorf(syscall.EINVAL, "a completion queue has 1 to %d entries, not %d", limit, cmd.Entries)
+		return msg.Errorf(syscall.EINVAL, "a completion queue has 1 to %d entries, not %d", limit, cmd.Entries)
 	case cmd.Vector >= completionVectors:
-		return errorf(syscall.EINVAL, "no completion vector %d", cmd.Vector)
+		return msg.Errorf(syscall.EINVAL, "no completion vector %d", cmd.Vector)
 	}
 	cq := &completionQueue{eventSource: eventSource{cookie: cmd.Cookie}, ring: queue.CompletionShape(cmd.Entries)}
 	create := plugins.CreateCQ{Context: c.id, Cookie: cmd.Cookie}
 	var needs []*record
 	if cmd.ChannelFD >= 0 {
 		if cq.channel = c.channels.Get(channel); cq.channel == nil {
-			return errorf(syscall.EBADF, "descriptor %d is not a completion channel of this context", cmd.ChannelFD)
+			return msg.Errorf(syscall.EBADF, "descriptor %d is not a completion channel of this context", cmd.ChannelFD)
 		}
 		needs, create.Channel = []*record{&cq.channel.record}, cq.channel.name()
 	}

@@ -6,7 +6,6 @@ package device
 import (
 	"fmt"
 	"math/rand/v2"
-	"syscall"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"go.uber.org/zap"
@@ -215,8 +214,4 @@ func (d *device) report() msg.Report {
 		})
 	}
 	return r
-}
-
-func errorf(errno syscall.Errno, format string, args ...any) error {
-	return fmt.Errorf("%s: %w", fmt.Sprintf(format, args...), errno)
 }

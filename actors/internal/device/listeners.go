@@ -21,9 +21,9 @@ func (d *device) listenPlain(m *msg.ListenPlain) msg.Listening {
 	case err != nil:
 		return msg.Listening{Err: err}
 	case isPort:
-		return msg.Listening{Err: errorf(syscall.EINVAL, "service %#x is a port of RDMA-CM", uint64(service))}
+		return msg.Listening{Err: msg.Errorf(syscall.EINVAL, "service %#x is a port of RDMA-CM", uint64(service))}
 	case len(d.listeners[service]) > 0:
-		return msg.Listening{Err: errorf(syscall.EBUSY, "service %#x has a listener", uint64(service))}
+		return msg.Listening{Err: msg.Errorf(syscall.EBUSY, "service %#x has a listener", uint64(service))}
 	}
 	d.addListener(&msg.AddListener{Owner: m.Owner, Service: service})
 	d.holdingsOf(m.Owner.Client).services[m.Owner] = service

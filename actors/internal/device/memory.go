@@ -5,6 +5,7 @@ import (
 	"os"
 	"syscall"
 
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/queue"
@@ -46,15 +47,15 @@ func checkRegistration(cmd *abi.RegMR) error {
 	)
 	switch extra := cmd.Access &^ (ib.AccessLocalWrite | ib.AccessRemote | bindWindows | hugePages | optional); {
 	case extra&^(zeroBased|onDemand) != 0:
-		return errorf(syscall.EINVAL, "unknown access flags %#x", extra)
+		return msg.Errorf(syscall.EINVAL, "unknown access flags %#x", extra)
 	case cmd.Access&(ib.AccessRemoteWrite|ib.AccessRemoteAtomic) != 0 && cmd.Access&ib.AccessLocalWrite == 0:
-		return errorf(syscall.EINVAL, "remote write and atomic rights need the local write right")
+		return msg.Errorf(syscall.EINVAL, "remote write and atomic rights need the local write right")
 	case extra != 0:
-		return errorf(syscall.EOPNOTSUPP, "zero-based and on-demand regions")
+		return msg.Errorf(syscall.EOPNOTSUPP, "zero-based and on-demand regions")
 	case cmd.Length == 0 || cmd.Addr+cmd.Length < cmd.Addr:
-		return errorf(syscall.EINVAL, "%d bytes at %#x", cmd.Length, cmd.Addr)
+		return msg.Errorf(syscall.EINVAL, "%d bytes at %#x", cmd.Length, cmd.Addr)
 	case (cmd.Addr^cmd.IOVA)%uint64(os.Getpagesize()) != 0:
-		return errorf(syscall.EINVAL, "address %#x and IOVA %#x lie differently within a page", cmd.Addr, cmd.IOVA)
+		return msg.Errorf(syscall.EINVAL, "address %#x and IOVA %#x lie differently within a page", cmd.Addr, cmd.IOVA)
 	}
 	return nil
 }
@@ -69,7 +70,7 @@ func (c *context) regMR(cmd *abi.RegMR, unusable bool, backing *os.File, to repl
 		return err
 	}
 	if unusable {
-		return errorf(syscall.EFAULT, "the %d bytes at %#x are not all mapped with the rights asked for", cmd.Length, cmd.Addr)
+		return msg.Errorf(syscall.EFAULT, "the %d bytes at %#x are not all mapped with the rights asked for", cmd.Length, cmd.Addr)
 	}
 	mr := new(region)
 	if err := add(c, &c.mrs, mr, mrKind, pd); err != nil {

@@ -22,15 +22,15 @@ type queuePair struct {
 func checkQP(cmd *abi.CreateQP, l ib.Limits) error {
 	switch c := cmd.Cap; {
 	case cmd.Type != ib.RC && cmd.Type != ib.UC && cmd.Type != ib.UD:
-		return errorf(syscall.EOPNOTSUPP, "queue pairs of type %d", cmd.Type)
+		return msg.Errorf(syscall.EOPNOTSUPP, "queue pairs of type %d", cmd.Type)
 	case cmd.HasSRQ:
-		return errorf(syscall.EINVAL, "no shared receive queue has handle %d", cmd.SRQ)
+		return msg.Errorf(syscall.EINVAL, "no shared receive queue has handle %d", cmd.SRQ)
 	case max(c.SendWRs, c.RecvWRs) > l.WorkRequests:
-		return errorf(syscall.EINVAL, "a work queue holds at most %d requests, not %d", l.WorkRequests, max(c.SendWRs, c.RecvWRs))
+		return msg.Errorf(syscall.EINVAL, "a work queue holds at most %d requests, not %d", l.WorkRequests, max(c.SendWRs, c.RecvWRs))
 	case max(c.SendSGEs, c.RecvSGEs) > l.SGEs:
-		return errorf(syscall.EINVAL, "a request has at most %d list entries, not %d", l.SGEs, max(c.SendSGEs, c.RecvSGEs))
+		return msg.Errorf(syscall.EINVAL, "a request has at most %d list entries, not %d", l.SGEs, max(c.SendSGEs, c.RecvSGEs))
 	case c.InlineBytes > l.InlineBytes:
-		return errorf(syscall.EINVAL, "a request has at most %d inline bytes, not %d", l.InlineBytes, c.InlineBytes)
+		return msg.Errorf(syscall.EINVAL, "a request has at most %d inline bytes, not %d", l.InlineBytes, c.InlineBytes)
 	}
 	return nil
 }

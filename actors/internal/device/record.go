@@ -4,6 +4,7 @@ import (
 	"syscall"
 
 	"github.com/verbena-rdma/verbena/actors/internal/handles"
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/queue"
@@ -58,7 +59,7 @@ type object[T any] interface {
 func add[T any, P object[T]](c *context, table *handles.Table[T], o P, k kind, needs ...*record) error {
 	d, r := c.device, o.base()
 	if limit := k.limit(d.Info.Attr.Limits); d.inUse[k] >= limit {
-		return errorf(syscall.ENOMEM, "%s has its limit of %d of the kind %v", d.Info.Name, limit, k)
+		return msg.Errorf(syscall.ENOMEM, "%s has its limit of %d of the kind %v", d.Info.Name, limit, k)
 	}
 	d.inUse[k]++
 	*r = record{kind: k, handle: table.Add(o), needs: needs}
@@ -86,17 +87,17 @@ func find[T any](table *handles.Table[T], k kind, h abi.Handle) (*T, error) {
 	if o := table.Get(h); o != nil {
 		return o, nil
 	}
-	return nil, errorf(syscall.EINVAL, "no %v has handle %d", k, h)
+	return nil, msg.Errorf(syscall.EINVAL, "no %v has handle %d", k, h)
 }
 
 // findUnused returns the object that a command wants to destroy.
 func findUnused[T any, P object[T]](table *handles.Table[T], k kind, h abi.Handle) (P, error) {
 	o := P(table.Get(h))
 	if o == nil {
-		return nil, errorf(syscall.ENOENT, "no %v has handle %d", k, h)
+		return nil, msg.Errorf(syscall.ENOENT, "no %v has handle %d", k, h)
 	}
 	for dependent := range o.base().dependents {
-		return nil, errorf(syscall.EBUSY, "%v %d is in use by %v %d", k, h, dependent.kind, dependent.handle)
+		return nil, msg.Errorf(syscall.EBUSY, "%v %d is in use by %v %d", k, h, dependent.kind, dependent.handle)
 	}
 	return o, nil
 }

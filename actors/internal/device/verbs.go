@@ -15,7 +15,7 @@ func (d *device) openedContext(id plugins.ContextID) (*context, error) {
 	if c := d.contexts[id]; c != nil && !c.closing {
 		return c, nil
 	}
-	return nil, errorf(syscall.EIO, "the context is not open")
+	return nil, msg.Errorf(syscall.EIO, "the context is not open")
 }
 
 func (d *device) verb(m *msg.Verb) {
@@ -35,7 +35,7 @@ func (d *device) verb(m *msg.Verb) {
 // or will be.
 func (c *context) verb(m *msg.Verb, to reply) error {
 	if _, first := m.Command.(*abi.GetContext); first != (c.async == nil) {
-		return errorf(syscall.EINVAL, "GetContext must come first, and only once")
+		return msg.Errorf(syscall.EINVAL, "GetContext must come first, and only once")
 	}
 	attr := &c.device.Info.Attr
 	switch cmd := m.Command.(type) {
@@ -45,13 +45,13 @@ func (c *context) verb(m *msg.Verb, to reply) error {
 		to.ok(abi.DeviceResponseOf(attr))
 	case *abi.QueryDeviceEx:
 		if *cmd != (abi.QueryDeviceEx{}) {
-			return errorf(syscall.EINVAL, "unknown fields in the query")
+			return msg.Errorf(syscall.EINVAL, "unknown fields in the query")
 		}
 		to.ok(abi.DeviceExResponseOf(attr))
 	case *abi.QueryPort:
 		port := attr.Port(cmd.Port)
 		if port == nil {
-			return errorf(syscall.EINVAL, "no port %d", cmd.Port)
+			return msg.Errorf(syscall.EINVAL, "no port %d", cmd.Port)
 		}
 		to.ok(abi.PortResponseOf(port, attr.Limits))
 	case *abi.AllocPD:
@@ -81,7 +81,7 @@ func (c *context) verb(m *msg.Verb, to reply) error {
 	case *abi.DestroyQP:
 		return c.destroyQP(cmd, to)
 	default:
-		return errorf(syscall.EOPNOTSUPP, "%s", abi.Name(cmd))
+		return msg.Errorf(syscall.EOPNOTSUPP, "%s", abi.Name(cmd))
 	}
 	return nil
 }

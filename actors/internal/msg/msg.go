@@ -4,6 +4,7 @@ package msg
 
 import (
 	"fmt"
+	"syscall"
 
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/abi"
@@ -43,3 +44,8 @@ type Report struct {
 
 // Done is the answer to a request that has only an outcome.
 type Done struct{ Err error }
+
+// Errorf returns a refusal in words, with the errno that a C program gets for it.
+func Errorf(errno syscall.Errno, format string, args ...any) error {
+	return fmt.Errorf("%s: %w", fmt.Sprintf(format, args...), errno)
+}

@@ -87,7 +87,7 @@ func (r *root) route(source endpoint, dest netip.Addr) (from, target endpoint, e
 		}
 	}
 	if from.device == nil {
-		err = errorf(syscall.EHOSTUNREACH, "no device can reach %v", dest)
+		err = msg.Errorf(syscall.EHOSTUNREACH, "no device can reach %v", dest)
 	}
 	return from, target, err
 }
@@ -127,7 +127,7 @@ func (r *root) bind(m *msg.Bind) (b msg.Bound) {
 	var from endpoint
 	if addr := m.Source.Addr(); !addr.IsUnspecified() {
 		if from = r.owner(addr); from.device == nil {
-			return msg.Bound{Err: errorf(syscall.EADDRNOTAVAIL, "no device has the address %v", addr)}
+			return msg.Bound{Err: msg.Errorf(syscall.EADDRNOTAVAIL, "no device has the address %v", addr)}
 		}
 	}
 	var target endpoint

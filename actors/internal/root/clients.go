@@ -28,7 +28,7 @@ func (r *root) newClient(m *msg.NewClient) msg.Client {
 		devices := r.devices()
 		i := slices.IndexFunc(devices, func(d *msg.Device) bool { return d.Number == m.Device })
 		if i < 0 {
-			return msg.Client{Err: errorf(syscall.ENODEV, "device number %d is not present", m.Device)}
+			return msg.Client{Err: msg.Errorf(syscall.ENODEV, "device number %d is not present", m.Device)}
 		}
 		c.device = devices[i]
 	}

@@ -75,11 +75,11 @@ func (r *root) bringUp(s *slot, done func(error)) {
 func checkAttr(attr *ib.DeviceAttr, ports int) error {
 	const maxTable = 256
 	if attr.GUID == 0 || len(attr.Ports) != ports {
-		return errorf(syscall.EPROTO, "the driver describes GUID %v and %d ports of %d", attr.GUID, len(attr.Ports), ports)
+		return msg.Errorf(syscall.EPROTO, "the driver describes GUID %v and %d ports of %d", attr.GUID, len(attr.Ports), ports)
 	}
 	for i, p := range attr.Ports {
 		if !p.MTU.Valid() || min(len(p.GIDs), len(p.PKeys)) == 0 || max(len(p.GIDs), len(p.PKeys)) > maxTable {
-			return errorf(syscall.EPROTO, "the driver describes port %d with MTU code %d, %d GIDs and %d P_Keys", i+1, p.MTU, len(p.GIDs), len(p.PKeys))
+			return msg.Errorf(syscall.EPROTO, "the driver describes port %d with MTU code %d, %d GIDs and %d P_Keys", i+1, p.MTU, len(p.GIDs), len(p.PKeys))
 		}
 	}
 	return nil

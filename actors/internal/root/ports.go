@@ -48,9 +48,9 @@ func (b *binding) clash(other *binding) error {
 	case b.owner == other.owner, b.reuseAddr && other.reuseAddr:
 	case ours.Is4() != theirs.Is4() && !dualStack(b) && !dualStack(other):
 	case ours.IsUnspecified() || theirs.IsUnspecified():
-		return errorf(syscall.EADDRNOTAVAIL, "%v overlaps %v, which is taken", b.source, other.source)
+		return msg.Errorf(syscall.EADDRNOTAVAIL, "%v overlaps %v, which is taken", b.source, other.source)
 	case ours == theirs:
-		return errorf(syscall.EADDRINUSE, "%v is taken", b.source)
+		return msg.Errorf(syscall.EADDRINUSE, "%v is taken", b.source)
 	}
 	return nil
 }
@@ -110,14 +110,14 @@ func (t *portTable) chooseEphemeral(b *binding) error {
 			return nil
 		}
 	}
-	return errorf(syscall.EADDRNOTAVAIL, "all %d ephemeral ports are taken", ephemerals)
+	return msg.Errorf(syscall.EADDRNOTAVAIL, "all %d ephemeral ports are taken", ephemerals)
 }
 
 // listen makes a binding a listener's, which cannot share its address.
 func (t *portTable) listen(owner msg.Owner, qpType ib.QPType, v6Only bool) (*binding, error) {
 	b := t.byClient[owner.Client][owner]
 	if b == nil {
-		return nil, errorf(syscall.EINVAL, "the id is not bound")
+		return nil, msg.Errorf(syscall.EINVAL, "the id is not bound")
 	}
 	alone := *b
 	alone.reuseAddr, alone.v6Only = false, v6Only

@@ -4,11 +4,9 @@ package root
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"os"
 	"slices"
-	"syscall"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"go.uber.org/zap"
@@ -136,8 +134,4 @@ func (r *root) report() (report msg.Report) {
 		report.Next = append(report.Next, r.drivers[name].actor)
 	}
 	return report
-}
-
-func errorf(errno syscall.Errno, format string, args ...any) error {
-	return fmt.Errorf("%s: %w", fmt.Sprintf(format, args...), errno)
 }
