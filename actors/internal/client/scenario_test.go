@@ -198,3 +198,29 @@ func Test32TheDeviceIsRemoved(t *testing.T) {
 		a.do(&abi.DestroyID{ID: a.id})
 	})
 }
+
+func TestARequestWaitsBrieflyForAListenerThatHasJustGone(t *testing.T) {
+	scenario(t, func(w *world, a, p *program) {
+		p.listen(0)
+		p.do(&abi.DestroyID{ID: p.id})
+		a.connect(cm.PortSpaceTCP)
+		w.until(249)
+		p.listen(0)
+		listener := p.id
+		p.expect("CONNECT_REQUEST")
+		p.accept()
+		a.expect("CONNECT_RESPONSE")
+
+		w.until(1000)
+		p.do(&abi.DestroyID{ID: listener})
+		a.connect(cm.PortSpaceTCP)
+		w.until(1249)
+		a.expect("")
+		w.until(1250)
+		a.expect("REJECTED 8")
+
+		w.until(6001)
+		a.connect(cm.PortSpaceTCP)
+		a.expect("REJECTED 8")
+	})
+}

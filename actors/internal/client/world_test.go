@@ -81,6 +81,10 @@ func (w *world) Receive(ctx actor.Context) {
 	case *msg.Bind:
 		m.Reply.Send(msg.Bound{Source: m.Source, Dest: m.Dest, Device: w.devices[m.Source.Addr()], Port: 1, MTU: ib.MTU1024})
 		w.space = m.Space
+	case *msg.Unbind:
+		if m.Owner.Client == w.passive.actor {
+			w.devices[passiveAddr.Addr()].Actor.Send(&msg.RemoveListener{Owner: m.Owner, Service: w.space.ServiceID(passiveAddr.Port())})
+		}
 	case *msg.Listen:
 		w.devices[passiveAddr.Addr()].Actor.Send(&msg.AddListener{
 			Owner: m.Owner, Service: w.space.ServiceID(passiveAddr.Port()), Type: m.Type, Addr: passiveAddr.Addr(),

@@ -60,6 +60,7 @@ type device struct {
 	// full says of each listener whether its backlog is.
 	full     map[msg.Owner]bool
 	services cm.ServiceIDAssigner
+	grace    grace
 }
 
 type portChild struct {
@@ -112,7 +113,11 @@ func (d *device) Receive(ctx actor.Context) {
 	case *flushBacklog:
 		d.backlog.flush(d.self)
 	case *msg.ReceivedMAD:
-		d.receiveMAD(m)
+		if !d.grace.hold(d.self, m) {
+			d.receiveMAD(m)
+		}
+	case *graceOver:
+		d.releaseHeld()
 	case *msg.ConnCall:
 		d.connCall(m)
 	case *msg.ConnStep:
@@ -124,7 +129,7 @@ func (d *device) Receive(ctx actor.Context) {
 			d.full[m.Owner] = m.Full
 		}
 	case *msg.ListenPlain:
-		m.Reply.Send(d.listenPlain(m))
+		d.listenPlain(m)
 	case *msg.RemoveListener:
 		d.removeListener(m)
 	case *node.Gone:
@@ -133,6 +138,7 @@ func (d *device) Receive(ctx actor.Context) {
 		m.Reply.Send(d.report())
 	case *actor.Stopped:
 		d.backlog.timer.Stop()
+		d.grace.timer.Stop()
 		d.broadcast(ib.EventDeviceFatal, 0)
 		for _, c := range d.contexts {
 			// This leaves the rings whole, for the driver to flush.

@@ -13,21 +13,24 @@ import (
 
 func (d *device) addListener(m *msg.AddListener) {
 	d.listeners[m.Service], d.full[m.Owner] = append(d.listeners[m.Service], m), false
+	delete(d.grace.vacated, m.Service)
+	d.releaseHeld()
 }
 
-func (d *device) listenPlain(m *msg.ListenPlain) msg.Listening {
+func (d *device) listenPlain(m *msg.ListenPlain) {
 	service, err := d.services.Resolve(m.Service)
 	switch _, _, isPort := cm.SplitServiceID(service); {
 	case err != nil:
-		return msg.Listening{Err: err}
 	case isPort:
-		return msg.Listening{Err: msg.Errorf(syscall.EINVAL, "service %#x is a port of RDMA-CM", uint64(service))}
+		err = msg.Errorf(syscall.EINVAL, "service %#x is a port of RDMA-CM", uint64(service))
 	case len(d.listeners[service]) > 0:
-		return msg.Listening{Err: msg.Errorf(syscall.EBUSY, "service %#x has a listener", uint64(service))}
+		err = msg.Errorf(syscall.EBUSY, "service %#x has a listener", uint64(service))
 	}
-	d.addListener(&msg.AddListener{Owner: m.Owner, Service: service})
-	d.holdingsOf(m.Owner.Client).services[m.Owner] = service
-	return msg.Listening{Service: service}
+	// The answer goes first, since a request may be waiting.
+	if m.Reply.Send(msg.Listening{Service: service, Err: err}); err == nil {
+		d.holdingsOf(m.Owner.Client).services[m.Owner] = service
+		d.addListener(&msg.AddListener{Owner: m.Owner, Service: service})
+	}
 }
 
 func (d *device) removeListener(m *msg.RemoveListener) {
@@ -38,6 +41,7 @@ func (d *device) removeListener(m *msg.RemoveListener) {
 	rest := slices.DeleteFunc(d.listeners[m.Service], func(l *msg.AddListener) bool { return l.Owner == m.Owner })
 	if d.listeners[m.Service] = rest; len(rest) == 0 {
 		delete(d.listeners, m.Service)
+		d.grace.vacate(m.Service)
 	}
 }
 
