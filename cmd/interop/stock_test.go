@@ -39,6 +39,9 @@ type commands struct {
 	server, client []string
 	// overTCP says that the server's port is one of TCP, not of RDMA-CM.
 	overTCP bool
+	// listensLate says that the client may get ahead of a listen, and cannot
+	// survive the REJ. With that dropped, its CM repeats the REQ instead.
+	listensLate bool
 }
 
 // rping has the server read a buffer and write it back. The client compares.
@@ -98,6 +101,9 @@ func pingpong(name string, service ib.QPType, size int) stock {
 
 // perftest connects with RDMA-CM, except over IPv6: Debian 12's version resolves
 // only IPv4 addresses for -R, and must trade its IPv6 GIDs over TCP.
+//
+// With -R it connects twice, and nothing makes the client wait for the second
+// listen. If it is rejected, it tries again with ids that it has freed, and crashes.
 func perftest(name string, op packet.Op, count, size int) stock {
 	return stock{
 		name: name,
@@ -111,7 +117,7 @@ func perftest(name string, op packet.Op, count, size int) stock {
 			} else {
 				common = with(common, "-R")
 			}
-			return commands{server: common, client: with(common, server.tcpAddress().String()), overTCP: overTCP}
+			return commands{server: common, client: with(common, server.tcpAddress().String()), overTCP: overTCP, listensLate: !overTCP}
 		},
 		success:    "BW average",
 		operations: []operation{{ib.RC, op}},
@@ -133,6 +139,9 @@ type session struct {
 func (l link) serve(s stock) session {
 	l.t.Helper()
 	port, c := cmp.Or(s.fixedPort, e2etest.FreePort(l.t)), s.commands(l.server)
+	if c.listensLate {
+		l.near.drop("early_"+port.String(), rejBadServiceID)
+	}
 	server := l.server.start(s.onPort(c.server, port)...)
 	if c.overTCP {
 		server.awaitTCP(port)
