@@ -35,7 +35,7 @@ func TestNoListenerIsRejected(t *testing.T) {
 
 // acceptSlowly pauses a server until the client has repeated its REQ and got an
 // MRA. The server is still paused when it returns the client.
-func acceptSlowly(s session) *program {
+func acceptSlowly(s trial) *program {
 	s.t.Helper()
 	s.serverProgram.pause()
 	client := s.connect()

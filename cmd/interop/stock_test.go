@@ -127,8 +127,8 @@ func perftest(name string, op packet.Op, count, size int) stock {
 
 func with(argv []string, more ...string) []string { return slices.Concat(argv, more) }
 
-// session is a stock program's server, which is listening.
-type session struct {
+// trial is a stock program's server, which is listening.
+type trial struct {
 	link
 	stock
 	port          host.Port
@@ -136,7 +136,7 @@ type session struct {
 }
 
 // serve starts a program's server, and waits until it is ready.
-func (l link) serve(s stock) session {
+func (l link) serve(s stock) trial {
 	l.t.Helper()
 	port, c := cmp.Or(s.fixedPort, e2etest.FreePort(l.t)), s.commands(l.server)
 	if c.listensLate {
@@ -148,7 +148,7 @@ func (l link) serve(s stock) session {
 	} else {
 		l.server.awaitListener(server, port)
 	}
-	return session{link: l, stock: s, port: port, serverProgram: server}
+	return trial{link: l, stock: s, port: port, serverProgram: server}
 }
 
 // dial starts a program's client.
@@ -164,13 +164,13 @@ func (s stock) onPort(argv []string, port host.Port) []string {
 	return slices.Insert(slices.Clone(argv), 1, "-p", port.String())
 }
 
-func (s session) connect() *program {
+func (s trial) connect() *program {
 	s.t.Helper()
 	return s.dial(s.stock, s.port)
 }
 
 // finish waits for both ends to succeed, and checks that the data crossed.
-func (s session) finish(client *program) {
+func (s trial) finish(client *program) {
 	s.t.Helper()
 	clientOutput, serverOutput := client.output(), s.serverProgram.output()
 	if !strings.Contains(clientOutput, s.success) {
@@ -193,6 +193,6 @@ func (s session) finish(client *program) {
 // run runs a program to its successful end.
 func (l link) run(s stock) {
 	l.t.Helper()
-	session := l.serve(s)
-	session.finish(session.connect())
+	trial := l.serve(s)
+	trial.finish(trial.connect())
 }
