@@ -12,8 +12,33 @@ import (
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest/host"
 )
 
-// perftest measures a command between the default devices of a new stack.
+// perftest measures a command between the default devices, with both its ends
+// under one `verbena run`.
 func perftest(command string, parse parser) measurement {
+	const script = `
+		$1 -d vb1 >/dev/null & server=$!
+		until grep -q ":$2 0*:0000 0A" /proc/net/tcp; do kill -0 $server || exit; sleep 0.01; done
+		$1 -d vb0 127.0.0.1 && wait $server`
+	return func(ctx context.Context, m *machine) (float64, error) {
+		port, claim, err := host.ReservePort()
+		if err != nil {
+			return 0, err
+		}
+		defer claim.Close()
+		output, err := m.run(ctx, []string{
+			m.verbena, "run", "--", "sh", "-c", script, "sh", fmt.Sprint(command, " -F -x 1 -p ", port), fmt.Sprintf("%04X", uint16(port)),
+		})
+		if err != nil {
+			return 0, err
+		}
+		return parse(output)
+	}
+}
+
+// perftestApart is perftest with the stack and each end in a session of its own,
+// as from three terminals. Linux may then schedule each as a group, and a
+// program that yields does not give way to the driver.
+func perftestApart(command string, parse parser) measurement {
 	return func(ctx context.Context, m *machine) (float64, error) {
 		port, claim, err := host.ReservePort()
 		if err != nil {

@@ -35,8 +35,10 @@ var rows = []*row{
 	{"ib_write_bw, 64 KiB", gigabytesPerSecond, perftest("ib_write_bw -N -s 65536 -n 40000", perftestBandwidth), tcpBandwidth},
 	{"ib_read_bw, 64 KiB", gigabytesPerSecond, perftest("ib_read_bw -N -s 65536 -n 40000", perftestBandwidth), tcpBandwidth},
 	{"ib_send_bw, 64 KiB", gigabytesPerSecond, perftest("ib_send_bw -N -s 65536 -n 40000", perftestBandwidth), tcpBandwidth},
+	{"ib_write_bw, three terminals", gigabytesPerSecond, perftestApart("ib_write_bw -N -s 65536 -n 40000", perftestBandwidth), tcpBandwidth},
 	tcpLatency,
 	{"ib_send_lat, 8 B", microseconds, perftest("ib_send_lat -s 8 -n 50000", perftestLatency), tcpLatency},
+	{"ib_send_lat, three terminals", microseconds, perftestApart("ib_send_lat -s 8 -n 50000", perftestLatency), tcpLatency},
 	{"verbena run -- true", milliseconds, startAndStop, nil},
 	{"idle stack and driver", percentOfCPU, idleCPU, nil},
 }
