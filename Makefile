@@ -22,7 +22,7 @@ protoc = protoc -I plugins/proto --plugin=$(PROTOC_GEN_GO) --plugin=$(PROTOC_GEN
 # These test a binary that they build themselves, which Go's cache cannot see.
 END_TO_END := ./cmd/e2e/...
 
-.PHONY: help build demo test lint generate bench install clean
+.PHONY: help build demo test interop lint generate bench install clean
 # Two targets at once would fight over the package manager's lock.
 .NOTPARALLEL:
 
@@ -44,10 +44,13 @@ test: ## Run the unit tests under the race detector, then the end-to-end tests
 	CGO_ENABLED=1 go test -race $$(go list ./... | grep -vxF "$$(go list $(END_TO_END))")
 	go test -count=1 -p 1 $(END_TO_END)
 
+interop: ## Test against a real Linux peer under QEMU, and between namespaces; needs root
+	bash .ci/interop
+
 lint: $(GOLANGCI_LINT) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC) ## Check the code, its format and the architecture's rules
 	@$(NEED) $(COMPILER) protobuf-compiler
-	go vet ./...
-	$(GOLANGCI_LINT) run ./...
+	go vet -tags interop ./...
+	$(GOLANGCI_LINT) run --build-tags interop ./...
 	! gofmt -l $$(go list -f '{{.Dir}}' ./...) 2>&1 | sed 's/$$/: run gofmt -w/' | grep .
 	go mod tidy -diff
 	rm -rf .tools/generated && mkdir -p .tools/generated

@@ -41,6 +41,7 @@ type commands struct {
 	overTCP bool
 	// listensLate says that the client may get ahead of a listen, and cannot
 	// survive the REJ. With that dropped, its CM repeats the REQ instead.
+	// Only Linux's needs dropping: Verbena waits for the listener.
 	listensLate bool
 }
 
@@ -139,7 +140,7 @@ type trial struct {
 func (l link) serve(s stock) trial {
 	l.t.Helper()
 	port, c := cmp.Or(s.fixedPort, e2etest.FreePort(l.t)), s.commands(l.server)
-	if c.listensLate {
+	if _, isVerbena := l.server.(*verbena); c.listensLate && !isVerbena {
 		l.near.drop("early_"+port.String(), rejBadServiceID)
 	}
 	server := l.server.start(s.onPort(c.server, port)...)
