@@ -32,7 +32,7 @@ func TestEveryBaselineIsARowInTheSameUnit(t *testing.T) {
 }
 
 func TestChoosingARowBringsItsBaseline(t *testing.T) {
-	chosen := choose(rows, regexp.MustCompile("ib_send_lat"))
+	chosen := choose(rows, regexp.MustCompile("ib_send_lat, 8"))
 	if len(chosen) != 2 || chosen[0] != tcpLatency || chosen[1].baseline != tcpLatency {
 		t.Errorf("chose %v", chosen)
 	}
