@@ -314,7 +314,7 @@ type Request_Describe struct {
 }
 
 type Request_Start struct {
-	// Files: the state file.
+	// Files: the state file and, if there is a second, the capture.
 	Start *Start `protobuf:"bytes,4,opt,name=start,proto3,oneof"`
 }
 
