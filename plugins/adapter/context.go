@@ -94,8 +94,7 @@ func (c *context) abort() {
 			c.control.SetQP(p.slot(), 0)
 			p.gone = true
 			p.Fail(errDeviceGone)
-			p.Next(c.engine.now, &c.engine.burst) // In ERR already, it flushes here.
-			p.commit()
+			p.flush()
 		}
 	}
 }
@@ -106,8 +105,7 @@ func (c *context) flush() {
 	for _, p := range c.qps {
 		// Only a queue pair in RESET refuses, and it has no work.
 		if p != nil && p.Modify(&ib.QPAttr{State: ib.QPError}, ib.AttrState) == nil {
-			p.Next(c.engine.now, &c.engine.burst) // In ERR already, it flushes here.
-			p.commit()
+			p.flush()
 		}
 	}
 }

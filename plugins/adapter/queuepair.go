@@ -115,6 +115,13 @@ func (c *context) modifyQP(cmd *plugins.ModifyQP) error {
 	return nil
 }
 
+// flush shows the flushed work of a queue pair in ERR now, without a turn.
+func (p *queuePair) flush() {
+	e := p.context.engine
+	p.Next(e.now, &e.burst) // In ERR it makes no burst.
+	p.commit()
+}
+
 func (p *queuePair) destroy() {
 	c := p.context
 	c.control.SetQP(p.slot(), 0)

@@ -16,6 +16,7 @@ import (
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/mad"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
 )
 
@@ -80,9 +81,28 @@ func (b *base) deviceLost(d *msg.Device) {
 	}
 }
 
+// tell makes a call of a cm_id whose result does not matter.
+func (b *base) tell(d *msg.Device, conn mad.CommID, op msg.ConnOp) {
+	d.Actor.Send(&msg.ConnCall{Client: b.self, ID: conn, Op: op})
+}
+
+// ask makes a call of a cm_id, or with conn zero of a new one, on the program's
+// behalf. After a success, then must answer.
+func (r *request) ask(d *msg.Device, conn mad.CommID, op msg.ConnOp, then func(msg.ConnResult)) {
+	self := r.client.self
+	r.waitsOn = d
+	d.Actor.Send(&msg.ConnCall{Client: self, ID: conn, Op: op, Reply: node.Then(self, func(result msg.ConnResult) {
+		if result.Err != nil {
+			r.fail(result.Err)
+		} else {
+			then(result)
+		}
+	})})
+}
+
 // refuse destroys the cm_id of a request. If silent, the peer will ask again.
 func (b *base) refuse(m *msg.ConnRequest, silent bool) {
-	m.Device.Actor.Send(&msg.ConnCall{Client: b.self, ID: m.Conn.ID(), Op: &msg.Destroy{Silent: silent}})
+	b.tell(m.Device, m.Conn.ID(), &msg.Destroy{Silent: silent})
 }
 
 func (b *base) report(detail string) msg.Report {

@@ -4,7 +4,6 @@ import (
 	"syscall"
 
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
-	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/cm"
 	"github.com/verbena-rdma/verbena/core/ib"
@@ -14,29 +13,14 @@ import (
 // This file has the commands that act on an id's cm_id.
 
 // tell makes a call of the id's cm_id whose result does not matter.
-func (id *rdmaID) tell(op msg.ConnOp) {
-	id.device.Actor.Send(&msg.ConnCall{Client: id.client.self, ID: id.conn, Op: op})
-}
-
-// ask makes a call of the id's cm_id, or of a new one, on the program's behalf.
-// After a success, then must answer.
-func (id *rdmaID) ask(op msg.ConnOp, r *request, then func(msg.ConnResult)) {
-	r.waitsOn = id.device
-	id.device.Actor.Send(&msg.ConnCall{Client: id.client.self, ID: id.conn, Op: op, Reply: node.Then(id.client.self, func(result msg.ConnResult) {
-		if result.Err != nil {
-			r.fail(result.Err)
-		} else {
-			then(result)
-		}
-	})})
-}
+func (id *rdmaID) tell(op msg.ConnOp) { id.client.tell(id.device, id.conn, op) }
 
 // relay is ask for a call of an existing cm_id that has only an outcome.
 func (id *rdmaID) relay(op msg.ConnOp, r *request) error {
 	if id.conn == 0 {
 		return msg.Errorf(syscall.EINVAL, "the id has no connection")
 	}
-	id.ask(op, r, func(msg.ConnResult) { r.ok(nil) })
+	r.ask(id.device, id.conn, op, func(msg.ConnResult) { r.ok(nil) })
 	return nil
 }
 
@@ -72,7 +56,7 @@ func (id *rdmaID) connect(cmd *abi.Connect, r *request) error {
 			ServiceID: service, Path: id.path, PrivateData: private, Timeout: cm.DefaultSIDRTimeout, MaxCMRetries: cm.DefaultMaxCMRetries,
 		}}
 	}
-	id.ask(op, r, func(result msg.ConnResult) {
+	r.ask(id.device, id.conn, op, func(result msg.ConnResult) {
 		id.adopt(result.ID)
 		r.ok(nil)
 	})
@@ -96,7 +80,7 @@ func (id *rdmaID) accept(cmd *abi.Accept, r *request) error {
 	if id.qpType == ib.UD {
 		op = &msg.SendSIDRREP{SIDRREPParams: cm.SIDRREPParams{QPN: qp.QPN, QKey: id.qkey, ECE: qp.ECE, PrivateData: private}}
 	}
-	id.ask(op, r, func(msg.ConnResult) {
+	r.ask(id.device, id.conn, op, func(msg.ConnResult) {
 		id.cookie = cmd.Cookie
 		r.ok(nil)
 	})
@@ -149,7 +133,7 @@ func (id *rdmaID) initQPAttr(cmd *abi.InitQPAttr, r *request) error {
 	case id.conn == 0:
 		answer(ib.QPAttr{Port: id.path.Port}, basics|ib.AttrAccess)
 	default:
-		id.ask(&msg.GetQPAttr{State: want}, r, func(result msg.ConnResult) { answer(result.Attr, result.Mask) })
+		r.ask(id.device, id.conn, &msg.GetQPAttr{State: want}, func(result msg.ConnResult) { answer(result.Attr, result.Mask) })
 	}
 	return nil
 }

@@ -161,35 +161,46 @@ func (c *plainClient) call(id *plainID, call *abi.PlainCall, r *request) error {
 	if op == nil || c.listeners[id.serial] != nil || id.conn == 0 && !starts {
 		return msg.Errorf(syscall.EINVAL, "%q is not valid on this id now", call.Op)
 	}
-	r.waitsOn = c.Device
-	c.Device.Actor.Send(&msg.ConnCall{Client: c.self, ID: id.conn, Op: op, Reply: node.Then(c.self, func(result msg.ConnResult) {
-		if result.Err != nil {
-			r.fail(result.Err)
-			return
-		}
+	r.ask(c.Device, id.conn, op, func(result msg.ConnResult) {
 		id.conn, c.conns[result.ID] = result.ID, id
 		r.okJSON(abi.PlainResult{Attr: result.Attr, Mask: result.Mask})
-	})})
+	})
 	return nil
 }
 
+// connOp returns nil for a call that is not one of a cm_id.
 func connOp(call *abi.PlainCall) msg.ConnOp {
-	return map[abi.PlainOp]msg.ConnOp{
-		abi.PlainREQ:       &msg.SendREQ{REQParams: call.REQ},
-		abi.PlainMRA:       &msg.SendMRA{MRAParams: call.MRA},
-		abi.PlainREJ:       &msg.SendREJ{REJParams: call.REJ},
-		abi.PlainREP:       &msg.SendREP{REPParams: call.REP},
-		abi.PlainRTU:       &msg.SendRTU{Private: call.Private},
-		abi.PlainDREQ:      &msg.SendDREQ{Private: call.Private},
-		abi.PlainDREP:      &msg.SendDREP{Private: call.Private},
-		abi.PlainSIDRREQ:   &msg.SendSIDRREQ{SIDRREQParams: call.SIDRREQ},
-		abi.PlainSIDRREP:   &msg.SendSIDRREP{SIDRREPParams: call.SIDRREP},
-		abi.PlainLAP:       &msg.SendLAP{Path: call.Path, Private: call.Private},
-		abi.PlainAPR:       &msg.SendAPR{APRParams: call.APR},
-		abi.PlainEstablish: &msg.Establish{},
-		abi.PlainMigrate:   &msg.Migrate{},
-		abi.PlainQPAttr:    &msg.GetQPAttr{State: call.State},
-	}[call.Op]
+	switch call.Op {
+	case abi.PlainREQ:
+		return &msg.SendREQ{REQParams: call.REQ}
+	case abi.PlainMRA:
+		return &msg.SendMRA{MRAParams: call.MRA}
+	case abi.PlainREJ:
+		return &msg.SendREJ{REJParams: call.REJ}
+	case abi.PlainREP:
+		return &msg.SendREP{REPParams: call.REP}
+	case abi.PlainRTU:
+		return &msg.SendRTU{Private: call.Private}
+	case abi.PlainDREQ:
+		return &msg.SendDREQ{Private: call.Private}
+	case abi.PlainDREP:
+		return &msg.SendDREP{Private: call.Private}
+	case abi.PlainSIDRREQ:
+		return &msg.SendSIDRREQ{SIDRREQParams: call.SIDRREQ}
+	case abi.PlainSIDRREP:
+		return &msg.SendSIDRREP{SIDRREPParams: call.SIDRREP}
+	case abi.PlainLAP:
+		return &msg.SendLAP{Path: call.Path, Private: call.Private}
+	case abi.PlainAPR:
+		return &msg.SendAPR{APRParams: call.APR}
+	case abi.PlainEstablish:
+		return &msg.Establish{}
+	case abi.PlainMigrate:
+		return &msg.Migrate{}
+	case abi.PlainQPAttr:
+		return &msg.GetQPAttr{State: call.State}
+	}
+	return nil
 }
 
 // destroy ends an id, and the requests that a listener had yet to hand over.
@@ -203,7 +214,7 @@ func (c *plainClient) destroy(id *plainID) {
 		c.Device.Actor.Send(&msg.RemoveListener{Owner: c.owner(id), Service: id.service})
 	}
 	if id.conn != 0 {
-		c.Device.Actor.Send(&msg.ConnCall{Client: c.self, ID: id.conn, Op: &msg.Destroy{}})
+		c.tell(c.Device, id.conn, &msg.Destroy{})
 	}
 	delete(c.listeners, id.serial)
 	delete(c.conns, id.conn)

@@ -4,7 +4,6 @@
 package driver
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"os"
@@ -171,7 +170,7 @@ func (d *driver) answered(m *answered) {
 
 // callsInOrder returns the unanswered calls, oldest first.
 func (d *driver) callsInOrder() []callID {
-	return slices.SortedFunc(maps.Keys(d.unanswered), cmp.Compare)
+	return slices.Sorted(maps.Keys(d.unanswered))
 }
 
 // giveUp fails every call, now and from now on.
