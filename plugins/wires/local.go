@@ -1,4 +1,4 @@
-package roce
+package wires
 
 import (
 	"fmt"
@@ -9,24 +9,24 @@ import (
 	"github.com/verbena-rdma/verbena/plugins/adapter"
 )
 
-// localTuning suits a wire that has no buffer to overrun, between programs
+// LocalTuning suits a wire that has no buffer to overrun, between programs
 // that share their processors with each other and with the adapter.
-var localTuning = adapter.Tuning{Window: 8192, AckInterval: 2048, BurstBytes: 64 << 10, PromptRetry: true}
+var LocalTuning = adapter.Tuning{Window: 8192, AckInterval: 2048, BurstBytes: 64 << 10, PromptRetry: true}
 
 // localWire joins the ports of one driver process, by GID. A burst crosses it
 // as a function call.
-type localWire map[ib.GID]*adapter.Port
+type localWire map[ib.GID]Port
 
 type localLink struct {
 	wire    localWire
-	port    *adapter.Port
+	port    Port
 	noRoute *adapter.Counter
 
 	recorder recorder
 	encoded  []byte
 }
 
-func (w localWire) connect(port *adapter.Port) (adapter.Link, error) {
+func (w localWire) connect(port Port) (adapter.Link, error) {
 	for _, gid := range port.Attr().GIDs {
 		if w[gid] != nil {
 			return nil, fmt.Errorf("another port on the local wire has address %v: %w", gid.Addr(), syscall.EADDRINUSE)

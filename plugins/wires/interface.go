@@ -1,4 +1,4 @@
-package roce
+package wires
 
 import (
 	"fmt"
@@ -11,8 +11,8 @@ import (
 	"github.com/verbena-rdma/verbena/plugins/adapter"
 )
 
-// udpTuning suits a network that loses packets when a socket's buffer fills.
-var udpTuning = adapter.Tuning{MinWindow: 8, ProbeAfter: 10 * time.Millisecond}
+// UDPTuning suits a network that loses packets when a socket's buffer fills.
+var UDPTuning = adapter.Tuning{MinWindow: 8, ProbeAfter: 10 * time.Millisecond}
 
 // describeUDP fits each port to the host's interface that has its address.
 func describeUDP(spec plugins.DeviceSpec) (adapter.Model, error) {
@@ -41,7 +41,7 @@ func describeUDP(spec plugins.DeviceSpec) (adapter.Model, error) {
 			ports[i].MTU = largest
 		}
 	}
-	return adapter.Model{Ports: ports, Tuning: udpTuning}, nil
+	return adapter.Model{Ports: ports, Tuning: UDPTuning}, nil
 }
 
 // interfaceWith returns the interface that has addr, or nil. A loopback

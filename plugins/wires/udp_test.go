@@ -1,4 +1,4 @@
-package roce
+package wires
 
 import (
 	"bytes"
@@ -33,14 +33,23 @@ func udpSpec(options string, address netip.Addr, mtu ib.MTU) plugins.DeviceSpec 
 	}
 }
 
-// probe is the real fabric, and hands the test its link on the engine.
+// probe is a fabric of the real wires, and hands the test its link on the engine.
 type probe struct {
-	fabric
-	use func(*udpLink)
+	wires *RoCE
+	use   func(*udpLink)
 }
 
-func (p *probe) Connect(spec plugins.DeviceSpec, port *adapter.Port) (adapter.Link, error) {
-	link, err := p.fabric.Connect(spec, port)
+func (probe) Describe(spec plugins.DeviceSpec) (adapter.Model, error) {
+	o, err := OptionsOf(spec, nil)
+	if err != nil {
+		return adapter.Model{}, err
+	}
+	return o.Describe(spec)
+}
+
+func (p probe) Connect(spec plugins.DeviceSpec, port *adapter.Port) (adapter.Link, error) {
+	o, _ := OptionsOf(spec, nil) // Describe has accepted them.
+	link, err := p.wires.Connect(o, spec.Ports[0].Address, port)
 	if err == nil {
 		p.use(link.(*udpLink))
 	}
@@ -58,7 +67,7 @@ func startDriver(t *testing.T, use func(*udpLink)) (plugins.Driver, mailbox) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	driver, mads := adapter.New(&probe{fabric: fabric{udp: map[ib.GID]bool{}}, use: use}), make(mailbox, 16)
+	driver, mads := adapter.New(probe{wires: NewRoCE(), use: use}), make(mailbox, 16)
 	if err := driver.Start(plugins.Env{Stack: mads, State: state, Log: zaptest.NewLogger(t)}); err != nil {
 		t.Fatal(err)
 	}
@@ -218,13 +227,13 @@ func TestDescribe(t *testing.T) {
 		`options.wire: there is no wire "tcp"`:                             {Options: `wire = "tcp"`},
 		"options.gso: unknown key; the driver's options are offload, wire": udpSpec("gso = true", loopback(), 0),
 	} {
-		_, err := New().Describe(spec)
+		_, err := probe{}.Describe(spec)
 		if _, ok := errors.AsType[*plugins.SpecError](err); !ok || !strings.HasPrefix(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
 	for asked, want := range map[ib.MTU]ib.MTU{0: ib.MTU4096, ib.MTU512: ib.MTU512} {
-		if attr, err := New().Describe(udpSpec("", loopback(), asked)); err != nil || attr.Ports[0].MTU != want {
+		if attr, err := (probe{}).Describe(udpSpec("", loopback(), asked)); err != nil || attr.Ports[0].MTU != want {
 			t.Errorf("MTU code %d on loopback: %+v, %v", asked, attr.Ports, err)
 		}
 	}

@@ -1,4 +1,4 @@
-package roce
+package wires
 
 import (
 	"golang.org/x/sys/unix"
@@ -48,7 +48,7 @@ type sender struct {
 	offloaded                               *adapter.Counter
 }
 
-func (s *sender) init(port *adapter.Port, segmenting bool) {
+func (s *sender) init(port Port, segmenting bool) {
 	s.segmenting, s.batch, s.runs = segmenting, make([]byte, 0, batchBytes+maxPacket), make([]run, 0, batchRuns)
 	s.noRoute, s.unsendable = port.Counter("drops/no_route"), port.Counter("drops/send_refused")
 	s.bufferFull, s.tooBig = port.Counter("drops/send_buffer_full"), port.Counter("drops/exceeds_link_mtu")

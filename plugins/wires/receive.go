@@ -1,4 +1,4 @@
-package roce
+package wires
 
 import (
 	"cmp"
@@ -33,7 +33,7 @@ type receiver struct {
 	overflowed, truncated, badICRC, badOpcode, malformed *adapter.Counter
 }
 
-func (r *receiver) init(port *adapter.Port) {
+func (r *receiver) init(port Port) {
 	r.buffers, r.joiner = make([]byte, receiveBatch*maxDatagram), packet.NewJoiner(ib.PSN24, 64<<10, port.Deliver)
 	for i := range r.in {
 		r.offer(i)

@@ -1,4 +1,4 @@
-package roce
+package wires
 
 import (
 	"net/netip"
@@ -12,7 +12,7 @@ import (
 
 // udpLink is a port's socket. It moves packets in batches both ways.
 type udpLink struct {
-	port   *adapter.Port
+	port   Port
 	socket socket
 	gid    ib.GID
 	// siblings are this driver's addresses. What they send is captured then,
@@ -24,7 +24,7 @@ type udpLink struct {
 	receiver
 }
 
-func connectUDP(port *adapter.Port, addr netip.Addr, offload bool, siblings map[ib.GID]bool) (adapter.Link, error) {
+func connectUDP(port Port, addr netip.Addr, offload bool, siblings map[ib.GID]bool) (adapter.Link, error) {
 	s, err := openSocket(addr, offload)
 	if err != nil {
 		return nil, err
@@ -48,7 +48,7 @@ func (l *udpLink) Close() error {
 
 // recorder puts a link's packets in the capture.
 type recorder struct {
-	port  *adapter.Port
+	port  Port
 	frame []byte
 }
 

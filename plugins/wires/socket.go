@@ -1,4 +1,4 @@
-package roce
+package wires
 
 import (
 	"encoding/binary"

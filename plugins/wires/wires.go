@@ -1,0 +1,88 @@
+// Package wires holds the two RoCEv2 wires, for any driver that is built on
+// package adapter: one in memory, and one on an ordinary UDP socket.
+//
+// The package may change between releases.
+package wires
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/packet"
+	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/adapter"
+)
+
+// Port is what a wire needs of an [adapter.Port]. A driver that must see what
+// arrives before the adapter does puts a type of its own in between.
+type Port interface {
+	Attr() ib.PortAttr
+	Counter(name string) *adapter.Counter
+	Watch(fd int, readable func()) error
+	Capturing() bool
+	Capture(frame []byte)
+	Deliver(b *packet.Burst)
+}
+
+// Kind is the value of a device's `wire` option.
+type Kind string
+
+// The wires.
+const (
+	Local Kind = "local"
+	UDP   Kind = "udp"
+)
+
+// Options are a device's choice of wire.
+type Options struct {
+	Wire Kind
+	// Offload allows segmentation and receive offload on the UDP wire.
+	Offload bool
+}
+
+// OptionsOf reads the keys `wire` and `offload`, and stores the driver's own
+// as [plugins.Options.Decode] does.
+func OptionsOf(spec plugins.DeviceSpec, own map[string]any) (Options, error) {
+	name, offload := string(Local), true
+	keys := map[string]any{"wire": &name, "offload": &offload}
+	maps.Copy(keys, own)
+	if err := spec.Options.Decode(keys); err != nil {
+		return Options{}, err
+	}
+	if Kind(name) != Local && Kind(name) != UDP {
+		return Options{}, &plugins.SpecError{Key: "options.wire", Problem: fmt.Sprintf("there is no wire %q", name), Remedy: `write "local" or "udp"`}
+	}
+	return Options{Wire: Kind(name), Offload: offload}, nil
+}
+
+// Describe says what a device's ports are on the chosen wire.
+func (o Options) Describe(spec plugins.DeviceSpec) (adapter.Model, error) {
+	if o.Wire == UDP {
+		return describeUDP(spec)
+	}
+	ports := adapter.RoCEPorts(spec, ib.MTU4096)
+	for i := range ports {
+		ports[i].Segment = string(Local)
+	}
+	return adapter.Model{Ports: ports, Tuning: LocalTuning}, nil
+}
+
+// RoCE is the wires of one driver process.
+type RoCE struct {
+	local localWire
+	// udp holds the addresses of the driver's ports on the UDP wire.
+	udp map[ib.GID]bool
+}
+
+// NewRoCE returns wires with nothing plugged in.
+func NewRoCE() *RoCE { return &RoCE{local: localWire{}, udp: map[ib.GID]bool{}} }
+
+// Connect plugs in a port that has address.
+func (w *RoCE) Connect(o Options, address netip.Addr, port Port) (adapter.Link, error) {
+	if o.Wire == UDP {
+		return connectUDP(port, address, o.Offload, w.udp)
+	}
+	return w.local.connect(port)
+}
