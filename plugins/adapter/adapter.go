@@ -7,19 +7,11 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/core/ib"
-	"github.com/verbena-rdma/verbena/core/qp"
-	"github.com/verbena-rdma/verbena/core/queue"
 	"github.com/verbena-rdma/verbena/plugins"
 )
 
 // maxBurstBytes bounds Tuning.BurstBytes, and sizes the engine's copy buffer.
 const maxBurstBytes = 256 << 10
-
-var limits = ib.Limits{
-	PDs: 1 << 17, MRs: 1 << 18, AHs: 1 << 17, CQs: queue.MaxSlots - 1, QPs: queue.MaxSlots - 1,
-	CQEntries: 1<<20 - 1, WorkRequests: 1<<15 - 1,
-	SGEs: maxSpans, InlineBytes: 512, MessageBytes: 1 << 30, ReadDepth: qp.MaxReadDepth,
-}
 
 // ackDelay is Soft-RoCE's: 134 ms, which leaves room to be descheduled.
 const ackDelay ib.TimeCode = 15
@@ -33,8 +25,18 @@ type adapter struct {
 // New returns a driver with queue pairs and counters that runs over fabric.
 func New(fabric Fabric) plugins.Driver { return &adapter{fabric: fabric} }
 
-func (a *adapter) describe(spec plugins.DeviceSpec) (ib.DeviceAttr, Tuning, error) {
-	model, err := a.fabric.Describe(spec)
+// describe leaves in spec only the options that are the fabric's.
+func (a *adapter) describe(spec *plugins.DeviceSpec) (ib.DeviceAttr, Tuning, error) {
+	rest, wanted, err := takeLimits(*spec)
+	if err != nil {
+		return ib.DeviceAttr{}, Tuning{}, err
+	}
+	*spec = rest
+	model, err := a.fabric.Describe(rest)
+	if err != nil {
+		return ib.DeviceAttr{}, Tuning{}, err
+	}
+	limits, err := wanted.within(model.Limits)
 	if err != nil {
 		return ib.DeviceAttr{}, Tuning{}, err
 	}
@@ -52,7 +54,7 @@ func (a *adapter) describe(spec plugins.DeviceSpec) (ib.DeviceAttr, Tuning, erro
 }
 
 func (a *adapter) Describe(spec plugins.DeviceSpec) (ib.DeviceAttr, error) {
-	attr, _, err := a.describe(spec)
+	attr, _, err := a.describe(&spec)
 	return attr, err
 }
 
@@ -64,7 +66,7 @@ func (a *adapter) Start(env plugins.Env) (err error) {
 }
 
 func (a *adapter) AddDevice(spec plugins.DeviceSpec) error {
-	attr, tuning, err := a.describe(spec)
+	attr, tuning, err := a.describe(&spec)
 	if err == nil {
 		a.engine.call(func() { err = a.engine.addDevice(spec, attr, tuning) })
 	}

@@ -60,6 +60,9 @@ type Model struct {
 	// Ports holds one entry for each port of the spec.
 	Ports  []ib.PortAttr
 	Tuning Tuning
+	// Limits lowers the adapter's own, except where it is zero. A user lowers
+	// them further with the option `limits`, which a Fabric never sees.
+	Limits ib.Limits
 }
 
 // RoCEPorts describes a device's ports as Soft-RoCE would: GID 0 is link-local
