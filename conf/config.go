@@ -19,6 +19,12 @@
 //	[[device.port]]
 //	address = "198.51.100.1"
 //	mtu = 1024                     # optional
+//	lid = 1                        # optional; only on InfiniBand
+//
+//	[[device.peer]]                # an InfiniBand port outside the stack
+//	address = "198.51.100.2"
+//	lid = 2
+//	gid = "fe80::2:c903:0:2"       # optional
 //
 //	[driver.mine]                  # only for a driver that is not built in
 //	path = "bin/mine"
@@ -75,6 +81,9 @@ type Device struct {
 	Options Options
 	// Ports holds 1 to 8 ports, port 1 first.
 	Ports []Port
+	// Peers lists the InfiniBand ports outside the stack that the device can
+	// reach, in place of a subnet manager. A GID defaults to the address.
+	Peers []ib.Peer
 }
 
 // Port describes one port of a device.
@@ -84,6 +93,9 @@ type Port struct {
 	Address netip.Addr
 	// MTU is 256, 512, 1024, 2048 or 4096 bytes, or 0 for the driver's choice.
 	MTU int
+	// LID is the address of an InfiniBand port in its subnet, or 0 for the
+	// driver's choice.
+	LID ib.LID
 }
 
 // Driver says how to start a driver that is not built in.

@@ -64,19 +64,26 @@ func decodeDevice(t table) Device {
 	for i, values := range t.tables("port") {
 		d.Ports = append(d.Ports, decodePort(openTable(t.report, portSection, t.place.port(i), values)))
 	}
+	for i, values := range t.tables("peer") {
+		d.Peers = append(d.Peers, decodePeer(openTable(t.report, peerSection, t.place.peer(i), values)))
+	}
 	return d
 }
 
 func decodePort(t table) Port {
-	var p Port
-	if text, ok := t.text("address"); ok {
-		var err error
-		if p.Address, err = netip.ParseAddr(text); err != nil {
-			t.reject("address", fmt.Sprintf("%q is not an IP address", text), addressRemedy(text))
-		}
-	}
+	p := Port{Address: decodeAddress(t)}
 	p.MTU, _ = t.integer("mtu")
+	p.LID = decodeLID(t)
 	return p
+}
+
+func decodeAddress(t table) netip.Addr {
+	text, ok := t.text("address")
+	addr, err := netip.ParseAddr(text)
+	if ok && err != nil {
+		t.reject("address", fmt.Sprintf("%q is not an IP address", text), addressRemedy(text))
+	}
+	return addr
 }
 
 func addressRemedy(text string) string {

@@ -45,7 +45,7 @@ var mistakes = []struct{ name, text, want string }{
 	{"unrelated key", "colour = 1", `f.toml: colour: unknown key; remove it, or use one of: version, log, device, driver`},
 	{"key with a line break", `log."a\nb" = 1`, `f.toml: log: "a\nb": unknown key; remove it, or use one of: level`},
 	{"driver's key outside options", device + "wire = 'udp'" + port,
-		`f.toml: device "vb0": wire: unknown key; remove it, or use one of: name, driver, guid, options, port (a driver's own keys go in options)`},
+		`f.toml: device "vb0": wire: unknown key; remove it, or use one of: name, driver, guid, options, port, peer (a driver's own keys go in options)`},
 	{"port's key in a device", device + "mtu = 1024" + port, `f.toml: device "vb0": mtu: unknown key; move it under [[device.port]]`},
 	{"device's key in a port", device + port + "driver = 'roce'",
 		`f.toml: device "vb0" port 1: driver: unknown key; move it under [[device]], above its ports`},

@@ -82,7 +82,7 @@ func (r resolver) device(index int, d Device) Device {
 	if d.Options, err = d.Options.throughTOML(); err != nil {
 		r.add(at.key("options"), oneLine(err.Error()), "use only text, numbers, booleans, lists and tables")
 	}
-	d.Ports = r.ports(at, d.Ports)
+	d.Ports, d.Peers = r.ports(at, d.Ports), r.peers(at, d.Peers)
 
 	// A GUID derived from a repeated name would only repeat that mistake.
 	if d.GUID == 0 && !r.settled[at.key("name")] && len(d.Ports) > 0 {
@@ -120,7 +120,8 @@ func (r resolver) ports(device place, ports []Port) []Port {
 	resolved := make([]Port, len(ports))
 	for i, p := range ports {
 		at := device.port(i)
-		resolved[i] = Port{Address: r.address(at, p.Address), MTU: p.MTU}
+		resolved[i] = Port{Address: r.address(at, p.Address), MTU: p.MTU, LID: p.LID}
+		r.checkLID(at, p.LID)
 		if _, ok := ib.MTUOf(p.MTU); !ok && p.MTU != 0 {
 			r.add(at.key("mtu"), fmt.Sprintf("%d is not an RDMA MTU", p.MTU),
 				"use 256, 512, 1024, 2048 or 4096 (a 1500-byte link fits 1024)")

@@ -36,10 +36,17 @@ var (
 		{"guid", `guid = "0002:c903:0000:0001"`},
 		{"options", `options = { wire = "udp" }`},
 		{"port", "[[device.port]]"},
+		{"peer", "[[device.peer]]"},
 	}}
 	portSection = &section{"under [[device.port]]", []field{
 		{"address", `address = "192.0.2.1"`},
 		{"mtu", "mtu = 1024"},
+		{"lid", "lid = 1"},
+	}}
+	peerSection = &section{"under [[device.peer]]", []field{
+		{"address", `address = "192.0.2.2"`},
+		{"lid", "lid = 2"},
+		{"gid", `gid = "fe80::2:c903:0:2"`},
 	}}
 	driverSection = &section{"under [driver.NAME]", []field{
 		{"path", `path = "bin/mine"`},
@@ -49,7 +56,7 @@ var (
 
 	// A stray "driver" is more often a device's than the top level's, so the
 	// top level comes last.
-	sections = []*section{deviceSection, portSection, logSection, driverSection, topSection}
+	sections = []*section{deviceSection, portSection, peerSection, logSection, driverSection, topSection}
 )
 
 func (s *section) field(name string) (field, bool) {

@@ -99,8 +99,9 @@ func fromDevice(d *pb.Device) DeviceSpec {
 	spec := DeviceSpec{ID: DeviceID(d.GetId()), Name: d.GetName(), GUID: ib.GUID(d.GetGuid()), Options: Options(d.GetOptions())}
 	for _, p := range d.GetPorts() {
 		address, _ := netip.AddrFromSlice(p.GetAddress())
-		spec.Ports = append(spec.Ports, PortSpec{Address: address, MTU: ib.MTU(p.GetMtu())})
+		spec.Ports = append(spec.Ports, PortSpec{Address: address, MTU: ib.MTU(p.GetMtu()), LID: ib.LID(p.GetLid())})
 	}
+	spec.Peers = wire.FromPeers(d.GetPeers())
 	return spec
 }
 

@@ -70,6 +70,8 @@ type DeviceSpec struct {
 	Options Options
 	// Ports holds port 1 first.
 	Ports []PortSpec
+	// Peers are the InfiniBand ports outside the stack that the user has listed.
+	Peers []ib.Peer
 }
 
 // PortSpec is a port as the user configured it.
@@ -77,6 +79,8 @@ type PortSpec struct {
 	Address netip.Addr
 	// MTU is zero if the choice is the driver's.
 	MTU ib.MTU
+	// LID is zero unless the user gave one. Only InfiniBand ports have it.
+	LID ib.LID
 }
 
 // Env is what a stack gives its driver.

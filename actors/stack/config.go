@@ -25,10 +25,10 @@ func devicesOf(config *conf.Config) ([]msg.AddDevice, error) {
 		program, err := programOf(config, d.Driver)
 		options, optionsErr := d.Options.TOML()
 		errs = append(errs, deviceError(config, d.Name, err), deviceError(config, d.Name, optionsErr))
-		spec := plugins.DeviceSpec{Name: d.Name, GUID: d.GUID, Options: plugins.Options(options)}
+		spec := plugins.DeviceSpec{Name: d.Name, GUID: d.GUID, Options: plugins.Options(options), Peers: d.Peers}
 		for _, p := range d.Ports {
 			mtu, _ := ib.MTUOf(p.MTU)
-			spec.Ports = append(spec.Ports, plugins.PortSpec{Address: p.Address, MTU: mtu})
+			spec.Ports = append(spec.Ports, plugins.PortSpec{Address: p.Address, MTU: mtu, LID: p.LID})
 		}
 		devices = append(devices, msg.AddDevice{Driver: program, Spec: spec, Number: abi.Handle(i)})
 	}

@@ -51,6 +51,7 @@ func DeviceResponseOf(d *ib.DeviceAttr) *DeviceResponse {
 		// Programs take this for Soft-RoCE, whose provider they are using.
 		vendor = 0xFFFFFF
 
+		pathMigration     = 1 << 4
 		currentStateCheck = 1 << 7
 		portActiveEvent   = 1 << 10
 		systemGUID        = 1 << 11
@@ -67,6 +68,9 @@ func DeviceResponseOf(d *ib.DeviceAttr) *DeviceResponse {
 	}
 	for _, p := range d.Ports {
 		r.MaxPKeys = max(r.MaxPKeys, uint16(len(p.PKeys)))
+		if p.LinkLayer == ib.LinkInfiniBand {
+			r.Flags |= pathMigration
+		}
 	}
 	return r
 }

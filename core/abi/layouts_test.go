@@ -23,12 +23,14 @@ const (
 	// In these two, @ stands for the path to the run.
 	numberFields = " @QKey=qkey @RecvPSN=rq_psn @SendPSN=sq_psn @DestQPN=dest_qp_num @Access=qp_access_flags"
 	tuningFields = " @MaxReads=max_rd_atomic @MaxServedReads=max_dest_rd_atomic @MinRNRTimer=min_rnr_timer @Port=port_num" +
+		" @AltPort=alt_port_num @AltTimeout=alt_timeout" +
 		" @Timeout=timeout @RetryCount=retry_cnt @RNRRetry=rnr_retry"
 	privateFields = " Private.Data=private_data Private.Len=private_data_len"
 )
 
 var settingsFields = under("Settings.Numbers.", numberFields) + under("Settings.Tuning.", tuningFields) +
-	under("Settings.", " Dest=dest @PKeyIndex=pkey_index @State=qp_state @CurrentState=cur_qp_state @PathMTU=path_mtu")
+	under("Settings.", " Dest=dest @PKeyIndex=pkey_index @State=qp_state @CurrentState=cur_qp_state @PathMTU=path_mtu"+
+		" AltDest=alt_dest @AltPKeyIndex=alt_pkey_index @Migration=path_mig_state")
 
 func verbsStruct(name string) string { return "struct ib_uverbs_" + name + " k;" }
 func cmStruct(name string) string    { return "struct rdma_ucm_" + name + " k;" }
@@ -110,6 +112,7 @@ var otherLayouts = []layout{
 	{&EventsResponse{}, cmStruct("migrate_resp"), "Events=events_reported"},
 	{&QPResponse{}, verbsStruct("query_qp_resp"), "SignalAll=sq_sig_all Settings.Drain=sq_draining" + capFields + settingsFields},
 	{&QPAttrResponse{}, verbsStruct("qp_attr"), "Mask=qp_attr_mask State=qp_state PathMTU=path_mtu Address=ah_attr PKeyIndex=pkey_index" +
+		" AltAddress=alt_ah_attr AltPKeyIndex=alt_pkey_index Migration=path_mig_state" +
 		under("Numbers.", numberFields) + under("Tuning.", tuningFields)},
 	{&DeviceResponse{}, verbsStruct("query_device_resp"), `Firmware=fw_ver NodeGUID=node_guid SystemGUID=sys_image_guid
 		MaxMRSize=max_mr_size PageSizes=page_size_cap Vendor=vendor_id Part=vendor_part_id Hardware=hw_ver MaxQPs=max_qp

@@ -1,6 +1,10 @@
 package abi
 
-import "github.com/verbena-rdma/verbena/core/ib"
+import (
+	"cmp"
+
+	"github.com/verbena-rdma/verbena/core/ib"
+)
 
 // The ABI has two layouts of an address, and three of a queue pair's
 // attributes. This file converts each to and from the one in package ib.
@@ -79,7 +83,8 @@ type Tuning struct {
 	Port                     ib.PortNum
 	Timeout                  ib.TimeCode
 	RetryCount, RNRRetry     uint8
-	_                        [2]uint8 // The alternate path's port and timeout.
+	AltPort                  ib.PortNum
+	AltTimeout               ib.TimeCode
 }
 
 func runsOf(a *ib.QPAttr) (Numbers, Tuning) {
@@ -87,6 +92,7 @@ func runsOf(a *ib.QPAttr) (Numbers, Tuning) {
 		Tuning{
 			MaxReads: a.MaxReads, MaxServedReads: a.MaxServedReads, MinRNRTimer: a.MinRNRTimer, Port: a.Port,
 			Timeout: a.Timeout, RetryCount: a.RetryCount, RNRRetry: a.RNRRetry,
+			AltPort: a.Alternate.Address.Port, AltTimeout: a.Alternate.Timeout,
 		}
 }
 
@@ -98,13 +104,20 @@ func attrOf(n Numbers, t Tuning) ib.QPAttr {
 	}
 }
 
+// alternateOf joins the parts of an alternate path. The ABI gives its port
+// twice, and programs fill in either.
+func alternateOf(address ib.Address, pkeyIndex uint16, t Tuning) ib.AlternatePath {
+	address.Port = cmp.Or(t.AltPort, address.Port)
+	return ib.AlternatePath{Address: address, PKeyIndex: pkeyIndex, Timeout: t.AltTimeout}
+}
+
 // Settings is the part that ModifyQP and QPResponse have in common.
 type Settings struct {
-	Numbers             Numbers
-	PKeyIndex, _        uint16
-	State, CurrentState ib.QPState
-	PathMTU             ib.MTU
-	_                   uint8
+	Numbers                 Numbers
+	PKeyIndex, AltPKeyIndex uint16
+	State, CurrentState     ib.QPState
+	PathMTU                 ib.MTU
+	Migration               ib.MigrationState
 	// Drain asks for the drained event in ModifyQP, and in QPResponse says
 	// that draining goes on.
 	Drain  bool
@@ -113,73 +126,76 @@ type Settings struct {
 
 func settingsOf(a *ib.QPAttr) Settings {
 	s := Settings{PKeyIndex: a.PKeyIndex, State: a.State, CurrentState: a.CurrentState, PathMTU: a.PathMTU}
+	s.AltPKeyIndex, s.Migration = a.Alternate.PKeyIndex, a.Migration
 	s.Numbers, s.Tuning = runsOf(a)
 	return s
 }
 
-func (s *Settings) attr(dest Dest) ib.QPAttr {
+func (s *Settings) attr(dest, alternate Dest) ib.QPAttr {
 	a := attrOf(s.Numbers, s.Tuning)
 	a.Address, a.PKeyIndex, a.State, a.CurrentState, a.PathMTU = dest.value(), s.PKeyIndex, s.State, s.CurrentState, s.PathMTU
+	a.Alternate, a.Migration = alternateOf(alternate.value(), s.AltPKeyIndex, s.Tuning), s.Migration
 	return a
 }
 
 // ModifyQP changes a queue pair's attributes.
 type ModifyQP struct {
-	Dest, _  Dest
-	QP       Handle
-	Mask     ib.QPAttrMask
-	Settings Settings
-	_        [2]byte
+	Dest, AltDest Dest
+	QP            Handle
+	Mask          ib.QPAttrMask
+	Settings      Settings
+	_             [2]byte
 }
 
 // ModifyQPOf returns the command that sets the attributes in mask.
 func ModifyQPOf(qp Handle, a *ib.QPAttr, mask ib.QPAttrMask) *ModifyQP {
-	m := &ModifyQP{Dest: destOf(a.Address), QP: qp, Mask: mask, Settings: settingsOf(a)}
+	m := &ModifyQP{Dest: destOf(a.Address), AltDest: destOf(a.Alternate.Address), QP: qp, Mask: mask, Settings: settingsOf(a)}
 	m.Settings.Drain = a.NotifyDrained
 	return m
 }
 
 // Attr returns the attributes that m carries.
 func (m *ModifyQP) Attr() ib.QPAttr {
-	a := m.Settings.attr(m.Dest)
+	a := m.Settings.attr(m.Dest, m.AltDest)
 	a.NotifyDrained = m.Settings.Drain
 	return a
 }
 
 // QPResponse answers QueryQP.
 type QPResponse struct {
-	Dest, _   Dest
-	Cap       ib.QPCap
-	Settings  Settings
-	SignalAll bool
-	_         [5]byte
+	Dest, AltDest Dest
+	Cap           ib.QPCap
+	Settings      Settings
+	SignalAll     bool
+	_             [5]byte
 }
 
 // QPResponseOf returns the answer for a queue pair.
 func QPResponseOf(a *ib.QPAttr, c ib.QPCap, signalAll bool) *QPResponse {
-	return &QPResponse{Dest: destOf(a.Address), Cap: c, Settings: settingsOf(a), SignalAll: signalAll}
+	return &QPResponse{Dest: destOf(a.Address), AltDest: destOf(a.Alternate.Address), Cap: c, Settings: settingsOf(a), SignalAll: signalAll}
 }
 
 // Attr returns the attributes that r carries.
-func (r *QPResponse) Attr() ib.QPAttr { return r.Settings.attr(r.Dest) }
+func (r *QPResponse) Attr() ib.QPAttr { return r.Settings.attr(r.Dest, r.AltDest) }
 
 // QPAttrResponse answers InitQPAttr.
 type QPAttrResponse struct {
-	Mask                 ib.QPAttrMask
-	State, _, PathMTU, _ uint32
-	Numbers              Numbers
-	Address, _           AddressAttr
-	_                    ib.QPCap
-	PKeyIndex, _         uint16
-	_                    [2]uint8
-	Tuning               Tuning
-	_                    [5]byte
+	Mask                         ib.QPAttrMask
+	State, _, PathMTU, Migration uint32
+	Numbers                      Numbers
+	Address, AltAddress          AddressAttr
+	_                            ib.QPCap
+	PKeyIndex, AltPKeyIndex      uint16
+	_                            [2]uint8
+	Tuning                       Tuning
+	_                            [5]byte
 }
 
 // QPAttrResponseOf returns the answer that names the attributes in mask.
 func QPAttrResponseOf(a *ib.QPAttr, mask ib.QPAttrMask) *QPAttrResponse {
 	r := &QPAttrResponse{
 		Mask: mask, State: uint32(a.State), PathMTU: uint32(a.PathMTU), Address: AddressAttrOf(a.Address), PKeyIndex: a.PKeyIndex,
+		Migration: uint32(a.Migration), AltAddress: AddressAttrOf(a.Alternate.Address), AltPKeyIndex: a.Alternate.PKeyIndex,
 	}
 	r.Numbers, r.Tuning = runsOf(a)
 	return r
@@ -189,6 +205,7 @@ func QPAttrResponseOf(a *ib.QPAttr, mask ib.QPAttrMask) *QPAttrResponse {
 func (r *QPAttrResponse) Attr() ib.QPAttr {
 	a := attrOf(r.Numbers, r.Tuning)
 	a.State, a.PathMTU, a.Address, a.PKeyIndex = ib.QPState(r.State), ib.MTU(r.PathMTU), r.Address.Value(), r.PKeyIndex
+	a.Alternate, a.Migration = alternateOf(r.AltAddress.Value(), r.AltPKeyIndex, r.Tuning), ib.MigrationState(r.Migration)
 	return a
 }
 

@@ -60,3 +60,12 @@ func RoCEPath(port ib.PortNum, src, dst netip.AddrPort, mtu ib.MTU) Path {
 		PKey: ib.DefaultPKey, MTU: mtu, PacketLifetime: DefaultPacketLifetime,
 	}
 }
+
+// SubnetPath returns the default path between two ports of one InfiniBand
+// subnet. Its packets have no GRH.
+func SubnetPath(port ib.PortNum, from, to ib.Peer, mtu ib.MTU) Path {
+	return Path{
+		Addr: Addr{Port: port, LocalGID: from.GID, RemoteGID: to.GID, LocalLID: from.LID, RemoteLID: to.LID},
+		PKey: ib.DefaultPKey, MTU: mtu, PacketLifetime: DefaultPacketLifetime,
+	}
+}

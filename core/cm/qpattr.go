@@ -26,6 +26,9 @@ type qpSettings struct {
 // The passive side readies its QP before it sends the REP. Until then RecvPSN
 // is zero and the read depths are those that the peer asked for, so the caller
 // must put in the values that it is going to give to [Conn.SendREP].
+//
+// An alternate path from the REQ comes with RTR, and RTS arms it. Once a LAP has
+// offered one, RTS gives that path alone, for a queue pair that is running.
 func (c *Conn) QPAttr(want ib.QPState) (ib.QPAttr, ib.QPAttrMask, error) {
 	known := c.state.opening() || c.state == Established
 	if !known && (want != ib.QPInit || !c.state.awaitsREP()) {
@@ -40,9 +43,16 @@ func (c *Conn) QPAttr(want ib.QPState) (ib.QPAttr, ib.QPAttrMask, error) {
 	case ib.QPInit:
 		mask = c.initAttr(&attr)
 	case ib.QPReadyToReceive:
-		mask = c.receiveAttr(&attr)
+		mask = c.receiveAttr(&attr) | c.alternateAttr(&attr)
 	case ib.QPReadyToSend:
-		mask = c.sendAttr(&attr)
+		if c.lapState != LAPUninit && c.alternate.present() {
+			mask = c.alternateAttr(&attr)
+		} else {
+			mask = c.sendAttr(&attr)
+		}
+		if c.alternate.present() {
+			attr.Migration, mask = ib.Rearm, mask|ib.AttrMigrationState
+		}
 	default:
 		return ib.QPAttr{}, 0, fmt.Errorf("cm_id %v: %w: no attributes for %v; ask for INIT, RTR or RTS",
 			c.id, syscall.EINVAL, want)
@@ -68,6 +78,14 @@ func (c *Conn) receiveAttr(attr *ib.QPAttr) ib.QPAttrMask {
 	}
 	attr.MaxServedReads = c.qp.maxServedReads
 	return connected | ib.AttrMaxServedReads | ib.AttrMinRNRTimer
+}
+
+func (c *Conn) alternateAttr(attr *ib.QPAttr) ib.QPAttrMask {
+	if !c.alternate.present() {
+		return 0
+	}
+	attr.Alternate = ib.AlternatePath{Address: c.alternate.address(), PKeyIndex: c.alternate.PKeyIndex, Timeout: c.qp.alternateTimeout}
+	return ib.AttrAltPath
 }
 
 func (c *Conn) sendAttr(attr *ib.QPAttr) ib.QPAttrMask {

@@ -101,6 +101,14 @@ func TestMigrationBringsTheAlternateTimeout(t *testing.T) {
 	if got, ok := a.AlternatePath(); !ok || got != alternate {
 		t.Errorf("the alternate path is %+v, want %+v", got, alternate)
 	}
+	for _, e := range []*endpoint{a, b} {
+		rtr, rtrMask, _ := e.QPAttr(ib.QPReadyToReceive)
+		rts, rtsMask, _ := e.QPAttr(ib.QPReadyToSend)
+		if rtrMask&ib.AttrAltPath == 0 || rtr.Alternate.Address.Port != 2 || rtr.Alternate.Timeout != 21 ||
+			rtsMask&ib.AttrMigrationState == 0 || rts.Migration != ib.Rearm {
+			t.Errorf("%v loads %+v with %v, and then %v with %v", e, rtr.Alternate, rtrMask, rts.Migration, rtsMask)
+		}
+	}
 	w.run("migrate a0; migrate b0")
 	for _, e := range []*endpoint{a, b} {
 		if attr, _, err := e.QPAttr(ib.QPReadyToSend); err != nil || attr.Timeout != 21 {

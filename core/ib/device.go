@@ -1,5 +1,7 @@
 package ib
 
+import "net/netip"
+
 // MTU is the code for the largest payload of one packet.
 type MTU uint8
 
@@ -68,6 +70,11 @@ type PortAttr struct {
 	// Segment names the closed wire that the port is on, where it reaches only
 	// its driver's other ports of that segment. It is empty on an IP network.
 	Segment string
+	// Address is the IP address by which RDMA-CM knows an InfiniBand port, as
+	// IPoIB would give it one. A RoCE port's addresses are its GIDs.
+	Address netip.Addr `json:",omitzero"`
+	// Peers are the ports outside the stack that an InfiniBand port can reach.
+	Peers []Peer `json:",omitempty"`
 }
 
 // GIDIndex returns the slot of the GID table that holds gid.

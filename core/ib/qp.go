@@ -115,4 +115,8 @@ type QPAttr struct {
 	MaxReads       uint8
 	MaxServedReads uint8
 	NotifyDrained  bool
+
+	// Only InfiniBand ports have alternate paths.
+	Alternate AlternatePath
+	Migration MigrationState
 }

@@ -74,8 +74,6 @@ func (q *QP) Modify(attr *ib.QPAttr, mask ib.QPAttrMask) error {
 		return invalid("%v to %v does not take %v", from, to, extra)
 	case mask&ib.AttrCurrentState != 0 && attr.CurrentState != from:
 		return invalid("the current state is %v, not %v", from, attr.CurrentState)
-	case mask&ib.AttrAltPath != 0:
-		return fmt.Errorf("alternate paths: %w", syscall.EOPNOTSUPP)
 	}
 
 	settings := q.Settings
@@ -84,6 +82,9 @@ func (q *QP) Modify(attr *ib.QPAttr, mask ib.QPAttrMask) error {
 	}
 	merge(&settings.Attr, attr, mask)
 	if err := q.resolve(&settings, mask); err != nil {
+		return err
+	}
+	if err := q.resolveAlternate(&settings, attr, mask); err != nil {
 		return err
 	}
 	q.Settings = settings
@@ -98,6 +99,9 @@ func (q *QP) Modify(attr *ib.QPAttr, mask ib.QPAttrMask) error {
 	}
 	if mask&(ib.AttrRetryCount|ib.AttrRNRRetry) != 0 {
 		q.restoreRetries()
+	}
+	if mask&ib.AttrMigrationState != 0 {
+		q.setMigration(attr.Migration)
 	}
 	if to != from || to == ib.QPReset {
 		q.enter(to)
@@ -218,6 +222,6 @@ func (q *QP) enter(state ib.QPState) {
 // Query returns the current attributes.
 func (q *QP) Query() ib.QPAttr {
 	attr := q.Settings.Attr
-	attr.State, attr.CurrentState = q.Progress.State, q.Progress.State
+	attr.State, attr.CurrentState, attr.Migration = q.Progress.State, q.Progress.State, q.Progress.Migration
 	return attr
 }

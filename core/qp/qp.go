@@ -42,11 +42,15 @@ type Config struct {
 	SignalAll bool
 }
 
-// Settings is what [QP.Modify] changes. The state itself is in [Progress].
+// Settings is what [QP.Modify] changes. The state itself is in [Progress]. It
+// changes too when the path does, which shows in Progress.Migration.
 type Settings struct {
 	Attr  ib.QPAttr
 	Route packet.Route
 	PKey  ib.PKey
+	// AltRoute and AltPKey follow from Attr.Alternate.
+	AltRoute packet.Route
+	AltPKey  ib.PKey
 }
 
 // Progress is how far a queue pair has got.
@@ -55,7 +59,8 @@ type Progress struct {
 	// Draining is set in SQD until the started sends have finished.
 	Draining bool
 	// Greeted is set once a packet has arrived in RTR.
-	Greeted bool
+	Greeted   bool
+	Migration ib.MigrationState
 	// HistoryLen entries of the History are in use, ending before HistoryEnd.
 	HistoryLen, HistoryEnd uint8
 
@@ -97,6 +102,8 @@ type QP struct {
 
 	requester requester
 	responder responder
+	// misled is set once PATH_MIG_ERR has been raised for the loaded path.
+	misled bool
 }
 
 // Resume carries on from restored Settings, Progress and History. Timers and
@@ -179,9 +186,15 @@ func (q *QP) Sent() {
 
 // Receive handles a burst that is addressed to this queue pair. It may narrow b.
 func (q *QP) Receive(now Time, b *packet.Burst) {
+	if q.Progress.Migration == ib.Armed && b.Migrated {
+		q.followPeer(b)
+	}
 	if counter, drop := q.screen(b); drop {
 		q.Host.Count(counter, b.Packets())
 		return
+	}
+	if q.Progress.Migration == ib.Rearm && !b.Migrated {
+		q.Progress.Migration = ib.Armed
 	}
 	if q.Extension != nil && q.Extension.Receive(now, b) {
 		return
@@ -210,13 +223,12 @@ func isResponse(op packet.Op) bool {
 
 // screen names the reason to drop b without a reply, if there is one.
 func (q *QP) screen(b *packet.Burst) (Counter, bool) {
-	route := &q.Settings.Route
 	switch {
 	case b.Service != q.Type:
 		return DropOpcode, true
 	case !q.receiving(), isResponse(b.Op) && !q.sending():
 		return DropState, true
-	case q.Type != ib.UD && (b.Source != route.Dest || b.Dest != route.Source || b.SLID != route.DLID):
+	case q.Type != ib.UD && !cameBack(b, &q.Settings.Route):
 		return DropStranger, true
 	case !q.Settings.PKey.Matches(b.PKey):
 		return DropPKey, true
@@ -231,6 +243,7 @@ func (q *QP) Address(b *packet.Burst, op packet.Op, psn ib.PSN) {
 	*b = packet.Burst{
 		Route: q.Settings.Route, Service: q.Type, Op: op, First: true, Last: true,
 		PKey: q.Settings.PKey, DestQP: q.Settings.Attr.DestQPN, PSN: psn,
+		Migrated: q.Progress.Migration == ib.Migrated && q.Settings.Route.DLID != 0,
 	}
 }
 

@@ -77,7 +77,9 @@ func (q *QP) retryOnce() {
 func (q *QP) retry() {
 	s := &q.requester
 	if s.retriesLeft == 0 {
-		q.failRequest(ib.WCRetryExceeded, errRetries)
+		if !q.Migrate() {
+			q.failRequest(ib.WCRetryExceeded, errRetries)
+		}
 		return
 	}
 	q.Host.Count(Retries, 1)

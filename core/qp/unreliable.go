@@ -32,6 +32,19 @@ func (q *QP) receiveUnreliable(b *packet.Burst) {
 	}
 }
 
+// appendRouting appends the header that starts a datagram's receive. Its room
+// is there even if the packet had none.
+func appendRouting(dst []byte, b *packet.Burst) []byte {
+	if b.DLID == 0 {
+		return packet.AppendGRH(dst, b)
+	}
+	size := packet.BTHLen + packet.DETHLen + (len(b.Payload)+3)&^3 + packet.ICRCLen
+	if b.HasImmediate {
+		size += packet.ImmDtLen
+	}
+	return packet.AppendSubnetGRH(dst, &b.Route, size)
+}
+
 // receiveDatagram handles a UD packet.
 func (q *QP) receiveDatagram(b *packet.Burst) {
 	if b.Op != packet.OpSend || b.Packets() != 1 {
@@ -50,7 +63,7 @@ func (q *QP) receiveDatagram(b *packet.Burst) {
 			return
 		}
 		// Joining the two costs less than reaching the program's memory twice.
-		q.Profile.datagram = append(packet.AppendGRH(q.Profile.datagram[:0], b), b.Payload...)
+		q.Profile.datagram = append(appendRouting(q.Profile.datagram[:0], b), b.Payload...)
 		problem = q.placeSend(0, q.Profile.datagram)
 	}
 	if problem.cause != nil {
@@ -58,7 +71,9 @@ func (q *QP) receiveDatagram(b *packet.Burst) {
 		return
 	}
 	c := q.arrival(b, uint32(len(q.Profile.datagram)))
-	c.Flags |= ib.WCWithGRH
+	if !b.Dest.IsZero() {
+		c.Flags |= ib.WCWithGRH
+	}
 	c.SourceQP, c.PKeyIndex = b.SourceQP, q.Settings.Attr.PKeyIndex
 	q.deliver(c, b.Solicited)
 }

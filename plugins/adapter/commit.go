@@ -31,6 +31,10 @@ func (p *queuePair) commit() {
 	tx, state, saved := &e.tx, e.state, &p.record.Progress
 	sendFreed, recvFreed := p.Progress.SendIndex != saved.SendIndex, p.Progress.RecvIndex != saved.RecvIndex
 
+	if p.Progress.Migration != saved.Migration {
+		p.port = p.context.device.port(p.Settings.Attr.Port)
+		arena.Stage(state.Arena, &p.record.Settings, &p.Settings)
+	}
 	if p.Progress != *saved {
 		arena.Stage(state.Arena, saved, &p.Progress)
 	}

@@ -80,7 +80,7 @@ func (p *Port) Deliver(b *packet.Burst) {
 	*p.rxPackets += packets
 	*p.rxBytes += Counter(len(b.Payload))
 	target := p.device.qps[b.DestQP]
-	if target == nil || target.port != p {
+	if target == nil || !target.listensOn(p) {
 		*p.noQP += packets
 		return
 	}

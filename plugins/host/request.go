@@ -82,8 +82,9 @@ func fromReply(in *pb.Reply) Reply {
 func toDevice(spec plugins.DeviceSpec) *pb.Device {
 	out := &pb.Device{Id: uint32(spec.ID), Name: spec.Name, Guid: uint64(spec.GUID), Options: string(spec.Options)}
 	for _, p := range spec.Ports {
-		out.Ports = append(out.Ports, &pb.Port{Address: p.Address.AsSlice(), Mtu: uint32(p.MTU)})
+		out.Ports = append(out.Ports, &pb.Port{Address: p.Address.AsSlice(), Mtu: uint32(p.MTU), Lid: uint32(p.LID)})
 	}
+	out.Peers = wire.ToPeers(spec.Peers)
 	return out
 }
 

@@ -31,9 +31,23 @@ func (id *rdmaID) bindTo(source, dest netip.AddrPort, r *request, then func(msg.
 			}
 			id.state, id.source, id.device = bound, b.Source, b.Device
 			id.path = cm.Path{Addr: cm.Addr{Port: b.Port, LocalGID: ib.GIDOf(b.Source.Addr())}, PKey: ib.DefaultPKey, MTU: b.MTU}
+			if port := id.subnetPort(); port != nil {
+				id.path = cm.SubnetPath(b.Port, port.AsPeer(b.Source.Addr()), b.Peer, b.MTU)
+			}
 			then(b)
 		}),
 	})
+}
+
+// subnetPort returns the id's port if it has one, and that is an InfiniBand one.
+func (id *rdmaID) subnetPort() *ib.PortAttr {
+	if id.device == nil {
+		return nil
+	}
+	if port := id.device.Attr.Port(id.path.Port); port.LinkLayer == ib.LinkInfiniBand {
+		return port
+	}
+	return nil
 }
 
 func (id *rdmaID) bind(cmd *abi.Bind, r *request) error {
@@ -79,7 +93,10 @@ func (id *rdmaID) resolveAddr(cmd *abi.ResolveAddr, r *request) error {
 			id.client.Log.Info("address not resolved", zap.Error(b.Unreachable))
 			id.raise(abi.CMEvent{Type: abi.AddrError, Status: statusOf(b.Unreachable)})
 		} else {
-			id.state, id.dest, id.path.RemoteGID = addrResolved, b.Dest, ib.GIDOf(b.Dest.Addr())
+			id.state, id.dest = addrResolved, b.Dest
+			if id.subnetPort() == nil {
+				id.path.RemoteGID = ib.GIDOf(b.Dest.Addr())
+			}
 			id.raise(abi.CMEvent{Type: abi.AddrResolved})
 		}
 		r.ok(nil)
@@ -97,7 +114,9 @@ func (id *rdmaID) resolveRoute(r *request) error {
 	if id.state != addrResolved {
 		return id.wrongState()
 	}
-	id.path = cm.RoCEPath(id.path.Port, id.source, id.dest, id.path.MTU)
+	if id.subnetPort() == nil {
+		id.path = cm.RoCEPath(id.path.Port, id.source, id.dest, id.path.MTU)
+	}
 	id.path.TrafficClass, id.path.PacketLifetime = id.tos, cm.PacketLifetime(id.ackTimeout)
 	id.state = routeResolved
 	id.raise(abi.CMEvent{Type: abi.RouteResolved})

@@ -59,7 +59,7 @@ func (s *listenerSearch) Lookup(r cm.Request) cm.Verdict {
 	}
 	if s.found = candidates[0]; s.found.Addr.IsValid() {
 		_, dest, _, err := cm.ParseIPHeader(r.ServiceID, r.PrivateData)
-		_, isOurs := s.Port(r.From.Port).GIDIndex(ib.GIDOf(dest.Addr()))
+		isOurs := slices.Contains(s.Port(r.From.Port).Addresses(), dest.Addr().Unmap())
 		i := slices.IndexFunc(candidates, func(l *msg.AddListener) bool { return covers(l, dest.Addr()) })
 		if err != nil || !isOurs || i < 0 || candidates[i].Type != r.QPType {
 			return cm.Verdict{Reject: mad.RejectConsumer}

@@ -73,6 +73,8 @@ type Bound struct {
 	Port   ib.PortNum
 	// MTU is the largest that suits both ends, as far as the stack knows them.
 	MTU ib.MTU
+	// Peer is the port that has Dest, if Port is an InfiniBand one.
+	Peer ib.Peer
 	// Err refuses the call. Unreachable accepts it, and says why Dest failed.
 	Err, Unreachable error
 }

@@ -23,13 +23,16 @@ type endpoint struct {
 
 func (e endpoint) attr() *ib.PortAttr { return e.device.Attr.Port(e.port) }
 
+// onSubnet reports whether e is reached by its LID, and not over IP.
+func (e endpoint) onSubnet() bool { return e.attr().LinkLayer == ib.LinkInfiniBand }
+
 // endpoints yields the address table, in the order of the configuration.
 func (r *root) endpoints() iter.Seq[endpoint] {
 	return func(yield func(endpoint) bool) {
 		for _, d := range r.devices() {
 			for i, port := range d.Attr.Ports {
-				for _, gid := range port.GIDs {
-					if !gid.IsZero() && !yield(endpoint{d, ib.PortNum(i + 1), gid.Addr()}) {
+				for _, addr := range port.Addresses() {
+					if !yield(endpoint{d, ib.PortNum(i + 1), addr}) {
 						return
 					}
 				}
@@ -54,6 +57,11 @@ func (e endpoint) reaches(dest netip.Addr, target endpoint) bool {
 	switch {
 	case e.attr().State != ib.PortActive, e.addr.Is4() != dest.Is4(), e.addr.IsLinkLocalUnicast() != dest.IsLinkLocalUnicast():
 		return false
+	case target.device == nil && e.onSubnet():
+		_, listed := e.attr().Peer(dest)
+		return listed
+	case e.onSubnet() != (target.device != nil && target.onSubnet()), e.onSubnet() && e.device.Driver != target.device.Driver:
+		return false
 	case target.device == nil:
 		return e.attr().Segment == "" && (dest.IsLoopback() || !e.addr.IsLoopback())
 	}
@@ -73,6 +81,8 @@ func (r *root) route(source endpoint, dest netip.Addr) (from, target endpoint, e
 		}
 		merit := 1
 		switch {
+		case target.device == nil && e.onSubnet():
+			merit = 5 // The user has said that it is there.
 		case target.device == nil && !hostsChoice().IsValid():
 			continue // The host has no route there.
 		case target.device == nil && e.addr == hostsChoice():
@@ -142,8 +152,8 @@ func (r *root) bind(m *msg.Bind) (b msg.Bound) {
 	}
 	if from.device != nil {
 		b.Device, b.Port, b.MTU = from.device, from.port, from.attr().MTU
-		if target.device != nil {
-			b.MTU = min(b.MTU, target.attr().MTU)
+		if b.Peer, _ = from.attr().Peer(b.Dest.Addr()); target.device != nil {
+			b.MTU, b.Peer = min(b.MTU, target.attr().MTU), target.attr().AsPeer(target.addr)
 		}
 	}
 

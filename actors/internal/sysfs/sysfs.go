@@ -86,8 +86,8 @@ func (t tree) addDevice(d abi.Device, interfaces map[netip.Addr]string) {
 		if port.LinkLayer == ib.LinkEthernet {
 			gidType = "RoCE v2"
 		}
-		for _, gid := range port.GIDs {
-			if name, ok := interfaces[gid.Addr()]; ok {
+		for _, addr := range port.Addresses() {
+			if name, ok := interfaces[addr]; ok {
 				netdev = name
 			}
 		}

@@ -791,6 +791,7 @@ type Device struct {
 	// A TOML document.
 	Options       string  `protobuf:"bytes,4,opt,name=options,proto3" json:"options,omitempty"`
 	Ports         []*Port `protobuf:"bytes,5,rep,name=ports,proto3" json:"ports,omitempty"`
+	Peers         []*Peer `protobuf:"bytes,6,rep,name=peers,proto3" json:"peers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -860,18 +861,87 @@ func (x *Device) GetPorts() []*Port {
 	return nil
 }
 
+func (x *Device) GetPeers() []*Peer {
+	if x != nil {
+		return x.Peers
+	}
+	return nil
+}
+
+type Peer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// 4 or 16 bytes.
+	Address       []byte `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	Gid           []byte `protobuf:"bytes,2,opt,name=gid,proto3" json:"gid,omitempty"`
+	Lid           uint32 `protobuf:"varint,3,opt,name=lid,proto3" json:"lid,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Peer) Reset() {
+	*x = Peer{}
+	mi := &file_v1_driver_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Peer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Peer) ProtoMessage() {}
+
+func (x *Peer) ProtoReflect() protoreflect.Message {
+	mi := &file_v1_driver_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Peer.ProtoReflect.Descriptor instead.
+func (*Peer) Descriptor() ([]byte, []int) {
+	return file_v1_driver_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Peer) GetAddress() []byte {
+	if x != nil {
+		return x.Address
+	}
+	return nil
+}
+
+func (x *Peer) GetGid() []byte {
+	if x != nil {
+		return x.Gid
+	}
+	return nil
+}
+
+func (x *Peer) GetLid() uint32 {
+	if x != nil {
+		return x.Lid
+	}
+	return 0
+}
+
 type Port struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// 4 or 16 bytes.
 	Address       []byte `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
 	Mtu           uint32 `protobuf:"varint,2,opt,name=mtu,proto3" json:"mtu,omitempty"`
+	Lid           uint32 `protobuf:"varint,3,opt,name=lid,proto3" json:"lid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_v1_driver_proto_msgTypes[7]
+	mi := &file_v1_driver_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -883,7 +953,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[7]
+	mi := &file_v1_driver_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -896,7 +966,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{7}
+	return file_v1_driver_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Port) GetAddress() []byte {
@@ -913,6 +983,13 @@ func (x *Port) GetMtu() uint32 {
 	return 0
 }
 
+func (x *Port) GetLid() uint32 {
+	if x != nil {
+		return x.Lid
+	}
+	return 0
+}
+
 type DeviceAttr struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Guid          uint64                 `protobuf:"fixed64,1,opt,name=guid,proto3" json:"guid,omitempty"`
@@ -925,7 +1002,7 @@ type DeviceAttr struct {
 
 func (x *DeviceAttr) Reset() {
 	*x = DeviceAttr{}
-	mi := &file_v1_driver_proto_msgTypes[8]
+	mi := &file_v1_driver_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -937,7 +1014,7 @@ func (x *DeviceAttr) String() string {
 func (*DeviceAttr) ProtoMessage() {}
 
 func (x *DeviceAttr) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[8]
+	mi := &file_v1_driver_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -950,7 +1027,7 @@ func (x *DeviceAttr) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeviceAttr.ProtoReflect.Descriptor instead.
 func (*DeviceAttr) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{8}
+	return file_v1_driver_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *DeviceAttr) GetGuid() uint64 {
@@ -1000,7 +1077,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_v1_driver_proto_msgTypes[9]
+	mi := &file_v1_driver_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1012,7 +1089,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[9]
+	mi := &file_v1_driver_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1025,7 +1102,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{9}
+	return file_v1_driver_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Limits) GetPds() uint32 {
@@ -1106,21 +1183,24 @@ func (x *Limits) GetAhs() uint32 {
 }
 
 type PortAttr struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	State         uint32                 `protobuf:"varint,1,opt,name=state,proto3" json:"state,omitempty"`
-	LinkLayer     uint32                 `protobuf:"varint,2,opt,name=link_layer,json=linkLayer,proto3" json:"link_layer,omitempty"`
-	Mtu           uint32                 `protobuf:"varint,3,opt,name=mtu,proto3" json:"mtu,omitempty"`
-	Lid           uint32                 `protobuf:"varint,4,opt,name=lid,proto3" json:"lid,omitempty"`
-	Gids          [][]byte               `protobuf:"bytes,5,rep,name=gids,proto3" json:"gids,omitempty"`
-	Pkeys         []uint32               `protobuf:"varint,6,rep,packed,name=pkeys,proto3" json:"pkeys,omitempty"`
-	Segment       string                 `protobuf:"bytes,7,opt,name=segment,proto3" json:"segment,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	State     uint32                 `protobuf:"varint,1,opt,name=state,proto3" json:"state,omitempty"`
+	LinkLayer uint32                 `protobuf:"varint,2,opt,name=link_layer,json=linkLayer,proto3" json:"link_layer,omitempty"`
+	Mtu       uint32                 `protobuf:"varint,3,opt,name=mtu,proto3" json:"mtu,omitempty"`
+	Lid       uint32                 `protobuf:"varint,4,opt,name=lid,proto3" json:"lid,omitempty"`
+	Gids      [][]byte               `protobuf:"bytes,5,rep,name=gids,proto3" json:"gids,omitempty"`
+	Pkeys     []uint32               `protobuf:"varint,6,rep,packed,name=pkeys,proto3" json:"pkeys,omitempty"`
+	Segment   string                 `protobuf:"bytes,7,opt,name=segment,proto3" json:"segment,omitempty"`
+	// 0, 4 or 16 bytes.
+	Address       []byte  `protobuf:"bytes,8,opt,name=address,proto3" json:"address,omitempty"`
+	Peers         []*Peer `protobuf:"bytes,9,rep,name=peers,proto3" json:"peers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PortAttr) Reset() {
 	*x = PortAttr{}
-	mi := &file_v1_driver_proto_msgTypes[10]
+	mi := &file_v1_driver_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1132,7 +1212,7 @@ func (x *PortAttr) String() string {
 func (*PortAttr) ProtoMessage() {}
 
 func (x *PortAttr) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[10]
+	mi := &file_v1_driver_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1145,7 +1225,7 @@ func (x *PortAttr) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PortAttr.ProtoReflect.Descriptor instead.
 func (*PortAttr) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{10}
+	return file_v1_driver_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *PortAttr) GetState() uint32 {
@@ -1197,6 +1277,20 @@ func (x *PortAttr) GetSegment() string {
 	return ""
 }
 
+func (x *PortAttr) GetAddress() []byte {
+	if x != nil {
+		return x.Address
+	}
+	return nil
+}
+
+func (x *PortAttr) GetPeers() []*Peer {
+	if x != nil {
+		return x.Peers
+	}
+	return nil
+}
+
 type PortCounters struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Device        uint32                 `protobuf:"varint,1,opt,name=device,proto3" json:"device,omitempty"`
@@ -1208,7 +1302,7 @@ type PortCounters struct {
 
 func (x *PortCounters) Reset() {
 	*x = PortCounters{}
-	mi := &file_v1_driver_proto_msgTypes[11]
+	mi := &file_v1_driver_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1220,7 +1314,7 @@ func (x *PortCounters) String() string {
 func (*PortCounters) ProtoMessage() {}
 
 func (x *PortCounters) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[11]
+	mi := &file_v1_driver_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1233,7 +1327,7 @@ func (x *PortCounters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PortCounters.ProtoReflect.Descriptor instead.
 func (*PortCounters) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{11}
+	return file_v1_driver_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *PortCounters) GetDevice() uint32 {
@@ -1272,7 +1366,7 @@ type Datagram struct {
 
 func (x *Datagram) Reset() {
 	*x = Datagram{}
-	mi := &file_v1_driver_proto_msgTypes[12]
+	mi := &file_v1_driver_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1284,7 +1378,7 @@ func (x *Datagram) String() string {
 func (*Datagram) ProtoMessage() {}
 
 func (x *Datagram) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[12]
+	mi := &file_v1_driver_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1297,7 +1391,7 @@ func (x *Datagram) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Datagram.ProtoReflect.Descriptor instead.
 func (*Datagram) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{12}
+	return file_v1_driver_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Datagram) GetDevice() uint32 {
@@ -1358,7 +1452,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_v1_driver_proto_msgTypes[13]
+	mi := &file_v1_driver_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1370,7 +1464,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[13]
+	mi := &file_v1_driver_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1383,7 +1477,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{13}
+	return file_v1_driver_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Route) GetSource() []byte {
@@ -1455,7 +1549,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_v1_driver_proto_msgTypes[14]
+	mi := &file_v1_driver_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1467,7 +1561,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[14]
+	mi := &file_v1_driver_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1480,7 +1574,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{14}
+	return file_v1_driver_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Event) GetType() uint32 {
@@ -1528,7 +1622,7 @@ type Object struct {
 
 func (x *Object) Reset() {
 	*x = Object{}
-	mi := &file_v1_driver_proto_msgTypes[15]
+	mi := &file_v1_driver_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1540,7 +1634,7 @@ func (x *Object) String() string {
 func (*Object) ProtoMessage() {}
 
 func (x *Object) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[15]
+	mi := &file_v1_driver_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1553,7 +1647,7 @@ func (x *Object) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Object.ProtoReflect.Descriptor instead.
 func (*Object) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{15}
+	return file_v1_driver_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Object) GetContext() uint64 {
@@ -1582,7 +1676,7 @@ type OpenContext struct {
 
 func (x *OpenContext) Reset() {
 	*x = OpenContext{}
-	mi := &file_v1_driver_proto_msgTypes[16]
+	mi := &file_v1_driver_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1594,7 +1688,7 @@ func (x *OpenContext) String() string {
 func (*OpenContext) ProtoMessage() {}
 
 func (x *OpenContext) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[16]
+	mi := &file_v1_driver_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1607,7 +1701,7 @@ func (x *OpenContext) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenContext.ProtoReflect.Descriptor instead.
 func (*OpenContext) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{16}
+	return file_v1_driver_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *OpenContext) GetContext() uint64 {
@@ -1653,7 +1747,7 @@ type RegisterMR struct {
 
 func (x *RegisterMR) Reset() {
 	*x = RegisterMR{}
-	mi := &file_v1_driver_proto_msgTypes[17]
+	mi := &file_v1_driver_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1665,7 +1759,7 @@ func (x *RegisterMR) String() string {
 func (*RegisterMR) ProtoMessage() {}
 
 func (x *RegisterMR) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[17]
+	mi := &file_v1_driver_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1678,7 +1772,7 @@ func (x *RegisterMR) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterMR.ProtoReflect.Descriptor instead.
 func (*RegisterMR) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{17}
+	return file_v1_driver_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *RegisterMR) GetMr() *Object {
@@ -1734,7 +1828,7 @@ type CreateAH struct {
 
 func (x *CreateAH) Reset() {
 	*x = CreateAH{}
-	mi := &file_v1_driver_proto_msgTypes[18]
+	mi := &file_v1_driver_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1746,7 +1840,7 @@ func (x *CreateAH) String() string {
 func (*CreateAH) ProtoMessage() {}
 
 func (x *CreateAH) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[18]
+	mi := &file_v1_driver_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1759,7 +1853,7 @@ func (x *CreateAH) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateAH.ProtoReflect.Descriptor instead.
 func (*CreateAH) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{18}
+	return file_v1_driver_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *CreateAH) GetAh() *Object {
@@ -1794,7 +1888,7 @@ type Ring struct {
 
 func (x *Ring) Reset() {
 	*x = Ring{}
-	mi := &file_v1_driver_proto_msgTypes[19]
+	mi := &file_v1_driver_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1806,7 +1900,7 @@ func (x *Ring) String() string {
 func (*Ring) ProtoMessage() {}
 
 func (x *Ring) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[19]
+	mi := &file_v1_driver_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1819,7 +1913,7 @@ func (x *Ring) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ring.ProtoReflect.Descriptor instead.
 func (*Ring) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{19}
+	return file_v1_driver_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Ring) GetOffset() uint64 {
@@ -1855,7 +1949,7 @@ type CreateCQ struct {
 
 func (x *CreateCQ) Reset() {
 	*x = CreateCQ{}
-	mi := &file_v1_driver_proto_msgTypes[20]
+	mi := &file_v1_driver_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1867,7 +1961,7 @@ func (x *CreateCQ) String() string {
 func (*CreateCQ) ProtoMessage() {}
 
 func (x *CreateCQ) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[20]
+	mi := &file_v1_driver_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1880,7 +1974,7 @@ func (x *CreateCQ) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateCQ.ProtoReflect.Descriptor instead.
 func (*CreateCQ) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{20}
+	return file_v1_driver_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CreateCQ) GetCq() *Object {
@@ -1933,7 +2027,7 @@ type CreateQP struct {
 
 func (x *CreateQP) Reset() {
 	*x = CreateQP{}
-	mi := &file_v1_driver_proto_msgTypes[21]
+	mi := &file_v1_driver_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1945,7 +2039,7 @@ func (x *CreateQP) String() string {
 func (*CreateQP) ProtoMessage() {}
 
 func (x *CreateQP) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[21]
+	mi := &file_v1_driver_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1958,7 +2052,7 @@ func (x *CreateQP) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateQP.ProtoReflect.Descriptor instead.
 func (*CreateQP) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{21}
+	return file_v1_driver_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *CreateQP) GetQp() *Object {
@@ -2071,7 +2165,7 @@ type ModifyQP struct {
 
 func (x *ModifyQP) Reset() {
 	*x = ModifyQP{}
-	mi := &file_v1_driver_proto_msgTypes[22]
+	mi := &file_v1_driver_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2083,7 +2177,7 @@ func (x *ModifyQP) String() string {
 func (*ModifyQP) ProtoMessage() {}
 
 func (x *ModifyQP) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[22]
+	mi := &file_v1_driver_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2096,7 +2190,7 @@ func (x *ModifyQP) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModifyQP.ProtoReflect.Descriptor instead.
 func (*ModifyQP) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{22}
+	return file_v1_driver_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ModifyQP) GetQp() *Object {
@@ -2146,7 +2240,7 @@ type Address struct {
 
 func (x *Address) Reset() {
 	*x = Address{}
-	mi := &file_v1_driver_proto_msgTypes[23]
+	mi := &file_v1_driver_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2158,7 +2252,7 @@ func (x *Address) String() string {
 func (*Address) ProtoMessage() {}
 
 func (x *Address) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[23]
+	mi := &file_v1_driver_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2171,7 +2265,7 @@ func (x *Address) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Address.ProtoReflect.Descriptor instead.
 func (*Address) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{23}
+	return file_v1_driver_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Address) GetDgid() []byte {
@@ -2271,13 +2365,17 @@ type QPAttr struct {
 	MaxReads       uint32                 `protobuf:"varint,16,opt,name=max_reads,json=maxReads,proto3" json:"max_reads,omitempty"`
 	MaxServedReads uint32                 `protobuf:"varint,17,opt,name=max_served_reads,json=maxServedReads,proto3" json:"max_served_reads,omitempty"`
 	NotifyDrained  bool                   `protobuf:"varint,18,opt,name=notify_drained,json=notifyDrained,proto3" json:"notify_drained,omitempty"`
+	AltAddress     *Address               `protobuf:"bytes,19,opt,name=alt_address,json=altAddress,proto3" json:"alt_address,omitempty"`
+	AltPkeyIndex   uint32                 `protobuf:"varint,20,opt,name=alt_pkey_index,json=altPkeyIndex,proto3" json:"alt_pkey_index,omitempty"`
+	AltTimeout     uint32                 `protobuf:"varint,21,opt,name=alt_timeout,json=altTimeout,proto3" json:"alt_timeout,omitempty"`
+	MigrationState uint32                 `protobuf:"varint,22,opt,name=migration_state,json=migrationState,proto3" json:"migration_state,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
 
 func (x *QPAttr) Reset() {
 	*x = QPAttr{}
-	mi := &file_v1_driver_proto_msgTypes[24]
+	mi := &file_v1_driver_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2289,7 +2387,7 @@ func (x *QPAttr) String() string {
 func (*QPAttr) ProtoMessage() {}
 
 func (x *QPAttr) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[24]
+	mi := &file_v1_driver_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2302,7 +2400,7 @@ func (x *QPAttr) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QPAttr.ProtoReflect.Descriptor instead.
 func (*QPAttr) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{24}
+	return file_v1_driver_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *QPAttr) GetAddress() *Address {
@@ -2431,6 +2529,34 @@ func (x *QPAttr) GetNotifyDrained() bool {
 	return false
 }
 
+func (x *QPAttr) GetAltAddress() *Address {
+	if x != nil {
+		return x.AltAddress
+	}
+	return nil
+}
+
+func (x *QPAttr) GetAltPkeyIndex() uint32 {
+	if x != nil {
+		return x.AltPkeyIndex
+	}
+	return 0
+}
+
+func (x *QPAttr) GetAltTimeout() uint32 {
+	if x != nil {
+		return x.AltTimeout
+	}
+	return 0
+}
+
+func (x *QPAttr) GetMigrationState() uint32 {
+	if x != nil {
+		return x.MigrationState
+	}
+	return 0
+}
+
 var File_v1_driver_proto protoreflect.FileDescriptor
 
 const file_v1_driver_proto_rawDesc = "" +
@@ -2487,16 +2613,22 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\x06remedy\x18\x04 \x01(\tR\x06remedy\"\t\n" +
 	"\aNothing\"$\n" +
 	"\x05Start\x12\x1b\n" +
-	"\tlog_level\x18\x01 \x01(\tR\blogLevel\"\x89\x01\n" +
+	"\tlog_level\x18\x01 \x01(\tR\blogLevel\"\xb8\x01\n" +
 	"\x06Device\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
 	"\x04guid\x18\x03 \x01(\x06R\x04guid\x12\x18\n" +
 	"\aoptions\x18\x04 \x01(\tR\aoptions\x12-\n" +
-	"\x05ports\x18\x05 \x03(\v2\x17.verbena.driver.v1.PortR\x05ports\"2\n" +
+	"\x05ports\x18\x05 \x03(\v2\x17.verbena.driver.v1.PortR\x05ports\x12-\n" +
+	"\x05peers\x18\x06 \x03(\v2\x17.verbena.driver.v1.PeerR\x05peers\"D\n" +
+	"\x04Peer\x12\x18\n" +
+	"\aaddress\x18\x01 \x01(\fR\aaddress\x12\x10\n" +
+	"\x03gid\x18\x02 \x01(\fR\x03gid\x12\x10\n" +
+	"\x03lid\x18\x03 \x01(\rR\x03lid\"D\n" +
 	"\x04Port\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\fR\aaddress\x12\x10\n" +
-	"\x03mtu\x18\x02 \x01(\rR\x03mtu\"\xa3\x01\n" +
+	"\x03mtu\x18\x02 \x01(\rR\x03mtu\x12\x10\n" +
+	"\x03lid\x18\x03 \x01(\rR\x03lid\"\xa3\x01\n" +
 	"\n" +
 	"DeviceAttr\x12\x12\n" +
 	"\x04guid\x18\x01 \x01(\x06R\x04guid\x12\x1b\n" +
@@ -2517,7 +2649,7 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\n" +
 	"read_depth\x18\n" +
 	" \x01(\rR\treadDepth\x12\x10\n" +
-	"\x03ahs\x18\v \x01(\rR\x03ahs\"\xa7\x01\n" +
+	"\x03ahs\x18\v \x01(\rR\x03ahs\"\xf0\x01\n" +
 	"\bPortAttr\x12\x14\n" +
 	"\x05state\x18\x01 \x01(\rR\x05state\x12\x1d\n" +
 	"\n" +
@@ -2526,7 +2658,9 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\x03lid\x18\x04 \x01(\rR\x03lid\x12\x12\n" +
 	"\x04gids\x18\x05 \x03(\fR\x04gids\x12\x14\n" +
 	"\x05pkeys\x18\x06 \x03(\rR\x05pkeys\x12\x18\n" +
-	"\asegment\x18\a \x01(\tR\asegment\"\xba\x01\n" +
+	"\asegment\x18\a \x01(\tR\asegment\x12\x18\n" +
+	"\aaddress\x18\b \x01(\fR\aaddress\x12-\n" +
+	"\x05peers\x18\t \x03(\v2\x17.verbena.driver.v1.PeerR\x05peers\"\xba\x01\n" +
 	"\fPortCounters\x12\x16\n" +
 	"\x06device\x18\x01 \x01(\rR\x06device\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\x12C\n" +
@@ -2623,7 +2757,7 @@ const file_v1_driver_proto_rawDesc = "" +
 	"staticRate\x12\x16\n" +
 	"\x06global\x18\n" +
 	" \x01(\bR\x06global\x12\x12\n" +
-	"\x04port\x18\v \x01(\rR\x04port\"\xae\x04\n" +
+	"\x04port\x18\v \x01(\rR\x04port\"\xdb\x05\n" +
 	"\x06QPAttr\x124\n" +
 	"\aaddress\x18\x01 \x01(\v2\x1a.verbena.driver.v1.AddressR\aaddress\x12\x16\n" +
 	"\x06access\x18\x02 \x01(\rR\x06access\x12\x12\n" +
@@ -2645,7 +2779,13 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\rmin_rnr_timer\x18\x0f \x01(\rR\vminRnrTimer\x12\x1b\n" +
 	"\tmax_reads\x18\x10 \x01(\rR\bmaxReads\x12(\n" +
 	"\x10max_served_reads\x18\x11 \x01(\rR\x0emaxServedReads\x12%\n" +
-	"\x0enotify_drained\x18\x12 \x01(\bR\rnotifyDrained2P\n" +
+	"\x0enotify_drained\x18\x12 \x01(\bR\rnotifyDrained\x12;\n" +
+	"\valt_address\x18\x13 \x01(\v2\x1a.verbena.driver.v1.AddressR\n" +
+	"altAddress\x12$\n" +
+	"\x0ealt_pkey_index\x18\x14 \x01(\rR\faltPkeyIndex\x12\x1f\n" +
+	"\valt_timeout\x18\x15 \x01(\rR\n" +
+	"altTimeout\x12'\n" +
+	"\x0fmigration_state\x18\x16 \x01(\rR\x0emigrationState2P\n" +
 	"\x06Driver\x12F\n" +
 	"\aSession\x12\x1a.verbena.driver.v1.Request\x1a\x1b.verbena.driver.v1.Response(\x010\x01B5Z3github.com/verbena-rdma/verbena/plugins/internal/pbb\x06proto3"
 
@@ -2661,7 +2801,7 @@ func file_v1_driver_proto_rawDescGZIP() []byte {
 	return file_v1_driver_proto_rawDescData
 }
 
-var file_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_v1_driver_proto_goTypes = []any{
 	(*Request)(nil),      // 0: verbena.driver.v1.Request
 	(*Response)(nil),     // 1: verbena.driver.v1.Response
@@ -2670,76 +2810,80 @@ var file_v1_driver_proto_goTypes = []any{
 	(*Nothing)(nil),      // 4: verbena.driver.v1.Nothing
 	(*Start)(nil),        // 5: verbena.driver.v1.Start
 	(*Device)(nil),       // 6: verbena.driver.v1.Device
-	(*Port)(nil),         // 7: verbena.driver.v1.Port
-	(*DeviceAttr)(nil),   // 8: verbena.driver.v1.DeviceAttr
-	(*Limits)(nil),       // 9: verbena.driver.v1.Limits
-	(*PortAttr)(nil),     // 10: verbena.driver.v1.PortAttr
-	(*PortCounters)(nil), // 11: verbena.driver.v1.PortCounters
-	(*Datagram)(nil),     // 12: verbena.driver.v1.Datagram
-	(*Route)(nil),        // 13: verbena.driver.v1.Route
-	(*Event)(nil),        // 14: verbena.driver.v1.Event
-	(*Object)(nil),       // 15: verbena.driver.v1.Object
-	(*OpenContext)(nil),  // 16: verbena.driver.v1.OpenContext
-	(*RegisterMR)(nil),   // 17: verbena.driver.v1.RegisterMR
-	(*CreateAH)(nil),     // 18: verbena.driver.v1.CreateAH
-	(*Ring)(nil),         // 19: verbena.driver.v1.Ring
-	(*CreateCQ)(nil),     // 20: verbena.driver.v1.CreateCQ
-	(*CreateQP)(nil),     // 21: verbena.driver.v1.CreateQP
-	(*ModifyQP)(nil),     // 22: verbena.driver.v1.ModifyQP
-	(*Address)(nil),      // 23: verbena.driver.v1.Address
-	(*QPAttr)(nil),       // 24: verbena.driver.v1.QPAttr
-	nil,                  // 25: verbena.driver.v1.PortCounters.ValuesEntry
+	(*Peer)(nil),         // 7: verbena.driver.v1.Peer
+	(*Port)(nil),         // 8: verbena.driver.v1.Port
+	(*DeviceAttr)(nil),   // 9: verbena.driver.v1.DeviceAttr
+	(*Limits)(nil),       // 10: verbena.driver.v1.Limits
+	(*PortAttr)(nil),     // 11: verbena.driver.v1.PortAttr
+	(*PortCounters)(nil), // 12: verbena.driver.v1.PortCounters
+	(*Datagram)(nil),     // 13: verbena.driver.v1.Datagram
+	(*Route)(nil),        // 14: verbena.driver.v1.Route
+	(*Event)(nil),        // 15: verbena.driver.v1.Event
+	(*Object)(nil),       // 16: verbena.driver.v1.Object
+	(*OpenContext)(nil),  // 17: verbena.driver.v1.OpenContext
+	(*RegisterMR)(nil),   // 18: verbena.driver.v1.RegisterMR
+	(*CreateAH)(nil),     // 19: verbena.driver.v1.CreateAH
+	(*Ring)(nil),         // 20: verbena.driver.v1.Ring
+	(*CreateCQ)(nil),     // 21: verbena.driver.v1.CreateCQ
+	(*CreateQP)(nil),     // 22: verbena.driver.v1.CreateQP
+	(*ModifyQP)(nil),     // 23: verbena.driver.v1.ModifyQP
+	(*Address)(nil),      // 24: verbena.driver.v1.Address
+	(*QPAttr)(nil),       // 25: verbena.driver.v1.QPAttr
+	nil,                  // 26: verbena.driver.v1.PortCounters.ValuesEntry
 }
 var file_v1_driver_proto_depIdxs = []int32{
 	6,  // 0: verbena.driver.v1.Request.describe:type_name -> verbena.driver.v1.Device
 	5,  // 1: verbena.driver.v1.Request.start:type_name -> verbena.driver.v1.Start
 	6,  // 2: verbena.driver.v1.Request.add_device:type_name -> verbena.driver.v1.Device
-	12, // 3: verbena.driver.v1.Request.send_mad:type_name -> verbena.driver.v1.Datagram
+	13, // 3: verbena.driver.v1.Request.send_mad:type_name -> verbena.driver.v1.Datagram
 	4,  // 4: verbena.driver.v1.Request.counters:type_name -> verbena.driver.v1.Nothing
-	16, // 5: verbena.driver.v1.Request.open_context:type_name -> verbena.driver.v1.OpenContext
-	15, // 6: verbena.driver.v1.Request.open_channel:type_name -> verbena.driver.v1.Object
-	15, // 7: verbena.driver.v1.Request.close_channel:type_name -> verbena.driver.v1.Object
-	17, // 8: verbena.driver.v1.Request.register_mr:type_name -> verbena.driver.v1.RegisterMR
-	15, // 9: verbena.driver.v1.Request.deregister_mr:type_name -> verbena.driver.v1.Object
-	18, // 10: verbena.driver.v1.Request.create_ah:type_name -> verbena.driver.v1.CreateAH
-	15, // 11: verbena.driver.v1.Request.destroy_ah:type_name -> verbena.driver.v1.Object
-	20, // 12: verbena.driver.v1.Request.create_cq:type_name -> verbena.driver.v1.CreateCQ
-	15, // 13: verbena.driver.v1.Request.destroy_cq:type_name -> verbena.driver.v1.Object
-	21, // 14: verbena.driver.v1.Request.create_qp:type_name -> verbena.driver.v1.CreateQP
-	22, // 15: verbena.driver.v1.Request.modify_qp:type_name -> verbena.driver.v1.ModifyQP
-	15, // 16: verbena.driver.v1.Request.query_qp:type_name -> verbena.driver.v1.Object
-	15, // 17: verbena.driver.v1.Request.destroy_qp:type_name -> verbena.driver.v1.Object
+	17, // 5: verbena.driver.v1.Request.open_context:type_name -> verbena.driver.v1.OpenContext
+	16, // 6: verbena.driver.v1.Request.open_channel:type_name -> verbena.driver.v1.Object
+	16, // 7: verbena.driver.v1.Request.close_channel:type_name -> verbena.driver.v1.Object
+	18, // 8: verbena.driver.v1.Request.register_mr:type_name -> verbena.driver.v1.RegisterMR
+	16, // 9: verbena.driver.v1.Request.deregister_mr:type_name -> verbena.driver.v1.Object
+	19, // 10: verbena.driver.v1.Request.create_ah:type_name -> verbena.driver.v1.CreateAH
+	16, // 11: verbena.driver.v1.Request.destroy_ah:type_name -> verbena.driver.v1.Object
+	21, // 12: verbena.driver.v1.Request.create_cq:type_name -> verbena.driver.v1.CreateCQ
+	16, // 13: verbena.driver.v1.Request.destroy_cq:type_name -> verbena.driver.v1.Object
+	22, // 14: verbena.driver.v1.Request.create_qp:type_name -> verbena.driver.v1.CreateQP
+	23, // 15: verbena.driver.v1.Request.modify_qp:type_name -> verbena.driver.v1.ModifyQP
+	16, // 16: verbena.driver.v1.Request.query_qp:type_name -> verbena.driver.v1.Object
+	16, // 17: verbena.driver.v1.Request.destroy_qp:type_name -> verbena.driver.v1.Object
 	2,  // 18: verbena.driver.v1.Response.reply:type_name -> verbena.driver.v1.Reply
-	12, // 19: verbena.driver.v1.Response.mad:type_name -> verbena.driver.v1.Datagram
-	14, // 20: verbena.driver.v1.Response.event:type_name -> verbena.driver.v1.Event
+	13, // 19: verbena.driver.v1.Response.mad:type_name -> verbena.driver.v1.Datagram
+	15, // 20: verbena.driver.v1.Response.event:type_name -> verbena.driver.v1.Event
 	3,  // 21: verbena.driver.v1.Reply.failure:type_name -> verbena.driver.v1.Failure
-	8,  // 22: verbena.driver.v1.Reply.device:type_name -> verbena.driver.v1.DeviceAttr
-	11, // 23: verbena.driver.v1.Reply.counters:type_name -> verbena.driver.v1.PortCounters
-	24, // 24: verbena.driver.v1.Reply.qp_attr:type_name -> verbena.driver.v1.QPAttr
-	7,  // 25: verbena.driver.v1.Device.ports:type_name -> verbena.driver.v1.Port
-	9,  // 26: verbena.driver.v1.DeviceAttr.limits:type_name -> verbena.driver.v1.Limits
-	10, // 27: verbena.driver.v1.DeviceAttr.ports:type_name -> verbena.driver.v1.PortAttr
-	25, // 28: verbena.driver.v1.PortCounters.values:type_name -> verbena.driver.v1.PortCounters.ValuesEntry
-	13, // 29: verbena.driver.v1.Datagram.route:type_name -> verbena.driver.v1.Route
-	15, // 30: verbena.driver.v1.Event.object:type_name -> verbena.driver.v1.Object
-	15, // 31: verbena.driver.v1.RegisterMR.mr:type_name -> verbena.driver.v1.Object
-	15, // 32: verbena.driver.v1.CreateAH.ah:type_name -> verbena.driver.v1.Object
-	23, // 33: verbena.driver.v1.CreateAH.address:type_name -> verbena.driver.v1.Address
-	15, // 34: verbena.driver.v1.CreateCQ.cq:type_name -> verbena.driver.v1.Object
-	19, // 35: verbena.driver.v1.CreateCQ.ring:type_name -> verbena.driver.v1.Ring
-	15, // 36: verbena.driver.v1.CreateQP.qp:type_name -> verbena.driver.v1.Object
-	19, // 37: verbena.driver.v1.CreateQP.send_ring:type_name -> verbena.driver.v1.Ring
-	19, // 38: verbena.driver.v1.CreateQP.recv_ring:type_name -> verbena.driver.v1.Ring
-	15, // 39: verbena.driver.v1.ModifyQP.qp:type_name -> verbena.driver.v1.Object
-	24, // 40: verbena.driver.v1.ModifyQP.attr:type_name -> verbena.driver.v1.QPAttr
-	23, // 41: verbena.driver.v1.QPAttr.address:type_name -> verbena.driver.v1.Address
-	0,  // 42: verbena.driver.v1.Driver.Session:input_type -> verbena.driver.v1.Request
-	1,  // 43: verbena.driver.v1.Driver.Session:output_type -> verbena.driver.v1.Response
-	43, // [43:44] is the sub-list for method output_type
-	42, // [42:43] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	9,  // 22: verbena.driver.v1.Reply.device:type_name -> verbena.driver.v1.DeviceAttr
+	12, // 23: verbena.driver.v1.Reply.counters:type_name -> verbena.driver.v1.PortCounters
+	25, // 24: verbena.driver.v1.Reply.qp_attr:type_name -> verbena.driver.v1.QPAttr
+	8,  // 25: verbena.driver.v1.Device.ports:type_name -> verbena.driver.v1.Port
+	7,  // 26: verbena.driver.v1.Device.peers:type_name -> verbena.driver.v1.Peer
+	10, // 27: verbena.driver.v1.DeviceAttr.limits:type_name -> verbena.driver.v1.Limits
+	11, // 28: verbena.driver.v1.DeviceAttr.ports:type_name -> verbena.driver.v1.PortAttr
+	7,  // 29: verbena.driver.v1.PortAttr.peers:type_name -> verbena.driver.v1.Peer
+	26, // 30: verbena.driver.v1.PortCounters.values:type_name -> verbena.driver.v1.PortCounters.ValuesEntry
+	14, // 31: verbena.driver.v1.Datagram.route:type_name -> verbena.driver.v1.Route
+	16, // 32: verbena.driver.v1.Event.object:type_name -> verbena.driver.v1.Object
+	16, // 33: verbena.driver.v1.RegisterMR.mr:type_name -> verbena.driver.v1.Object
+	16, // 34: verbena.driver.v1.CreateAH.ah:type_name -> verbena.driver.v1.Object
+	24, // 35: verbena.driver.v1.CreateAH.address:type_name -> verbena.driver.v1.Address
+	16, // 36: verbena.driver.v1.CreateCQ.cq:type_name -> verbena.driver.v1.Object
+	20, // 37: verbena.driver.v1.CreateCQ.ring:type_name -> verbena.driver.v1.Ring
+	16, // 38: verbena.driver.v1.CreateQP.qp:type_name -> verbena.driver.v1.Object
+	20, // 39: verbena.driver.v1.CreateQP.send_ring:type_name -> verbena.driver.v1.Ring
+	20, // 40: verbena.driver.v1.CreateQP.recv_ring:type_name -> verbena.driver.v1.Ring
+	16, // 41: verbena.driver.v1.ModifyQP.qp:type_name -> verbena.driver.v1.Object
+	25, // 42: verbena.driver.v1.ModifyQP.attr:type_name -> verbena.driver.v1.QPAttr
+	24, // 43: verbena.driver.v1.QPAttr.address:type_name -> verbena.driver.v1.Address
+	24, // 44: verbena.driver.v1.QPAttr.alt_address:type_name -> verbena.driver.v1.Address
+	0,  // 45: verbena.driver.v1.Driver.Session:input_type -> verbena.driver.v1.Request
+	1,  // 46: verbena.driver.v1.Driver.Session:output_type -> verbena.driver.v1.Response
+	46, // [46:47] is the sub-list for method output_type
+	45, // [45:46] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_v1_driver_proto_init() }
@@ -2781,7 +2925,7 @@ func file_v1_driver_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_v1_driver_proto_rawDesc), len(file_v1_driver_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   26,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -1,6 +1,8 @@
 package wire
 
 import (
+	"net/netip"
+
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/packet"
 	"github.com/verbena-rdma/verbena/core/queue"
@@ -69,7 +71,8 @@ func ToQPAttr(a ib.QPAttr) *pb.QPAttr {
 		State: uint32(a.State), CurrentState: uint32(a.CurrentState), Port: uint32(a.Port), PathMtu: uint32(a.PathMTU),
 		Timeout: uint32(a.Timeout), RetryCount: uint32(a.RetryCount), RnrRetry: uint32(a.RNRRetry),
 		MinRnrTimer: uint32(a.MinRNRTimer), MaxReads: uint32(a.MaxReads), MaxServedReads: uint32(a.MaxServedReads),
-		NotifyDrained: a.NotifyDrained,
+		NotifyDrained: a.NotifyDrained, MigrationState: uint32(a.Migration),
+		AltAddress: ToAddress(a.Alternate.Address), AltPkeyIndex: uint32(a.Alternate.PKeyIndex), AltTimeout: uint32(a.Alternate.Timeout),
 	}
 }
 
@@ -82,7 +85,27 @@ func FromQPAttr(a *pb.QPAttr) ib.QPAttr {
 		Port: ib.PortNum(a.GetPort()), PathMTU: ib.MTU(a.GetPathMtu()), Timeout: ib.TimeCode(a.GetTimeout()),
 		RetryCount: uint8(a.GetRetryCount()), RNRRetry: uint8(a.GetRnrRetry()), MinRNRTimer: ib.RNRTimer(a.GetMinRnrTimer()),
 		MaxReads: uint8(a.GetMaxReads()), MaxServedReads: uint8(a.GetMaxServedReads()), NotifyDrained: a.GetNotifyDrained(),
+		Migration: ib.MigrationState(a.GetMigrationState()), Alternate: ib.AlternatePath{
+			Address: FromAddress(a.GetAltAddress()), PKeyIndex: uint16(a.GetAltPkeyIndex()), Timeout: ib.TimeCode(a.GetAltTimeout()),
+		},
 	}
+}
+
+// ToPeers converts the ports of a subnet.
+func ToPeers(peers []ib.Peer) (out []*pb.Peer) {
+	for _, p := range peers {
+		out = append(out, &pb.Peer{Address: p.Address.AsSlice(), Gid: p.GID[:], Lid: uint32(p.LID)})
+	}
+	return out
+}
+
+// FromPeers undoes ToPeers.
+func FromPeers(peers []*pb.Peer) (out []ib.Peer) {
+	for _, p := range peers {
+		address, _ := netip.AddrFromSlice(p.GetAddress())
+		out = append(out, ib.Peer{Address: address, GID: fromGID(p.GetGid()), LID: ib.LID(p.GetLid())})
+	}
+	return out
 }
 
 // ToDeviceAttr converts a device's description.
@@ -95,6 +118,7 @@ func ToDeviceAttr(d ib.DeviceAttr) *pb.DeviceAttr {
 	for _, p := range d.Ports {
 		port := &pb.PortAttr{
 			State: uint32(p.State), LinkLayer: uint32(p.LinkLayer), Mtu: uint32(p.MTU), Lid: uint32(p.LID), Segment: p.Segment,
+			Address: p.Address.AsSlice(), Peers: ToPeers(p.Peers),
 		}
 		for _, gid := range p.GIDs {
 			port.Gids = append(port.Gids, gid[:])
@@ -118,8 +142,9 @@ func FromDeviceAttr(d *pb.DeviceAttr) ib.DeviceAttr {
 	for _, p := range d.GetPorts() {
 		port := ib.PortAttr{
 			State: ib.PortState(p.GetState()), LinkLayer: ib.LinkLayer(p.GetLinkLayer()),
-			MTU: ib.MTU(p.GetMtu()), LID: ib.LID(p.GetLid()), Segment: p.GetSegment(),
+			MTU: ib.MTU(p.GetMtu()), LID: ib.LID(p.GetLid()), Segment: p.GetSegment(), Peers: FromPeers(p.GetPeers()),
 		}
+		port.Address, _ = netip.AddrFromSlice(p.GetAddress())
 		for _, gid := range p.GetGids() {
 			port.GIDs = append(port.GIDs, fromGID(gid))
 		}
