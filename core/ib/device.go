@@ -96,6 +96,9 @@ type Limits struct {
 	SGEs, InlineBytes, MessageBytes uint32
 	// ReadDepth bounds the READs and atomics in flight on a queue pair, each way.
 	ReadDepth uint8
+	// A device with none of these lacks the feature. GroupQPs bounds the queue
+	// pairs in one multicast group.
+	SRQs, Windows, Groups, GroupQPs uint32
 }
 
 // DeviceAttr describes a device.
@@ -133,11 +136,16 @@ const (
 	EventDeviceFatal
 	EventPortActive
 	EventPortError
+	// EventSRQLimit says that a shared receive queue has run below its limit.
+	EventSRQLimit AsyncEvent = 15
+	// EventLastWQE says that a queue pair in ERR takes no more shared receives.
+	EventLastWQE AsyncEvent = 16
 )
 
 var asyncEventNames = []string{
 	"CQ_ERR", "QP_FATAL", "QP_REQ_ERR", "QP_ACCESS_ERR", "COMM_EST", "SQ_DRAINED",
 	"PATH_MIG", "PATH_MIG_ERR", "DEVICE_FATAL", "PORT_ACTIVE", "PORT_ERR",
+	EventSRQLimit: "SRQ_LIMIT_REACHED", EventLastWQE: "QP_LAST_WQE_REACHED",
 }
 
 func (e AsyncEvent) String() string { return name(asyncEventNames, e) }

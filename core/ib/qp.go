@@ -115,6 +115,8 @@ type QPAttr struct {
 	MaxReads       uint8
 	MaxServedReads uint8
 	NotifyDrained  bool
+	// Draining says, in answer to a query in SQD, that sends are still under way.
+	Draining bool
 
 	// Only InfiniBand ports have alternate paths.
 	Alternate AlternatePath

@@ -16,9 +16,24 @@ const (
 	AccessRemoteWrite
 	AccessRemoteRead
 	AccessRemoteAtomic
+	// AccessBindWindow lets memory windows be bound to a region.
+	AccessBindWindow
+	// AccessZeroBased has a peer count a window's bytes from 0.
+	AccessZeroBased
 
 	// AccessRemote is every right that a peer can use.
 	AccessRemote = AccessRemoteWrite | AccessRemoteRead | AccessRemoteAtomic
+)
+
+// WindowType is how a memory window is bound and unbound.
+type WindowType uint8
+
+// Window types.
+const (
+	// WindowType1 serves its whole protection domain, and each bind replaces the last.
+	WindowType1 WindowType = iota + 1
+	// WindowType2 serves the queue pair that bound it, until it is invalidated.
+	WindowType2
 )
 
 // SGE is one piece of a scatter/gather list: a range of a registered region.
@@ -40,11 +55,17 @@ const (
 	WRRead
 	WRCompareSwap
 	WRFetchAdd
+	WRLocalInvalidate
+	WRBindWindow
+	WRSendInvalidate
+	// WRAtomicWrite stores eight inline bytes at an aligned address, all at once.
+	WRAtomicWrite WROpcode = 15
 )
 
 var wrOpcodeNames = []string{
 	"RDMA_WRITE", "RDMA_WRITE_WITH_IMM", "SEND", "SEND_WITH_IMM", "RDMA_READ",
-	"ATOMIC_CMP_AND_SWP", "ATOMIC_FETCH_AND_ADD",
+	"ATOMIC_CMP_AND_SWP", "ATOMIC_FETCH_AND_ADD", "LOCAL_INV", "BIND_MW", "SEND_WITH_INV",
+	WRAtomicWrite: "ATOMIC_WRITE",
 }
 
 func (o WROpcode) String() string { return name(wrOpcodeNames, o) }
@@ -74,6 +95,7 @@ const (
 	WCLocalQPError         WCStatus = 2
 	WCLocalProtectionError WCStatus = 4
 	WCFlushed              WCStatus = 5
+	WCBindError            WCStatus = 6
 	WCBadResponse          WCStatus = 7
 	WCRemoteInvalidRequest WCStatus = 9
 	WCRemoteAccessError    WCStatus = 10
@@ -88,6 +110,7 @@ var wcStatusNames = []string{
 	WCLocalQPError:         "LOC_QP_OP_ERR",
 	WCLocalProtectionError: "LOC_PROT_ERR",
 	WCFlushed:              "WR_FLUSH_ERR",
+	WCBindError:            "MW_BIND_ERR",
 	WCBadResponse:          "BAD_RESP_ERR",
 	WCRemoteInvalidRequest: "REM_INV_REQ_ERR",
 	WCRemoteAccessError:    "REM_ACCESS_ERR",
@@ -106,18 +129,22 @@ type WCOpcode uint32
 
 // Completion opcodes.
 const (
-	WCSend         WCOpcode = 0
-	WCWrite        WCOpcode = 1
-	WCRead         WCOpcode = 2
-	WCCompareSwap  WCOpcode = 3
-	WCFetchAdd     WCOpcode = 4
-	WCRecv         WCOpcode = 128
-	WCRecvWriteImm WCOpcode = 129
+	WCSend            WCOpcode = 0
+	WCWrite           WCOpcode = 1
+	WCRead            WCOpcode = 2
+	WCCompareSwap     WCOpcode = 3
+	WCFetchAdd        WCOpcode = 4
+	WCBindWindow      WCOpcode = 5
+	WCLocalInvalidate WCOpcode = 6
+	WCAtomicWrite     WCOpcode = 9
+	WCRecv            WCOpcode = 128
+	WCRecvWriteImm    WCOpcode = 129
 )
 
 var wcOpcodeNames = []string{
 	WCSend: "SEND", WCWrite: "RDMA_WRITE", WCRead: "RDMA_READ", WCCompareSwap: "COMP_SWAP",
-	WCFetchAdd: "FETCH_ADD", WCRecv: "RECV", WCRecvWriteImm: "RECV_RDMA_WITH_IMM",
+	WCFetchAdd: "FETCH_ADD", WCBindWindow: "BIND_MW", WCLocalInvalidate: "LOCAL_INV", WCAtomicWrite: "ATOMIC_WRITE",
+	WCRecv: "RECV", WCRecvWriteImm: "RECV_RDMA_WITH_IMM",
 }
 
 func (o WCOpcode) String() string { return name(wcOpcodeNames, o) }
@@ -129,6 +156,8 @@ type WCFlags uint32
 const (
 	WCWithGRH WCFlags = 1 << iota
 	WCWithImm
+	// WCWithInvalidate says that the message has invalidated a key.
+	WCWithInvalidate WCFlags = 1 << 3
 )
 
 // Immediate is the four bytes that can ride with a SEND or a WRITE. They are

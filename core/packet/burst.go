@@ -15,6 +15,8 @@ const (
 	OpAtomicAck
 	OpCompareSwap
 	OpFetchAdd
+	// OpAtomicWrite carries eight bytes, and is answered as an empty READ is.
+	OpAtomicWrite
 	// OpVendor is an opcode that a driver adds to the transport.
 	OpVendor
 )

@@ -226,7 +226,7 @@ func drawPacket(t *rapid.T) packet.Burst {
 	number := func(name string, bits int) uint64 { return rapid.Uint64Max(1<<bits-1).Draw(t, name) }
 
 	b := packet.Burst{
-		Service: ib.RC, Op: packet.Op(rapid.IntRange(int(packet.OpSend), int(packet.OpFetchAdd)).Draw(t, "op")),
+		Service: ib.RC, Op: packet.Op(rapid.IntRange(int(packet.OpSend), int(packet.OpAtomicWrite)).Draw(t, "op")),
 		First: true, Last: true,
 		Solicited: flag("solicited"), AckRequest: flag("ack request"), Migrated: flag("migrated"),
 		Flags: uint8(number("flags", 8)), PKey: ib.PKey(number("P_Key", 16)),
@@ -250,6 +250,9 @@ func drawPacket(t *rapid.T) packet.Burst {
 		b.HasInvalidate, b.Invalidate = true, ib.Key(number("key", 32))
 	}
 	switch {
+	case b.Op == packet.OpAtomicWrite:
+		b.Payload = pattern(8)
+		fallthrough
 	case isWrite && b.First, b.Op == packet.OpReadRequest:
 		b.Addr, b.RKey, b.Length = number("address", 64), ib.Key(number("R_Key", 32)), uint32(number("length", 32))
 	case b.Op == packet.OpCompareSwap, b.Op == packet.OpFetchAdd:

@@ -40,6 +40,7 @@ const (
 	_
 	SendLastInvalidate
 	SendOnlyInvalidate
+	AtomicWrite Opcode = 0x1D
 )
 
 // traits say where a packet lies in its message and what follows its BTH.
@@ -104,6 +105,7 @@ func buildFormats() (table [256]format) {
 		FetchAdd:           {"fetch_add", OpFetchAdd, only | withAtomicETH},
 		SendLastInvalidate: {"send_last_invalidate", OpSend, last | withInvalidate | withPayload},
 		SendOnlyInvalidate: {"send_only_invalidate", OpSend, only | withInvalidate | withPayload},
+		AtomicWrite:        {"atomic_write", OpAtomicWrite, only | withRETH | withPayload},
 	}
 	for low, o := range operations {
 		table[OpcodeRC|low] = format{o.name, o.op, ib.RC, o.traits}

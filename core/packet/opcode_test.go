@@ -38,6 +38,7 @@ var rcOpcodes = map[packet.Opcode]opcodeFacts{
 	0x14: {"fetch_add", packet.OpFetchAdd, true, true, 40},
 	0x16: {"send_last_invalidate", packet.OpSend, false, true, 16},
 	0x17: {"send_only_invalidate", packet.OpSend, true, true, 16},
+	0x1D: {"atomic_write", packet.OpAtomicWrite, true, true, 28},
 }
 
 // factsOf returns service 0 for an opcode that does not exist.
@@ -86,8 +87,8 @@ func TestEveryOpcode(t *testing.T) {
 			t.Errorf("opcode %#x comes back as %#x, %t", i, uint8(back), ok)
 		}
 	}
-	if known != 37 || longest != packet.MaxHeaderLen {
-		t.Errorf("%d opcodes with up to %d bytes of header, want 37 and %d", known, longest, packet.MaxHeaderLen)
+	if known != 38 || longest != packet.MaxHeaderLen {
+		t.Errorf("%d opcodes with up to %d bytes of header, want 38 and %d", known, longest, packet.MaxHeaderLen)
 	}
 }
 

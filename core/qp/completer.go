@@ -73,11 +73,14 @@ func (q *QP) receiveResult(b *packet.Burst) {
 	offset, data := uint32(done*mtu), b.Payload
 
 	var fits bool
-	if b.Op == packet.OpAtomicAck {
-		fits = r.fetchesData() && r.Opcode != ib.WRRead
+	switch {
+	case b.Op == packet.OpAtomicAck:
+		fits = r.Opcode == ib.WRCompareSwap || r.Opcode == ib.WRFetchAdd
 		data = binary.NativeEndian.AppendUint64(q.Profile.datagram[:0], b.Original)
 		q.Profile.datagram = data
-	} else {
+	case r.Opcode == ib.WRAtomicWrite:
+		fits = len(data) == 0
+	default:
 		// First and Last are not checked: peers differ on how they mark the
 		// answer to a READ that was resumed part-way.
 		fits = r.Opcode == ib.WRRead && done+packets <= q.segmentEnd(r, done) &&

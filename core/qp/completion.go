@@ -25,6 +25,12 @@ func completionOpcode(op ib.WROpcode) ib.WCOpcode {
 		return ib.WCCompareSwap
 	case ib.WRFetchAdd:
 		return ib.WCFetchAdd
+	case ib.WRAtomicWrite:
+		return ib.WCAtomicWrite
+	case ib.WRBindWindow:
+		return ib.WCBindWindow
+	case ib.WRLocalInvalidate:
+		return ib.WCLocalInvalidate
 	}
 	return ib.WCSend
 }
@@ -38,10 +44,12 @@ func (q *QP) completeSend(w *queue.SendWR, status ib.WCStatus, bytes uint32) {
 	}
 }
 
-// completeRecv frees the oldest slot of the receive ring, and reports whether
+// completeRecv frees the receive in use, and reports whether
 // the completion queue had room.
 func (q *QP) completeRecv(c *queue.Completion, solicited bool) bool {
-	q.Progress.RecvIndex = q.RecvRing.Next(q.Progress.RecvIndex)
-	q.responder.holdsRecv = false
+	if !q.Progress.HoldsTaken {
+		q.Progress.RecvIndex = q.RecvRing.Next(q.Progress.RecvIndex)
+	}
+	q.responder.holdsRecv, q.Progress.HoldsTaken = false, false
 	return q.Host.Complete(RecvSide, c, solicited)
 }

@@ -16,6 +16,7 @@ var (
 	errInlineResult  = errors.New("a READ or atomic cannot be inline")
 	errTooLong       = errors.New("the message is longer than the device allows")
 	errAtomicLength  = errors.New("an atomic needs eight bytes for its result")
+	errAtomicValue   = errors.New("an atomic WRITE carries eight bytes, inline")
 	errNoReadDepth   = errors.New("max_rd_atomic is 0")
 	errAddressHandle = errors.New("no such address handle in this protection domain")
 	errRetries       = errors.New("the peer did not acknowledge within retry_cnt retries")

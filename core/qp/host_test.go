@@ -3,6 +3,7 @@ package qp_test
 import (
 	"encoding/binary"
 	"errors"
+	"maps"
 	"net/netip"
 	"testing"
 
@@ -70,6 +71,10 @@ type node struct {
 		updated uint64
 	}
 	loaded []byte
+
+	// windows are by index. The saved ones are as of the last commit.
+	windows, savedWindows map[uint32]qp.MemoryWindow
+	savedShared           qp.SharedProgress
 }
 
 func newNode(t testing.TB, number byte, s *setup) *node {
@@ -173,8 +178,13 @@ func (n *node) Count(counter qp.Counter, by int) { n.counters[counter] += by }
 
 func (n *node) commit() {
 	n.saved = n.Progress
+	maps.Copy(n.savedWindows, n.windows)
+	if n.Shared != nil {
+		n.savedShared = n.Shared.Progress
+		n.Shared.Ring.SetConsumer(n.savedShared.Index)
+	}
 	if n.exchange.span.Length != 0 {
-		binary.NativeEndian.PutUint64(n.reach(n.exchange.span, ib.AccessRemoteAtomic), n.exchange.updated)
+		binary.NativeEndian.PutUint64(n.reach(n.exchange.span, ib.AccessLocalWrite), n.exchange.updated)
 	}
 	n.SendRing.SetConsumer(n.Progress.SendIndex)
 	n.RecvRing.SetConsumer(n.Progress.RecvIndex)
@@ -193,7 +203,12 @@ func (n *node) crash() {
 	n.QP = qp.QP{
 		Config: n.Config, Settings: n.Settings, Progress: n.saved, History: n.History,
 		SendRing: n.SendRing, RecvRing: n.RecvRing, Host: n, Extension: n.Extension,
+		Shared: n.Shared, Taken: n.Taken, Windows: n.Windows,
 		Profile: &qp.Profile{Tuning: n.Profile.Tuning, Device: n.Profile.Device},
+	}
+	maps.Copy(n.windows, n.savedWindows)
+	if n.Shared != nil {
+		n.Shared.Progress = n.savedShared
 	}
 	n.Resume()
 	n.commit()

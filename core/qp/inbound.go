@@ -45,7 +45,7 @@ func (q *QP) execute(b *packet.Burst) (ready bool, problem refusal) {
 	}
 	switch {
 	case b.HasInvalidate:
-		problem = invalidRequest(errOpcode) // No key can be invalidated.
+		problem = q.placeAndInvalidate(in.Offset, b)
 	case b.Op == packet.OpSend:
 		problem = q.placeSend(in.Offset, b.Payload)
 	default:
@@ -69,6 +69,10 @@ func (q *QP) execute(b *packet.Burst) (ready bool, problem refusal) {
 }
 
 func (q *QP) recvPosted() bool {
+	if q.Shared != nil {
+		producer, _ := q.Shared.Ring.Producer()
+		return producer != q.Shared.Progress.Index
+	}
 	producer, _ := q.RecvRing.Producer()
 	return producer != q.Progress.RecvIndex
 }
@@ -79,6 +83,9 @@ func (q *QP) takeRecv() (bool, refusal) {
 	s := &q.responder
 	if s.holdsRecv {
 		return true, refusal{}
+	}
+	if q.Shared != nil {
+		return q.takeShared()
 	}
 	switch producer, ok := q.RecvRing.Producer(); {
 	case !ok:
@@ -112,6 +119,18 @@ func (q *QP) placeSend(offset uint32, data []byte) refusal {
 	return refusal{}
 }
 
+// placeAndInvalidate places the end of a SEND with invalidate.
+func (q *QP) placeAndInvalidate(offset uint32, b *packet.Burst) refusal {
+	if err := q.mayInvalidate(b.Invalidate, true); err != nil {
+		return invalidRequest(err)
+	}
+	problem := q.placeSend(offset, b.Payload)
+	if problem.cause == nil {
+		q.invalidate(b.Invalidate)
+	}
+	return problem
+}
+
 func (q *QP) placeWrite(in *Inbound, b *packet.Burst) refusal {
 	// The whole range is checked each time, so a WRITE that ends outside its
 	// region changes nothing.
@@ -138,6 +157,9 @@ func (q *QP) arrival(b *packet.Burst, bytes uint32) *queue.Completion {
 	}
 	if b.HasImmediate {
 		c.Flags, c.Immediate = ib.WCWithImm, b.Immediate
+	}
+	if b.HasInvalidate {
+		c.Flags, c.Invalidated = ib.WCWithInvalidate, b.Invalidate
 	}
 	c.SLID, c.SL = b.SLID, b.SL
 	return c

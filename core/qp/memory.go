@@ -3,19 +3,29 @@ package qp
 import "github.com/verbena-rdma/verbena/core/ib"
 
 // check returns why the queue pair may not use a range with the given rights.
-// An empty range touches no memory, so any key will do for it.
 func (q *QP) check(span ib.SGE, need ib.Access) error {
+	_, err := q.locate(span, need)
+	return err
+}
+
+// locate checks a range, and returns it as part of a region even if its key is
+// a window's. An empty range touches no memory, so any key will do for it.
+func (q *QP) locate(span ib.SGE, need ib.Access) (ib.SGE, error) {
 	if span.Length == 0 {
-		return nil
+		return span, nil
 	}
 	region, ok := q.Host.Region(span.Key)
-	offset := span.Addr - region.Start
-	switch {
-	case !ok:
-		return errKey
-	case region.Access&need != need:
+	if !ok {
+		return q.throughWindow(span, need)
+	}
+	return span, region.allows(span.Addr, uint64(span.Length), need)
+}
+
+func (r *Region) allows(addr, length uint64, need ib.Access) error {
+	switch offset := addr - r.Start; {
+	case r.Access&need != need:
 		return errRights
-	case span.Addr < region.Start || offset > region.Length || uint64(span.Length) > region.Length-offset:
+	case addr < r.Start || offset > r.Length || length > r.Length-offset:
 		return errBounds
 	}
 	return nil
@@ -40,8 +50,8 @@ func (q *QP) clip(list []ib.SGE, offset, size uint32, need ib.Access) ([]ib.SGE,
 			offset -= sge.Length
 			continue
 		}
-		span := ib.SGE{Addr: sge.Addr + uint64(offset), Length: min(sge.Length-offset, size), Key: sge.Key}
-		if err := q.check(span, need); err != nil {
+		span, err := q.locate(ib.SGE{Addr: sge.Addr + uint64(offset), Length: min(sge.Length-offset, size), Key: sge.Key}, need)
+		if err != nil {
 			return nil, err
 		}
 		spans = append(spans, span)

@@ -214,6 +214,9 @@ func (q *QP) enter(state ib.QPState) {
 		q.Progress.Hidden, q.Progress.Inbound = Hidden{}, Inbound{}
 		q.forget()
 		q.flush()
+		if q.Shared != nil {
+			q.leaveShared()
+		}
 	case ib.QPSendDrain:
 		q.checkDrained()
 	}
@@ -222,6 +225,7 @@ func (q *QP) enter(state ib.QPState) {
 // Query returns the current attributes.
 func (q *QP) Query() ib.QPAttr {
 	attr := q.Settings.Attr
+	attr.Draining = q.Progress.Draining
 	attr.State, attr.CurrentState, attr.Migration = q.Progress.State, q.Progress.State, q.Progress.Migration
 	return attr
 }

@@ -74,7 +74,9 @@ type Progress struct {
 	Hidden                Hidden
 
 	// RecvIndex is the oldest receive that has not completed.
-	RecvIndex   queue.Index
+	RecvIndex queue.Index
+	// HoldsTaken is set while the queue pair's Taken is in use.
+	HoldsTaken  bool
 	ExpectedPSN ib.PSN
 	// AckPSN is the newest SEND or WRITE packet that was executed.
 	AckPSN ib.PSN
@@ -99,6 +101,12 @@ type QP struct {
 	Profile  *Profile
 	// Extension is nil unless the driver adds to the transport.
 	Extension Extension
+	// Shared, if not nil, supplies the receives in place of RecvRing. It needs
+	// Taken, which must survive and is written in place, as History is.
+	Shared *SharedQueue
+	Taken  *Taken
+	// Windows is nil on a device that has none.
+	Windows MemoryWindows
 
 	requester requester
 	responder responder

@@ -18,7 +18,9 @@ type Served struct {
 	Range    ib.SGE
 	Original uint64
 	PSN      ib.PSN
-	Atomic   bool
+	// Atomic is set for those that return a value. Write is an atomic WRITE,
+	// whose Range is empty.
+	Atomic, Write bool
 }
 
 // History is a ring of the latest READs and atomics. Beyond the greatest depth
@@ -42,9 +44,12 @@ func (q *QP) serve(b *packet.Burst) refusal {
 	}
 	served := Served{PSN: b.PSN, Range: ib.SGE{Addr: b.Addr, Length: b.Length, Key: b.RKey}}
 	var problem refusal
-	if b.Op == packet.OpReadRequest {
+	switch b.Op {
+	case packet.OpReadRequest:
 		problem = q.admit(served.Range, ib.AccessRemoteRead)
-	} else {
+	case packet.OpAtomicWrite:
+		problem, served = q.executeAtomicWrite(b, served.Range), Served{PSN: b.PSN, Write: true}
+	default:
 		served.Atomic, served.Range.Length = true, atomicBytes
 		served.Original, problem = q.executeAtomic(b, served.Range)
 	}
@@ -86,24 +91,44 @@ func (q *QP) executeAtomic(b *packet.Burst, span ib.SGE) (uint64, refusal) {
 			return original, refusal{}
 		}
 	}
-	if problem := q.admit(span, ib.AccessRemoteAtomic); problem.cause != nil {
-		return 0, problem
+	span, original, problem := q.loadWord(span, ib.AccessRemoteAtomic)
+	switch {
+	case problem.cause != nil:
+	case b.Op == packet.OpFetchAdd:
+		q.Host.Exchange(span, original, original+b.Swap)
+	case original == b.Compare:
+		q.Host.Exchange(span, original, b.Swap)
+	}
+	return original, problem
+}
+
+func (q *QP) executeAtomicWrite(b *packet.Burst, span ib.SGE) refusal {
+	if span.Length != atomicBytes || len(b.Payload) != atomicBytes {
+		return invalidRequest(errAtomicValue)
+	}
+	updated := binary.NativeEndian.Uint64(b.Payload)
+	span, original, problem := q.loadWord(span, ib.AccessRemoteWrite)
+	if problem.cause == nil {
+		q.Host.Exchange(span, original, updated)
+	}
+	return problem
+}
+
+// loadWord checks the target of an atomic, and returns its place and its value.
+func (q *QP) loadWord(span ib.SGE, need ib.Access) (ib.SGE, uint64, refusal) {
+	if problem := q.admit(span, need); problem.cause != nil {
+		return span, 0, problem
 	}
 	if span.Addr%atomicBytes != 0 {
-		return 0, invalidRequest(errMisaligned)
+		return span, 0, invalidRequest(errMisaligned)
 	}
+	span, _ = q.locate(span, need) // It has just been admitted.
 	q.Profile.spans = append(q.Profile.spans[:0], span)
 	data, err := q.Host.Load(q.Profile.spans)
 	if err != nil {
-		return 0, accessError(err)
+		return span, 0, accessError(err)
 	}
-	original := binary.NativeEndian.Uint64(data)
-	if b.Op == packet.OpFetchAdd {
-		q.Host.Exchange(span, original, original+b.Swap)
-	} else if original == b.Compare {
-		q.Host.Exchange(span, original, b.Swap)
-	}
-	return original, refusal{}
+	return span, binary.NativeEndian.Uint64(data), refusal{}
 }
 
 // repeatReply answers a duplicate READ or atomic from the History.
@@ -132,6 +157,9 @@ func (q *QP) recall(b *packet.Burst) (Served, bool) {
 		skipped := q.Profile.PSNSpace.Sub(b.PSN, old.PSN)
 		if skipped < 0 {
 			continue
+		}
+		if old.Write || b.Op == packet.OpAtomicWrite {
+			return *old, skipped == 0 && old.Write && b.Op == packet.OpAtomicWrite
 		}
 		if old.Atomic || b.Op != packet.OpReadRequest {
 			return *old, skipped == 0 && old.Atomic && b.Op != packet.OpReadRequest

@@ -22,7 +22,12 @@ type request struct {
 
 // fetchesData reports whether the request is a READ or an atomic, which only
 // its own response can complete.
-func (r *request) fetchesData() bool { return r.Opcode >= ib.WRRead }
+func (r *request) fetchesData() bool {
+	return r.Opcode >= ib.WRRead && r.Opcode <= ib.WRFetchAdd || r.Opcode == ib.WRAtomicWrite
+}
+
+// isLocal reports whether the request sends nothing, and so has no PSN.
+func (r *request) isLocal() bool { return r.packets == 0 }
 
 func (r *request) refuse(status ib.WCStatus, cause error) { r.status, r.cause = status, cause }
 
@@ -65,11 +70,17 @@ func (q *QP) inspect(r *request, readErr error) {
 		r.refuse(ib.WCLocalQPError, readErr)
 	case !supports(q.Type, r.Opcode):
 		r.refuse(ib.WCLocalQPError, errOpcode)
+	case r.Opcode == ib.WRBindWindow || r.Opcode == ib.WRLocalInvalidate:
+		r.packets = 0
+	case r.Opcode == ib.WRAtomicWrite:
+		if r.length = atomicBytes; len(r.Inline) != atomicBytes {
+			r.refuse(ib.WCLocalLengthError, errAtomicValue)
+		}
 	case r.fetchesData() && r.Flags&ib.SendInline != 0:
 		r.refuse(ib.WCLocalQPError, errInlineResult)
 	case length > uint64(q.Profile.Device.Limits.MessageBytes):
 		r.refuse(ib.WCLocalLengthError, errTooLong)
-	case r.Opcode <= ib.WRRead:
+	case r.Opcode <= ib.WRRead || r.Opcode == ib.WRSendInvalidate:
 		r.length = uint32(length)
 		if q.Type != ib.UD {
 			r.packets = packet.Count(int(length), q.mtu())
@@ -85,9 +96,9 @@ func supports(service ib.QPType, op ib.WROpcode) bool {
 	switch op {
 	case ib.WRSend, ib.WRSendImm:
 		return true
-	case ib.WRWrite, ib.WRWriteImm:
+	case ib.WRWrite, ib.WRWriteImm, ib.WRBindWindow, ib.WRLocalInvalidate:
 		return service != ib.UD
-	case ib.WRRead, ib.WRCompareSwap, ib.WRFetchAdd:
+	case ib.WRRead, ib.WRCompareSwap, ib.WRFetchAdd, ib.WRAtomicWrite, ib.WRSendInvalidate:
 		return service == ib.RC
 	}
 	return false

@@ -68,7 +68,7 @@ func (s *requester) push(maxSGEs uint32) *request {
 // nextRequest fills b with the next run of request packets.
 func (q *QP) nextRequest(now Time, b *packet.Burst) bool {
 	s, space := &q.requester, q.Profile.PSNSpace
-	for q.sending() && !s.paused && (s.cursor != s.tail || q.fetch()) {
+	for locals := 0; q.sending() && !s.paused && (s.cursor != s.tail || q.fetch()); {
 		r := s.at(s.cursor)
 		psn := space.Add(r.psn, s.sent)
 		room := r.packets
@@ -83,6 +83,12 @@ func (q *QP) nextRequest(now Time, b *packet.Burst) bool {
 				q.failRequest(r.status, r.cause)
 			}
 			return false
+		case r.isLocal():
+			if locals++; s.cursor != s.head || locals > maxLocalRun {
+				return false
+			}
+			q.executeLocal(r)
+			continue
 		case room <= 0, r.Flags&ib.SendFence != 0 && s.sent == 0 && s.reads > 0:
 			return false
 		}
@@ -151,6 +157,8 @@ func (q *QP) buildFetch(b *packet.Burst, r *request, psn ib.PSN, room int) int {
 		b.Op, b.Compare, b.Swap = packet.OpCompareSwap, r.CompareAdd, r.Swap
 	case ib.WRFetchAdd:
 		b.Op, b.Swap = packet.OpFetchAdd, r.CompareAdd
+	case ib.WRAtomicWrite:
+		b.Op, b.Length, b.Payload = packet.OpAtomicWrite, atomicBytes, r.Inline
 	default:
 		packets = q.segmentEnd(r, s.sent) - s.sent
 		if packets > room && psn != q.Progress.UnackedPSN {
@@ -215,6 +223,7 @@ func (q *QP) buildData(b *packet.Burst, r *request, psn ib.PSN, room int) int {
 	}
 	if b.Last {
 		b.HasImmediate, b.Immediate = r.Opcode == ib.WRSendImm || r.Opcode == ib.WRWriteImm, r.Immediate
+		b.HasInvalidate, b.Invalidate = r.Opcode == ib.WRSendInvalidate, r.Invalidate
 		b.Solicited = r.Flags&ib.SendSolicited != 0 && r.Opcode != ib.WRWrite
 	}
 	if q.Type == ib.RC {
@@ -261,7 +270,7 @@ func (q *QP) retire() {
 // completeUnreliable completes the UC and UD requests that have left whole.
 func (q *QP) completeUnreliable() {
 	for s := &q.requester; s.head != s.tail; q.retire() {
-		if r := s.oldest(); q.Profile.PSNSpace.Sub(q.Progress.UnsentPSN, r.psn) < r.packets {
+		if r := s.oldest(); r.isLocal() || q.Profile.PSNSpace.Sub(q.Progress.UnsentPSN, r.psn) < r.packets {
 			return
 		}
 	}

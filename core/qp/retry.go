@@ -104,9 +104,11 @@ func (q *QP) pause(now Time, timer ib.RNRTimer) {
 	s.paused, s.rewound, s.deadline = true, true, now.Add(timer.Duration())
 }
 
-// receiveCredit ends a pause early. See [Tuning.PromptRetry].
+// receiveCredit ends a pause early. See [Tuning.PromptRetry]. The retry is
+// free, since another queue pair may take a shared receive first.
 func (q *QP) receiveCredit() {
-	if q.requester.paused {
+	if s := &q.requester; s.paused {
+		s.rnrRetriesLeft = min(s.rnrRetriesLeft+1, q.Settings.Attr.RNRRetry)
 		q.expireRequester()
 	}
 }

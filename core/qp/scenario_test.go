@@ -233,7 +233,7 @@ func TestScenario16DatagramHeader(t *testing.T) {
 	p.a.post(work(1, ib.WRSend, p.a.fill(span(40, 100))))
 	p.settle()
 	sequence(t, "receive", p.b.completions[qp.RecvSide], queue.Completion{
-		ID: 9, Opcode: ib.WCRecv, Bytes: 140, QP: p.b.QPN, SourceQP: p.a.QPN, Flags: ib.WCWithGRH, Port: 1,
+		ID: 9, Opcode: ib.WCRecv, Bytes: 140, QP: p.b.QPN, SourceQP: p.a.QPN, Flags: ib.WCWithGRH, SL: 2, Port: 1,
 	})
 	sequence(t, "header", p.b.bytes(span(0, 21)), append(make([]byte, 20), 0x45)...)
 	p.wantCopied(span(40, 100))

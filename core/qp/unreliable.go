@@ -75,5 +75,18 @@ func (q *QP) receiveDatagram(b *packet.Burst) {
 		c.Flags |= ib.WCWithGRH
 	}
 	c.SourceQP, c.PKeyIndex = b.SourceQP, q.Settings.Attr.PKeyIndex
+	if b.SLID == 0 {
+		c.SL = networkOf(b.Dest)
+	}
 	q.deliver(c, b.Solicited)
+}
+
+// networkOf returns what RoCE adapters report in place of a service level,
+// which Ethernet lacks. UCX reads the routing header by it.
+func networkOf(gid ib.GID) uint8 {
+	const ipv6, ipv4 = 1, 2
+	if gid.Addr().Is4() {
+		return ipv4
+	}
+	return ipv6
 }

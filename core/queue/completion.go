@@ -25,13 +25,15 @@ type Completion struct {
 	Opcode    ib.WCOpcode
 	Bytes     uint32
 	Immediate ib.Immediate
-	QP        ib.QPN
-	SourceQP  ib.QPN
-	Flags     ib.WCFlags
-	PKeyIndex uint16
-	SLID      ib.LID
-	SL        uint8
-	Port      ib.PortNum
+	// Invalidated shares its place with Immediate, and Flags say which is meant.
+	Invalidated ib.Key
+	QP          ib.QPN
+	SourceQP    ib.QPN
+	Flags       ib.WCFlags
+	PKeyIndex   uint16
+	SLID        ib.LID
+	SL          uint8
+	Port        ib.PortNum
 }
 
 // CompletionRing carries completions from an adapter to a program.
@@ -56,6 +58,9 @@ func (r *CompletionRing) Write(i Index, c *Completion) {
 	native.PutUint32(slot[wcOpcode:], uint32(c.Opcode))
 	native.PutUint32(slot[wcBytes:], c.Bytes)
 	copy(slot[wcImm:], c.Immediate[:])
+	if c.Flags&ib.WCWithInvalidate != 0 {
+		native.PutUint32(slot[wcImm:], uint32(c.Invalidated))
+	}
 	native.PutUint32(slot[wcQP:], uint32(c.QP))
 	native.PutUint32(slot[wcSourceQP:], uint32(c.SourceQP))
 	native.PutUint32(slot[wcFlags:], uint32(c.Flags))
@@ -68,7 +73,7 @@ func (r *CompletionRing) Write(i Index, c *Completion) {
 // Read returns the completion at i.
 func (r *CompletionRing) Read(i Index) Completion {
 	slot := (*[wcLen]byte)(r.slot(i))
-	return Completion{
+	c := Completion{
 		ID:        native.Uint64(slot[wcID:]),
 		Status:    ib.WCStatus(native.Uint32(slot[wcStatus:])),
 		Opcode:    ib.WCOpcode(native.Uint32(slot[wcOpcode:])),
@@ -82,4 +87,8 @@ func (r *CompletionRing) Read(i Index) Completion {
 		SL:        slot[wcSL],
 		Port:      ib.PortNum(slot[wcPort]),
 	}
+	if c.Flags&ib.WCWithInvalidate != 0 {
+		c.Immediate, c.Invalidated = ib.Immediate{}, ib.Key(native.Uint32(slot[wcImm:]))
+	}
+	return c
 }

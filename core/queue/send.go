@@ -47,9 +47,26 @@ type SendWR struct {
 	QKey    ib.QKey
 	Address AddressHandle
 
+	// Invalidate is the key that a SEND with invalidate or a local invalidate ends.
+	Invalidate ib.Key
+	Bind       Bind
+
 	// The payload is in SGEs or, with ib.SendInline, in Inline.
 	SGEs   []ib.SGE
 	Inline []byte
+}
+
+// Bind opens a memory window on Length bytes of a region, from Addr.
+type Bind struct {
+	Addr, Length   uint64
+	Region, Window ib.Key
+	// Key gives the low byte of the window's next key.
+	Key    ib.Key
+	Access ib.Access
+}
+
+func (w *SendWR) invalidates() bool {
+	return w.Opcode == ib.WRSendInvalidate || w.Opcode == ib.WRLocalInvalidate
 }
 
 func (w *SendWR) isAtomic() bool {
@@ -90,6 +107,15 @@ func (r *SendRing) Write(i Index, w *SendWR) {
 		native.PutUint64(target[8:], w.CompareAdd)
 		native.PutUint64(target[16:], w.Swap)
 		native.PutUint32(target[24:], uint32(w.RKey))
+	case w.invalidates():
+		native.PutUint32(slot[sendImm:], uint32(w.Invalidate))
+	case w.Opcode == ib.WRBindWindow:
+		native.PutUint64(target, w.Bind.Addr)
+		native.PutUint64(target[8:], w.Bind.Length)
+		native.PutUint32(target[16:], uint32(w.Bind.Region))
+		native.PutUint32(target[20:], uint32(w.Bind.Window))
+		native.PutUint32(target[24:], uint32(w.Bind.Key))
+		native.PutUint32(target[28:], uint32(w.Bind.Access))
 	default:
 		native.PutUint64(target, w.RemoteAddr)
 		native.PutUint32(target[8:], uint32(w.RKey))
@@ -126,6 +152,14 @@ func (r *SendRing) Read(i Index, w *SendWR) error {
 		w.CompareAdd = native.Uint64(target[8:])
 		w.Swap = native.Uint64(target[16:])
 		w.RKey = ib.Key(native.Uint32(target[24:]))
+	case w.invalidates():
+		w.Immediate, w.Invalidate = ib.Immediate{}, ib.Key(native.Uint32(slot[sendImm:]))
+	case w.Opcode == ib.WRBindWindow:
+		w.Bind = Bind{
+			Addr: native.Uint64(target), Length: native.Uint64(target[8:]),
+			Region: ib.Key(native.Uint32(target[16:])), Window: ib.Key(native.Uint32(target[20:])),
+			Key: ib.Key(native.Uint32(target[24:])), Access: ib.Access(native.Uint32(target[28:])),
+		}
 	default:
 		w.RemoteAddr = native.Uint64(target)
 		w.RKey = ib.Key(native.Uint32(target[8:]))
