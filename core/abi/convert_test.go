@@ -13,11 +13,13 @@ import (
 
 func TestQPAttributesSurviveEachLayout(t *testing.T) {
 	attr := *scramble(t, &ib.QPAttr{})
+	attr.NotifyDrained, attr.Draining = true, false
 	same(t, "ModifyQP", ModifyQPOf(1, &attr, 0).Attr(), attr)
+	attr.Draining = true
 	response, short := QPResponseOf(&attr, ib.QPCap{}, false), QPAttrResponseOf(&attr, 0)
 	attr.NotifyDrained = false
 	same(t, "QPResponse", response.Attr(), attr)
-	attr.CurrentState = 0
+	attr.CurrentState, attr.Draining = 0, false
 	same(t, "QPAttrResponse", short.Attr(), attr)
 }
 

@@ -172,11 +172,17 @@ type QPResponse struct {
 
 // QPResponseOf returns the answer for a queue pair.
 func QPResponseOf(a *ib.QPAttr, c ib.QPCap, signalAll bool) *QPResponse {
-	return &QPResponse{Dest: destOf(a.Address), AltDest: destOf(a.Alternate.Address), Cap: c, Settings: settingsOf(a), SignalAll: signalAll}
+	r := &QPResponse{Dest: destOf(a.Address), AltDest: destOf(a.Alternate.Address), Cap: c, Settings: settingsOf(a), SignalAll: signalAll}
+	r.Settings.Drain = a.Draining
+	return r
 }
 
 // Attr returns the attributes that r carries.
-func (r *QPResponse) Attr() ib.QPAttr { return r.Settings.attr(r.Dest, r.AltDest) }
+func (r *QPResponse) Attr() ib.QPAttr {
+	a := r.Settings.attr(r.Dest, r.AltDest)
+	a.Draining = r.Settings.Drain
+	return a
+}
 
 // QPAttrResponse answers InitQPAttr.
 type QPAttrResponse struct {
