@@ -18,8 +18,14 @@ import (
 func (s *server) dispatch(request *pb.Request, files []*os.File, reply *pb.Reply) error {
 	verbs, hasVerbs := s.driver.(Verbs)
 	switch body := request.GetBody().(type) {
+	case *pb.Request_Identify:
+		reply.Identity = identify(s.driver)
+		return nil
 	case *pb.Request_Describe:
 		attr, err := s.driver.Describe(fromDevice(body.Describe))
+		if !hasVerbs {
+			attr.Limits.QPs = 0
+		}
 		reply.Device = wire.ToDeviceAttr(attr)
 		return err
 	case *pb.Request_Start:
@@ -27,7 +33,7 @@ func (s *server) dispatch(request *pb.Request, files []*os.File, reply *pb.Reply
 			return err
 		}
 		err := s.driver.Start(Env{Stack: s, State: file(files, 0), Capture: file(files, 1), Log: s.log})
-		s.started, reply.HasVerbs = err == nil, hasVerbs
+		s.started = err == nil
 		return err
 	}
 	if !s.started {

@@ -78,9 +78,10 @@ func runOnBench(ctx context.Context, s Subject, c Check) (err error) {
 	b.state = b.keep(must(host.NewState("conformance")))
 	b.launch()
 	if c.needsVerbs {
-		if b.start(); !b.hasVerbs {
+		if !b.hasVerbs {
 			return ErrNotApplicable
 		}
+		b.start()
 		b.addDevices()
 	}
 	c.run(b)
@@ -111,11 +112,12 @@ func (b *bench) launch() {
 	if b.process = process; err != nil {
 		panic(failure{err})
 	}
+	b.hasVerbs = process.Identity().HasVerbs()
 }
 
 // start tells a new process all that lasts.
 func (b *bench) start() {
-	b.hasVerbs = b.call(host.Start{State: b.state, LogLevel: zap.InfoLevel}).HasVerbs
+	b.call(host.Start{State: b.state, LogLevel: zap.InfoLevel})
 	for _, request := range b.ledger.Replay() {
 		b.call(request)
 	}

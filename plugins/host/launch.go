@@ -1,24 +1,24 @@
 // Package host launches driver processes and is the stack's end of the driver
-// protocol.
+// protocol. It trusts nothing that a driver sends or writes.
 //
 // The package may change between releases.
 package host
 
 import (
+	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"slices"
-	"strings"
-	"syscall"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/go-plugin"
+	"github.com/hashicorp/go-plugin/runner"
 	"go.uber.org/zap"
+	"google.golang.org/grpc"
 
 	"github.com/verbena-rdma/verbena/plugins"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
@@ -26,19 +26,12 @@ import (
 )
 
 const (
-	startTimeout = 20 * time.Second
+	startTimeout = 10 * time.Second
+	// maxResponse has room for the counters of the most ports that a stack can have.
+	maxResponse = 32 << 20
 	// StateBytes is the size of the sparse file that keeps a driver's state.
 	StateBytes = 4 << 30
 )
-
-// Program says how to run a driver.
-type Program struct {
-	Name string
-	// Path is empty for a driver that is built into this program.
-	Path   string
-	Args   []string
-	SHA256 []byte
-}
 
 // Options are the surroundings of one driver process.
 type Options struct {
@@ -46,11 +39,14 @@ type Options struct {
 	// SocketDir is a private directory with a short path, for the gRPC socket.
 	SocketDir string
 	Log       *zap.Logger
-	// OnMAD and OnEvent are called in order with the replies, and must not block.
+	// OnMAD and OnEvent are called in order with the replies, and must not
+	// block. Either may be nil.
 	OnMAD   func(plugins.Datagram)
 	OnEvent func(plugins.Event)
 	// Abort, if it closes before the handshake, kills the process and fails Launch.
 	Abort <-chan struct{}
+	// StartTimeout, unless zero, replaces the ten seconds that a start may take.
+	StartTimeout time.Duration
 }
 
 // NewState returns the file that a driver and its successors keep state in.
@@ -58,59 +54,14 @@ func NewState(driver string) (*os.File, error) {
 	return fdpass.NewMemory("verbena-state-"+driver, StateBytes)
 }
 
-func (p Program) command(ctx context.Context, socketDir string) (*exec.Cmd, error) {
-	cmd := exec.CommandContext(ctx, p.Path, p.Args...)
-	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
-		// A driver is the adapter; it must not be made a client of one.
-		return strings.HasPrefix(entry, "LD_PRELOAD=") || strings.HasPrefix(entry, wire.BuiltinEnv+"=")
-	})
-	if p.Path == "" {
-		if !slices.Contains(plugins.Registered(), p.Name) {
-			return nil, errors.New("it is not built into this program, and has no path")
-		}
-		cmd = exec.CommandContext(ctx, "/proc/self/exe", p.Name)
-		cmd.Args[0] = "verbena-driver"
-		env = append(env, wire.BuiltinEnv+"="+p.Name)
-	} else if _, err := exec.LookPath(p.Path); err != nil {
-		return nil, p.mistake(fmt.Sprintf("%s cannot be run: %v", p.Path, errors.Unwrap(err)), "path")
-	}
-	cmd.Env = slices.Concat(env, []string{plugin.EnvUnixSocketDir + "=" + socketDir})
-	// In a group of its own it hears no signal meant for the user's program.
-	// It still ends with the stack, through the side socket.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	return cmd, nil
-}
-
-// mistake blames a key of the driver's own table in the configuration.
-func (p Program) mistake(problem, key string) error {
-	return &plugins.SpecError{Key: "driver", Problem: problem, Remedy: fmt.Sprintf("correct %s in [driver.%s]", key, p.Name)}
-}
-
-// untilAborted returns a context that ends if abort closes before stop is called.
-func untilAborted(abort <-chan struct{}) (_ context.Context, stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	stopping, stopped := make(chan struct{}), make(chan struct{})
-	go func(cancel func()) {
-		defer close(stopped)
-		select {
-		case <-abort:
-			cancel()
-		case <-stopping:
-		}
-	}(cancel)
-	return ctx, func() { close(stopping); <-stopped }
-}
-
-// Launch starts a driver process and waits for its handshake.
+// Launch starts a driver process, and waits until it has said what it is.
 func Launch(o Options) (_ *Process, err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("starting driver %q: %w", o.Program.Name, err)
 		}
 	}()
-	ctx, stop := untilAborted(o.Abort)
-	defer stop()
-	cmd, err := o.Program.command(ctx, o.SocketDir)
+	cmd, err := o.Program.command()
 	if err != nil {
 		return nil, err
 	}
@@ -125,39 +76,69 @@ func Launch(o Options) (_ *Process, err error) {
 	}
 	cmd.ExtraFiles = []*os.File{theirs}
 
-	config := &plugin.ClientConfig{
-		HandshakeConfig:  wire.Handshake,
-		Plugins:          plugin.PluginSet{wire.PluginName: &wire.Plugin{}},
-		Cmd:              cmd,
-		AllowedProtocols: []plugin.Protocol{plugin.ProtocolGRPC},
-		StartTimeout:     startTimeout,
-		SkipHostEnv:      true,
-		// Level Off also skips go-plugin's log parser, which a line can crash.
-		Logger:     hclog.New(&hclog.LoggerOptions{Level: hclog.Off}),
-		Stderr:     &lineLog{log: o.Log},
-		SyncStdout: &lineLog{log: o.Log},
-		SyncStderr: &lineLog{log: o.Log},
+	if o.OnMAD == nil {
+		o.OnMAD = func(plugins.Datagram) {}
 	}
-	if len(o.Program.SHA256) > 0 {
-		config.SecureConfig = &plugin.SecureConfig{Checksum: o.Program.SHA256, Hash: sha256.New()}
+	if o.OnEvent == nil {
+		o.OnEvent = func(plugins.Event) {}
 	}
 	p := &Process{
-		options: o, cmd: cmd, client: plugin.NewClient(config), side: side,
-		out: wire.NewOutbox[outgoing](), exited: make(chan struct{}),
+		options: o, child: newChild(cmd, newOutput(o.Log)), side: side,
+		out: wire.NewOutbox[outgoing](), exited: make(chan struct{}), unasked: budget{burst: eventBurst, perSecond: eventRate},
 	}
-	if err := p.connect(); err != nil {
-		side.Close()
-		p.Kill()
-		p.client.Kill()
-		if errors.Is(err, plugin.ErrChecksumsDoNotMatch) {
-			err = o.Program.mistake(o.Program.Path+" has another checksum", "path or sha256")
+	p.client = plugin.NewClient(p.clientConfig())
+	greeted := make(chan error, 1)
+	go func() { greeted <- p.greet() }()
+	timeout := cmp.Or(o.StartTimeout, startTimeout)
+	select {
+	case err = <-greeted:
+		if err == nil {
+			return p, nil
 		}
-		return nil, err
+		p.abandon()
+		return nil, p.explain(err)
+	case <-o.Abort:
+		err = context.Canceled
+	case <-time.After(timeout):
+		err = fmt.Errorf("timeout: it has not completed the handshake in %v; %s", timeout, notADriver)
 	}
-	return p, nil
+	// The process may not exist yet, and greet returns once it has died.
+	for {
+		p.Kill()
+		select {
+		case <-greeted:
+			p.abandon()
+			return nil, err
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
 }
 
-func (p *Process) connect() error {
+const notADriver = "a driver's main must call plugins.Serve"
+
+func (p *Process) clientConfig() *plugin.ClientConfig {
+	return &plugin.ClientConfig{
+		HandshakeConfig:  wire.Handshake,
+		Plugins:          plugin.PluginSet{wire.PluginName: &wire.Plugin{}},
+		AllowedProtocols: []plugin.Protocol{plugin.ProtocolGRPC},
+		GRPCDialOptions:  []grpc.DialOption{grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxResponse))},
+		UnixSocketConfig: &plugin.UnixSocketConfig{TempDir: p.options.SocketDir},
+		RunnerFunc: func(_ hclog.Logger, model *exec.Cmd, dir string) (runner.Runner, error) {
+			// A socket in go-plugin's own directory could have too long a path.
+			cmd := p.child.cmd
+			cmd.Env = slices.Concat(cmd.Env, model.Env, []string{plugin.EnvUnixSocketDir + "=" + p.options.SocketDir})
+			return p.child, os.Remove(dir)
+		},
+		StartTimeout: time.Hour, // Launch keeps the time.
+		SkipHostEnv:  true,
+		Logger:       hclog.NewNullLogger(),
+		SyncStdout:   &lineWriter{emit: p.child.output.emit},
+		SyncStderr:   &lineWriter{emit: p.child.output.emit},
+	}
+}
+
+// greet starts the process and its session, and makes the first request.
+func (p *Process) greet() error {
 	conn, err := p.client.Client()
 	if err != nil {
 		return err
@@ -173,9 +154,41 @@ func (p *Process) connect() error {
 		cancel()
 		return err
 	}
+	p.running = true
 	go func() {
 		defer cancel()
-		p.run(ctx, stream, client.Alive.Done())
+		p.run(ctx, stream)
 	}()
-	return nil
+	reply, err := p.Call(ctx, identify{})
+	p.identity = reply.identity
+	return err
+}
+
+// abandon ends a process that has not started well, and waits until it has gone.
+func (p *Process) abandon() {
+	p.Kill()
+	if p.running {
+		<-p.exited
+		return
+	}
+	p.side.Close()
+	p.release()
+}
+
+// explain says why a process that has been abandoned did not start.
+func (p *Process) explain(err error) error {
+	state := p.child.cmd.ProcessState
+	switch {
+	case state == nil && p.options.Program.Path != "":
+		return p.options.Program.cannotRun(err)
+	case p.child.refusal != nil:
+		return p.child.refusal
+	case errors.Is(p.err, ErrProtocol):
+		return fmt.Errorf("it %w", errors.Unwrap(p.err))
+	case state == nil || p.child.greeted && !state.Exited():
+		return fmt.Errorf("the handshake failed: %s", printable(err.Error(), maxMessage))
+	case p.child.output.firstLine() != "":
+		return fmt.Errorf("it ended (%v) before the handshake was complete, saying %q", state, p.child.output.firstLine())
+	}
+	return fmt.Errorf("it ended (%v) before the handshake was complete; %s", state, notADriver)
 }

@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"os/exec"
+	"path/filepath"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/go-plugin"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/plugins"
@@ -22,16 +24,28 @@ import (
 
 type session = grpc.BidiStreamingClient[pb.Request, pb.Response]
 
-var errProtocol = errors.New("broke the driver protocol")
+// ErrProtocol is why a process was killed that sent nonsense, or too much.
+var ErrProtocol = errors.New("broke the driver protocol")
+
+// Events cannot be dropped, so a driver that raises too many is killed. It may
+// raise two for every queue pair at once, and more for each command that it
+// answers. MADs have no such limit, since anyone on the network can cause them.
+const eventBurst, eventRate, eventsPerReply = 1 << 18, 1000, 16
 
 // Process is one run of a driver. Its methods may be called from any
 // goroutine, and only Call and Stop block.
 type Process struct {
 	options Options
-	cmd     *exec.Cmd
+	child   *child
 	client  *plugin.Client
 	side    *net.UnixConn
 	out     *wire.Outbox[outgoing]
+
+	// Launch sets these.
+	running  bool
+	identity Identity
+	// unasked belongs to receive.
+	unasked budget
 
 	mu sync.Mutex
 	// waiting holds the callback of each request that has been sent.
@@ -50,7 +64,7 @@ type outgoing struct {
 }
 
 // PID returns the process's id.
-func (p *Process) PID() int { return p.cmd.Process.Pid }
+func (p *Process) PID() int { return p.child.cmd.Process.Pid }
 
 // Submit sends a request. Requests arrive in the order submitted. done must not
 // block, and is never called if the process exits without answering.
@@ -88,12 +102,11 @@ func (p *Process) Exited() <-chan struct{} { return p.exited }
 // Err says how the process ended. Call it only after Exited has closed.
 func (p *Process) Err() error { return p.err }
 
+// Succeeded reports whether the process exited with status 0, once it has.
+func (p *Process) Succeeded() bool { return p.child.cmd.ProcessState.Success() }
+
 // Kill sends SIGKILL.
-func (p *Process) Kill() {
-	if p.cmd.Process != nil {
-		_ = p.cmd.Process.Kill() // It may be gone already.
-	}
-}
+func (p *Process) Kill() { p.child.kill() }
 
 // Stop asks the driver to flush its work and exit, and waits until it has.
 func (p *Process) Stop() {
@@ -104,7 +117,7 @@ func (p *Process) Stop() {
 
 // run serves the session, then sees the process out. A successor may start
 // only when this one can no longer touch shared memory.
-func (p *Process) run(ctx context.Context, stream session, dead <-chan struct{}) {
+func (p *Process) run(ctx context.Context, stream session) {
 	sending := make(chan struct{})
 	go func() {
 		defer close(sending)
@@ -116,24 +129,30 @@ func (p *Process) run(ctx context.Context, stream session, dead <-chan struct{})
 
 	p.side.Close()
 	grace := wire.StopGrace
-	if errors.Is(err, errProtocol) {
+	if errors.Is(err, ErrProtocol) {
 		grace = 0
 	}
 	kill := time.AfterFunc(grace, p.Kill)
-	<-dead
+	<-p.child.gone
 	kill.Stop()
 	<-sending
-	p.client.Kill()
-	if address := p.client.ReattachConfig(); address != nil && address.Addr != nil {
-		_ = os.Remove(address.Addr.String()) // A killed driver leaves its socket.
-	}
+	p.release()
 
-	if errors.Is(err, errProtocol) {
+	if errors.Is(err, ErrProtocol) {
 		p.err = fmt.Errorf("driver %q %w", p.options.Program.Name, err)
 	} else {
-		p.err = fmt.Errorf("driver %q ended: %v", p.options.Program.Name, p.cmd.ProcessState)
+		p.err = fmt.Errorf("driver %q ended: %v", p.options.Program.Name, p.child.cmd.ProcessState)
 	}
 	close(p.exited)
+}
+
+// release frees what go-plugin holds for a process that has been killed.
+func (p *Process) release() {
+	p.client.Kill()
+	// A killed driver leaves its socket. The path is the driver's word.
+	if path := p.child.address; filepath.Dir(path) == filepath.Clean(p.options.SocketDir) {
+		_ = os.Remove(path)
+	}
 }
 
 func (p *Process) send(stream session, o outgoing) error {
@@ -159,11 +178,26 @@ func (p *Process) send(stream session, o outgoing) error {
 	return stream.Send(o.request)
 }
 
+// streamError tells a stream that holds nonsense from one that has ended.
+func streamError(err error) error {
+	switch s := status.Convert(err); s.Code() {
+	case codes.Internal, codes.ResourceExhausted, codes.Unimplemented:
+		return fmt.Errorf("%w: %s", ErrProtocol, printable(s.Message(), maxMessage))
+	default:
+		return err
+	}
+}
+
 func (p *Process) receive(stream session) error {
 	for {
 		response, err := stream.Recv()
 		if err != nil {
-			return err
+			return streamError(err)
+		}
+		if response.GetReply() != nil {
+			p.unasked.refund(eventsPerReply)
+		} else if response.GetMad() == nil && !p.unasked.spend(time.Now()) {
+			return fmt.Errorf("%w: it floods the stack, with over %d events that no command has caused", ErrProtocol, eventBurst)
 		}
 		switch body := response.GetBody().(type) {
 		case *pb.Response_Reply:
@@ -172,13 +206,13 @@ func (p *Process) receive(stream session) error {
 			delete(p.waiting, body.Reply.GetId())
 			p.mu.Unlock()
 			if !asked {
-				return fmt.Errorf("%w: it answered request %d, which is not waiting", errProtocol, body.Reply.GetId())
+				return fmt.Errorf("%w: it answered request %d, which is not waiting", ErrProtocol, body.Reply.GetId())
 			}
 			done(fromReply(body.Reply))
 		case *pb.Response_Mad:
 			in := body.Mad
 			if len(in.GetMad()) != plugins.MADLen {
-				return fmt.Errorf("%w: it sent a MAD of %d bytes", errProtocol, len(in.GetMad()))
+				return fmt.Errorf("%w: it sent a MAD of %d bytes", ErrProtocol, len(in.GetMad()))
 			}
 			p.options.OnMAD(plugins.Datagram{
 				Device: plugins.DeviceID(in.GetDevice()), Port: ib.PortNum(in.GetPort()), Route: wire.FromRoute(in.GetRoute()),

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"reflect"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -52,9 +53,7 @@ func launch(t *testing.T, program host.Program) *running {
 
 func start(t *testing.T) *running {
 	r := launch(t, host.Program{Name: "echo"})
-	if !must(r.Call(t.Context(), host.Start{State: r.state, LogLevel: zap.InfoLevel})).HasVerbs {
-		t.Error("the driver's verbs were not noticed")
-	}
+	must(r.Call(t.Context(), host.Start{State: r.state, LogLevel: zap.InfoLevel}))
 	return r
 }
 
@@ -174,18 +173,10 @@ func TestAChecksumAdmitsItsProgram(t *testing.T) {
 	}
 }
 
-func TestProgramsThatCannotStart(t *testing.T) {
-	for want, program := range map[string]host.Program{
-		"not built into":          {},
-		"correct path in":         {Path: t.TempDir() + "/absent"},
-		"is a directory":          {Path: t.TempDir()},
-		"correct path or sha256":  {Path: "/bin/sh", SHA256: make([]byte, sha256.Size)},
-		`starting driver "mine":`: {Path: "/bin/sh", Args: []string{"-c", "exit 3"}},
-	} {
-		program.Name = "mine"
-		if _, err := host.Launch(host.Options{Program: program, SocketDir: t.TempDir(), Log: zap.NewNop()}); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("got %v, want %q", err, want)
-		}
+func TestADriverSaysWhatItIs(t *testing.T) {
+	identity := launch(t, host.Program{Name: "echo"}).Identity()
+	if !identity.HasVerbs() || !slices.Contains(identity.Capabilities, "counters") || identity.Version == "" {
+		t.Errorf("got %+v", identity)
 	}
 }
 

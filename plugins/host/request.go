@@ -23,7 +23,7 @@ type Request interface {
 type (
 	// Describe is answered in Reply.Device.
 	Describe struct{ Spec plugins.DeviceSpec }
-	// Start is answered in Reply.HasVerbs.
+	// Start gives a process its surroundings.
 	Start struct {
 		// Capture may be nil.
 		State, Capture *os.File
@@ -43,9 +43,9 @@ type (
 type Reply struct {
 	Err      error
 	Device   ib.DeviceAttr
-	HasVerbs bool
 	Counters []plugins.PortCounters
 	Result   plugins.Result
+	identity Identity
 }
 
 // driverError carries a driver's own words along with its errno.
@@ -57,18 +57,22 @@ type driverError struct {
 func (e driverError) Error() string { return e.message }
 func (e driverError) Unwrap() error { return e.errno }
 
+// maxMessage bounds what is shown of a driver's words.
+const maxMessage = 1000
+
 func fromReply(in *pb.Reply) Reply {
 	const maxErrno = 4095
+	message := printable(in.GetFailure().GetMessage(), maxMessage)
 	switch f := in.GetFailure(); {
 	case f.GetKey() != "" || f.GetRemedy() != "":
-		return Reply{Err: &plugins.SpecError{Key: f.GetKey(), Problem: f.GetMessage(), Remedy: f.GetRemedy()}}
+		return Reply{Err: &plugins.SpecError{Key: printable(f.GetKey(), maxMessage), Problem: message, Remedy: printable(f.GetRemedy(), maxMessage)}}
 	case f != nil && (f.GetErrno() == 0 || f.GetErrno() > maxErrno):
-		return Reply{Err: driverError{f.GetMessage(), syscall.EIO}}
+		return Reply{Err: driverError{message, syscall.EIO}}
 	case f != nil:
-		return Reply{Err: driverError{f.GetMessage(), syscall.Errno(f.GetErrno())}}
+		return Reply{Err: driverError{message, syscall.Errno(f.GetErrno())}}
 	}
 	out := Reply{
-		Device: wire.FromDeviceAttr(in.GetDevice()), HasVerbs: in.GetHasVerbs(),
+		Device: wire.FromDeviceAttr(in.GetDevice()), identity: fromIdentity(in.GetIdentity()),
 		Result: plugins.Result{Attr: wire.FromQPAttr(in.GetQpAttr()), EventsSent: in.GetEventsSent()},
 	}
 	for _, c := range in.GetCounters() {

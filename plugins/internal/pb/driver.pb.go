@@ -39,6 +39,7 @@ type Request struct {
 	Files uint32 `protobuf:"varint,2,opt,name=files,proto3" json:"files,omitempty"`
 	// Types that are valid to be assigned to Body:
 	//
+	//	*Request_Identify
 	//	*Request_Describe
 	//	*Request_Start
 	//	*Request_AddDevice
@@ -112,6 +113,15 @@ func (x *Request) GetFiles() uint32 {
 func (x *Request) GetBody() isRequest_Body {
 	if x != nil {
 		return x.Body
+	}
+	return nil
+}
+
+func (x *Request) GetIdentify() *Nothing {
+	if x != nil {
+		if x, ok := x.Body.(*Request_Identify); ok {
+			return x.Identify
+		}
 	}
 	return nil
 }
@@ -309,6 +319,11 @@ type isRequest_Body interface {
 	isRequest_Body()
 }
 
+type Request_Identify struct {
+	// The first request. It and describe may come before start, or without it.
+	Identify *Nothing `protobuf:"bytes,15,opt,name=identify,proto3,oneof"`
+}
+
 type Request_Describe struct {
 	Describe *Device `protobuf:"bytes,3,opt,name=describe,proto3,oneof"`
 }
@@ -398,6 +413,8 @@ type Request_QueryQp struct {
 type Request_DestroyQp struct {
 	DestroyQp *Object `protobuf:"bytes,30,opt,name=destroy_qp,json=destroyQp,proto3,oneof"`
 }
+
+func (*Request_Identify) isRequest_Body() {}
 
 func (*Request_Describe) isRequest_Body() {}
 
@@ -546,7 +563,7 @@ type Reply struct {
 	Failure *Failure `protobuf:"bytes,2,opt,name=failure,proto3" json:"failure,omitempty"`
 	// Each of the rest answers one kind of request.
 	Device        *DeviceAttr     `protobuf:"bytes,3,opt,name=device,proto3" json:"device,omitempty"`
-	HasVerbs      bool            `protobuf:"varint,4,opt,name=has_verbs,json=hasVerbs,proto3" json:"has_verbs,omitempty"`
+	Identity      *Identity       `protobuf:"bytes,4,opt,name=identity,proto3" json:"identity,omitempty"`
 	Counters      []*PortCounters `protobuf:"bytes,5,rep,name=counters,proto3" json:"counters,omitempty"`
 	QpAttr        *QPAttr         `protobuf:"bytes,6,opt,name=qp_attr,json=qpAttr,proto3" json:"qp_attr,omitempty"`
 	EventsSent    uint32          `protobuf:"varint,7,opt,name=events_sent,json=eventsSent,proto3" json:"events_sent,omitempty"`
@@ -605,11 +622,11 @@ func (x *Reply) GetDevice() *DeviceAttr {
 	return nil
 }
 
-func (x *Reply) GetHasVerbs() bool {
+func (x *Reply) GetIdentity() *Identity {
 	if x != nil {
-		return x.HasVerbs
+		return x.Identity
 	}
-	return false
+	return nil
 }
 
 func (x *Reply) GetCounters() []*PortCounters {
@@ -738,6 +755,61 @@ func (*Nothing) Descriptor() ([]byte, []int) {
 	return file_v1_driver_proto_rawDescGZIP(), []int{4}
 }
 
+type Identity struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The driver's own version, for people.
+	Version string `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`
+	// "verbs" if it has queue pairs, and so takes the requests from resume on,
+	// and "counters" if it keeps any. A stack only shows those that it does not know.
+	Capabilities  []string `protobuf:"bytes,2,rep,name=capabilities,proto3" json:"capabilities,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Identity) Reset() {
+	*x = Identity{}
+	mi := &file_v1_driver_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Identity) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Identity) ProtoMessage() {}
+
+func (x *Identity) ProtoReflect() protoreflect.Message {
+	mi := &file_v1_driver_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Identity.ProtoReflect.Descriptor instead.
+func (*Identity) Descriptor() ([]byte, []int) {
+	return file_v1_driver_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Identity) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *Identity) GetCapabilities() []string {
+	if x != nil {
+		return x.Capabilities
+	}
+	return nil
+}
+
 type Start struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The least severe log lines that are wanted: debug, info, warn or error.
@@ -748,7 +820,7 @@ type Start struct {
 
 func (x *Start) Reset() {
 	*x = Start{}
-	mi := &file_v1_driver_proto_msgTypes[5]
+	mi := &file_v1_driver_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -760,7 +832,7 @@ func (x *Start) String() string {
 func (*Start) ProtoMessage() {}
 
 func (x *Start) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[5]
+	mi := &file_v1_driver_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -773,7 +845,7 @@ func (x *Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Start.ProtoReflect.Descriptor instead.
 func (*Start) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{5}
+	return file_v1_driver_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Start) GetLogLevel() string {
@@ -798,7 +870,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_v1_driver_proto_msgTypes[6]
+	mi := &file_v1_driver_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -810,7 +882,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[6]
+	mi := &file_v1_driver_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -823,7 +895,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{6}
+	return file_v1_driver_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Device) GetId() uint32 {
@@ -880,7 +952,7 @@ type Peer struct {
 
 func (x *Peer) Reset() {
 	*x = Peer{}
-	mi := &file_v1_driver_proto_msgTypes[7]
+	mi := &file_v1_driver_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -892,7 +964,7 @@ func (x *Peer) String() string {
 func (*Peer) ProtoMessage() {}
 
 func (x *Peer) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[7]
+	mi := &file_v1_driver_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -905,7 +977,7 @@ func (x *Peer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Peer.ProtoReflect.Descriptor instead.
 func (*Peer) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{7}
+	return file_v1_driver_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Peer) GetAddress() []byte {
@@ -941,7 +1013,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_v1_driver_proto_msgTypes[8]
+	mi := &file_v1_driver_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -953,7 +1025,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[8]
+	mi := &file_v1_driver_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -966,7 +1038,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{8}
+	return file_v1_driver_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Port) GetAddress() []byte {
@@ -1002,7 +1074,7 @@ type DeviceAttr struct {
 
 func (x *DeviceAttr) Reset() {
 	*x = DeviceAttr{}
-	mi := &file_v1_driver_proto_msgTypes[9]
+	mi := &file_v1_driver_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1014,7 +1086,7 @@ func (x *DeviceAttr) String() string {
 func (*DeviceAttr) ProtoMessage() {}
 
 func (x *DeviceAttr) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[9]
+	mi := &file_v1_driver_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1027,7 +1099,7 @@ func (x *DeviceAttr) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeviceAttr.ProtoReflect.Descriptor instead.
 func (*DeviceAttr) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{9}
+	return file_v1_driver_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *DeviceAttr) GetGuid() uint64 {
@@ -1059,25 +1131,26 @@ func (x *DeviceAttr) GetPorts() []*PortAttr {
 }
 
 type Limits struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Pds           uint32                 `protobuf:"varint,1,opt,name=pds,proto3" json:"pds,omitempty"`
-	Mrs           uint32                 `protobuf:"varint,2,opt,name=mrs,proto3" json:"mrs,omitempty"`
-	Cqs           uint32                 `protobuf:"varint,3,opt,name=cqs,proto3" json:"cqs,omitempty"`
-	Qps           uint32                 `protobuf:"varint,4,opt,name=qps,proto3" json:"qps,omitempty"`
-	CqEntries     uint32                 `protobuf:"varint,5,opt,name=cq_entries,json=cqEntries,proto3" json:"cq_entries,omitempty"`
-	WorkRequests  uint32                 `protobuf:"varint,6,opt,name=work_requests,json=workRequests,proto3" json:"work_requests,omitempty"`
-	Sges          uint32                 `protobuf:"varint,7,opt,name=sges,proto3" json:"sges,omitempty"`
-	InlineBytes   uint32                 `protobuf:"varint,8,opt,name=inline_bytes,json=inlineBytes,proto3" json:"inline_bytes,omitempty"`
-	MessageBytes  uint32                 `protobuf:"varint,9,opt,name=message_bytes,json=messageBytes,proto3" json:"message_bytes,omitempty"`
-	ReadDepth     uint32                 `protobuf:"varint,10,opt,name=read_depth,json=readDepth,proto3" json:"read_depth,omitempty"`
-	Ahs           uint32                 `protobuf:"varint,11,opt,name=ahs,proto3" json:"ahs,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Pds   uint32                 `protobuf:"varint,1,opt,name=pds,proto3" json:"pds,omitempty"`
+	Mrs   uint32                 `protobuf:"varint,2,opt,name=mrs,proto3" json:"mrs,omitempty"`
+	Cqs   uint32                 `protobuf:"varint,3,opt,name=cqs,proto3" json:"cqs,omitempty"`
+	// Zero for a device that only carries MADs.
+	Qps           uint32 `protobuf:"varint,4,opt,name=qps,proto3" json:"qps,omitempty"`
+	CqEntries     uint32 `protobuf:"varint,5,opt,name=cq_entries,json=cqEntries,proto3" json:"cq_entries,omitempty"`
+	WorkRequests  uint32 `protobuf:"varint,6,opt,name=work_requests,json=workRequests,proto3" json:"work_requests,omitempty"`
+	Sges          uint32 `protobuf:"varint,7,opt,name=sges,proto3" json:"sges,omitempty"`
+	InlineBytes   uint32 `protobuf:"varint,8,opt,name=inline_bytes,json=inlineBytes,proto3" json:"inline_bytes,omitempty"`
+	MessageBytes  uint32 `protobuf:"varint,9,opt,name=message_bytes,json=messageBytes,proto3" json:"message_bytes,omitempty"`
+	ReadDepth     uint32 `protobuf:"varint,10,opt,name=read_depth,json=readDepth,proto3" json:"read_depth,omitempty"`
+	Ahs           uint32 `protobuf:"varint,11,opt,name=ahs,proto3" json:"ahs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_v1_driver_proto_msgTypes[10]
+	mi := &file_v1_driver_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1089,7 +1162,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[10]
+	mi := &file_v1_driver_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1102,7 +1175,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{10}
+	return file_v1_driver_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Limits) GetPds() uint32 {
@@ -1200,7 +1273,7 @@ type PortAttr struct {
 
 func (x *PortAttr) Reset() {
 	*x = PortAttr{}
-	mi := &file_v1_driver_proto_msgTypes[11]
+	mi := &file_v1_driver_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1212,7 +1285,7 @@ func (x *PortAttr) String() string {
 func (*PortAttr) ProtoMessage() {}
 
 func (x *PortAttr) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[11]
+	mi := &file_v1_driver_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1225,7 +1298,7 @@ func (x *PortAttr) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PortAttr.ProtoReflect.Descriptor instead.
 func (*PortAttr) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{11}
+	return file_v1_driver_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *PortAttr) GetState() uint32 {
@@ -1302,7 +1375,7 @@ type PortCounters struct {
 
 func (x *PortCounters) Reset() {
 	*x = PortCounters{}
-	mi := &file_v1_driver_proto_msgTypes[12]
+	mi := &file_v1_driver_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1314,7 +1387,7 @@ func (x *PortCounters) String() string {
 func (*PortCounters) ProtoMessage() {}
 
 func (x *PortCounters) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[12]
+	mi := &file_v1_driver_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1327,7 +1400,7 @@ func (x *PortCounters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PortCounters.ProtoReflect.Descriptor instead.
 func (*PortCounters) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{12}
+	return file_v1_driver_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *PortCounters) GetDevice() uint32 {
@@ -1366,7 +1439,7 @@ type Datagram struct {
 
 func (x *Datagram) Reset() {
 	*x = Datagram{}
-	mi := &file_v1_driver_proto_msgTypes[13]
+	mi := &file_v1_driver_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1378,7 +1451,7 @@ func (x *Datagram) String() string {
 func (*Datagram) ProtoMessage() {}
 
 func (x *Datagram) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[13]
+	mi := &file_v1_driver_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1391,7 +1464,7 @@ func (x *Datagram) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Datagram.ProtoReflect.Descriptor instead.
 func (*Datagram) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{13}
+	return file_v1_driver_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Datagram) GetDevice() uint32 {
@@ -1452,7 +1525,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_v1_driver_proto_msgTypes[14]
+	mi := &file_v1_driver_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1464,7 +1537,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[14]
+	mi := &file_v1_driver_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1477,7 +1550,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{14}
+	return file_v1_driver_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Route) GetSource() []byte {
@@ -1549,7 +1622,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_v1_driver_proto_msgTypes[15]
+	mi := &file_v1_driver_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1561,7 +1634,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[15]
+	mi := &file_v1_driver_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1574,7 +1647,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{15}
+	return file_v1_driver_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Event) GetType() uint32 {
@@ -1622,7 +1695,7 @@ type Object struct {
 
 func (x *Object) Reset() {
 	*x = Object{}
-	mi := &file_v1_driver_proto_msgTypes[16]
+	mi := &file_v1_driver_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1634,7 +1707,7 @@ func (x *Object) String() string {
 func (*Object) ProtoMessage() {}
 
 func (x *Object) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[16]
+	mi := &file_v1_driver_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1647,7 +1720,7 @@ func (x *Object) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Object.ProtoReflect.Descriptor instead.
 func (*Object) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{16}
+	return file_v1_driver_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Object) GetContext() uint64 {
@@ -1676,7 +1749,7 @@ type OpenContext struct {
 
 func (x *OpenContext) Reset() {
 	*x = OpenContext{}
-	mi := &file_v1_driver_proto_msgTypes[17]
+	mi := &file_v1_driver_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1688,7 +1761,7 @@ func (x *OpenContext) String() string {
 func (*OpenContext) ProtoMessage() {}
 
 func (x *OpenContext) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[17]
+	mi := &file_v1_driver_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1701,7 +1774,7 @@ func (x *OpenContext) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenContext.ProtoReflect.Descriptor instead.
 func (*OpenContext) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{17}
+	return file_v1_driver_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *OpenContext) GetContext() uint64 {
@@ -1747,7 +1820,7 @@ type RegisterMR struct {
 
 func (x *RegisterMR) Reset() {
 	*x = RegisterMR{}
-	mi := &file_v1_driver_proto_msgTypes[18]
+	mi := &file_v1_driver_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1759,7 +1832,7 @@ func (x *RegisterMR) String() string {
 func (*RegisterMR) ProtoMessage() {}
 
 func (x *RegisterMR) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[18]
+	mi := &file_v1_driver_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1772,7 +1845,7 @@ func (x *RegisterMR) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterMR.ProtoReflect.Descriptor instead.
 func (*RegisterMR) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{18}
+	return file_v1_driver_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RegisterMR) GetMr() *Object {
@@ -1828,7 +1901,7 @@ type CreateAH struct {
 
 func (x *CreateAH) Reset() {
 	*x = CreateAH{}
-	mi := &file_v1_driver_proto_msgTypes[19]
+	mi := &file_v1_driver_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1840,7 +1913,7 @@ func (x *CreateAH) String() string {
 func (*CreateAH) ProtoMessage() {}
 
 func (x *CreateAH) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[19]
+	mi := &file_v1_driver_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1853,7 +1926,7 @@ func (x *CreateAH) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateAH.ProtoReflect.Descriptor instead.
 func (*CreateAH) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{19}
+	return file_v1_driver_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *CreateAH) GetAh() *Object {
@@ -1888,7 +1961,7 @@ type Ring struct {
 
 func (x *Ring) Reset() {
 	*x = Ring{}
-	mi := &file_v1_driver_proto_msgTypes[20]
+	mi := &file_v1_driver_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1900,7 +1973,7 @@ func (x *Ring) String() string {
 func (*Ring) ProtoMessage() {}
 
 func (x *Ring) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[20]
+	mi := &file_v1_driver_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1913,7 +1986,7 @@ func (x *Ring) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ring.ProtoReflect.Descriptor instead.
 func (*Ring) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{20}
+	return file_v1_driver_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Ring) GetOffset() uint64 {
@@ -1949,7 +2022,7 @@ type CreateCQ struct {
 
 func (x *CreateCQ) Reset() {
 	*x = CreateCQ{}
-	mi := &file_v1_driver_proto_msgTypes[21]
+	mi := &file_v1_driver_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1961,7 +2034,7 @@ func (x *CreateCQ) String() string {
 func (*CreateCQ) ProtoMessage() {}
 
 func (x *CreateCQ) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[21]
+	mi := &file_v1_driver_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1974,7 +2047,7 @@ func (x *CreateCQ) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateCQ.ProtoReflect.Descriptor instead.
 func (*CreateCQ) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{21}
+	return file_v1_driver_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *CreateCQ) GetCq() *Object {
@@ -2027,7 +2100,7 @@ type CreateQP struct {
 
 func (x *CreateQP) Reset() {
 	*x = CreateQP{}
-	mi := &file_v1_driver_proto_msgTypes[22]
+	mi := &file_v1_driver_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2039,7 +2112,7 @@ func (x *CreateQP) String() string {
 func (*CreateQP) ProtoMessage() {}
 
 func (x *CreateQP) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[22]
+	mi := &file_v1_driver_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2052,7 +2125,7 @@ func (x *CreateQP) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateQP.ProtoReflect.Descriptor instead.
 func (*CreateQP) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{22}
+	return file_v1_driver_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *CreateQP) GetQp() *Object {
@@ -2165,7 +2238,7 @@ type ModifyQP struct {
 
 func (x *ModifyQP) Reset() {
 	*x = ModifyQP{}
-	mi := &file_v1_driver_proto_msgTypes[23]
+	mi := &file_v1_driver_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2177,7 +2250,7 @@ func (x *ModifyQP) String() string {
 func (*ModifyQP) ProtoMessage() {}
 
 func (x *ModifyQP) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[23]
+	mi := &file_v1_driver_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2190,7 +2263,7 @@ func (x *ModifyQP) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModifyQP.ProtoReflect.Descriptor instead.
 func (*ModifyQP) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{23}
+	return file_v1_driver_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ModifyQP) GetQp() *Object {
@@ -2240,7 +2313,7 @@ type Address struct {
 
 func (x *Address) Reset() {
 	*x = Address{}
-	mi := &file_v1_driver_proto_msgTypes[24]
+	mi := &file_v1_driver_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2252,7 +2325,7 @@ func (x *Address) String() string {
 func (*Address) ProtoMessage() {}
 
 func (x *Address) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[24]
+	mi := &file_v1_driver_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2265,7 +2338,7 @@ func (x *Address) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Address.ProtoReflect.Descriptor instead.
 func (*Address) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{24}
+	return file_v1_driver_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Address) GetDgid() []byte {
@@ -2375,7 +2448,7 @@ type QPAttr struct {
 
 func (x *QPAttr) Reset() {
 	*x = QPAttr{}
-	mi := &file_v1_driver_proto_msgTypes[25]
+	mi := &file_v1_driver_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2387,7 +2460,7 @@ func (x *QPAttr) String() string {
 func (*QPAttr) ProtoMessage() {}
 
 func (x *QPAttr) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[25]
+	mi := &file_v1_driver_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2400,7 +2473,7 @@ func (x *QPAttr) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QPAttr.ProtoReflect.Descriptor instead.
 func (*QPAttr) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{25}
+	return file_v1_driver_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *QPAttr) GetAddress() *Address {
@@ -2561,10 +2634,12 @@ var File_v1_driver_proto protoreflect.FileDescriptor
 
 const file_v1_driver_proto_rawDesc = "" +
 	"\n" +
-	"\x0fv1/driver.proto\x12\x11verbena.driver.v1\"\xe1\t\n" +
+	"\x0fv1/driver.proto\x12\x11verbena.driver.v1\"\x9b\n" +
+	"\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
-	"\x05files\x18\x02 \x01(\rR\x05files\x127\n" +
+	"\x05files\x18\x02 \x01(\rR\x05files\x128\n" +
+	"\bidentify\x18\x0f \x01(\v2\x1a.verbena.driver.v1.NothingH\x00R\bidentify\x127\n" +
 	"\bdescribe\x18\x03 \x01(\v2\x19.verbena.driver.v1.DeviceH\x00R\bdescribe\x120\n" +
 	"\x05start\x18\x04 \x01(\v2\x18.verbena.driver.v1.StartH\x00R\x05start\x12:\n" +
 	"\n" +
@@ -2596,12 +2671,12 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\x05reply\x18\x01 \x01(\v2\x18.verbena.driver.v1.ReplyH\x00R\x05reply\x12/\n" +
 	"\x03mad\x18\x02 \x01(\v2\x1b.verbena.driver.v1.DatagramH\x00R\x03mad\x120\n" +
 	"\x05event\x18\x03 \x01(\v2\x18.verbena.driver.v1.EventH\x00R\x05eventB\x06\n" +
-	"\x04body\"\xb3\x02\n" +
+	"\x04body\"\xcf\x02\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x124\n" +
 	"\afailure\x18\x02 \x01(\v2\x1a.verbena.driver.v1.FailureR\afailure\x125\n" +
-	"\x06device\x18\x03 \x01(\v2\x1d.verbena.driver.v1.DeviceAttrR\x06device\x12\x1b\n" +
-	"\thas_verbs\x18\x04 \x01(\bR\bhasVerbs\x12;\n" +
+	"\x06device\x18\x03 \x01(\v2\x1d.verbena.driver.v1.DeviceAttrR\x06device\x127\n" +
+	"\bidentity\x18\x04 \x01(\v2\x1b.verbena.driver.v1.IdentityR\bidentity\x12;\n" +
 	"\bcounters\x18\x05 \x03(\v2\x1f.verbena.driver.v1.PortCountersR\bcounters\x122\n" +
 	"\aqp_attr\x18\x06 \x01(\v2\x19.verbena.driver.v1.QPAttrR\x06qpAttr\x12\x1f\n" +
 	"\vevents_sent\x18\a \x01(\rR\n" +
@@ -2611,7 +2686,10 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x10\n" +
 	"\x03key\x18\x03 \x01(\tR\x03key\x12\x16\n" +
 	"\x06remedy\x18\x04 \x01(\tR\x06remedy\"\t\n" +
-	"\aNothing\"$\n" +
+	"\aNothing\"H\n" +
+	"\bIdentity\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\tR\aversion\x12\"\n" +
+	"\fcapabilities\x18\x02 \x03(\tR\fcapabilities\"$\n" +
 	"\x05Start\x12\x1b\n" +
 	"\tlog_level\x18\x01 \x01(\tR\blogLevel\"\xb8\x01\n" +
 	"\x06Device\x12\x0e\n" +
@@ -2801,89 +2879,92 @@ func file_v1_driver_proto_rawDescGZIP() []byte {
 	return file_v1_driver_proto_rawDescData
 }
 
-var file_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_v1_driver_proto_goTypes = []any{
 	(*Request)(nil),      // 0: verbena.driver.v1.Request
 	(*Response)(nil),     // 1: verbena.driver.v1.Response
 	(*Reply)(nil),        // 2: verbena.driver.v1.Reply
 	(*Failure)(nil),      // 3: verbena.driver.v1.Failure
 	(*Nothing)(nil),      // 4: verbena.driver.v1.Nothing
-	(*Start)(nil),        // 5: verbena.driver.v1.Start
-	(*Device)(nil),       // 6: verbena.driver.v1.Device
-	(*Peer)(nil),         // 7: verbena.driver.v1.Peer
-	(*Port)(nil),         // 8: verbena.driver.v1.Port
-	(*DeviceAttr)(nil),   // 9: verbena.driver.v1.DeviceAttr
-	(*Limits)(nil),       // 10: verbena.driver.v1.Limits
-	(*PortAttr)(nil),     // 11: verbena.driver.v1.PortAttr
-	(*PortCounters)(nil), // 12: verbena.driver.v1.PortCounters
-	(*Datagram)(nil),     // 13: verbena.driver.v1.Datagram
-	(*Route)(nil),        // 14: verbena.driver.v1.Route
-	(*Event)(nil),        // 15: verbena.driver.v1.Event
-	(*Object)(nil),       // 16: verbena.driver.v1.Object
-	(*OpenContext)(nil),  // 17: verbena.driver.v1.OpenContext
-	(*RegisterMR)(nil),   // 18: verbena.driver.v1.RegisterMR
-	(*CreateAH)(nil),     // 19: verbena.driver.v1.CreateAH
-	(*Ring)(nil),         // 20: verbena.driver.v1.Ring
-	(*CreateCQ)(nil),     // 21: verbena.driver.v1.CreateCQ
-	(*CreateQP)(nil),     // 22: verbena.driver.v1.CreateQP
-	(*ModifyQP)(nil),     // 23: verbena.driver.v1.ModifyQP
-	(*Address)(nil),      // 24: verbena.driver.v1.Address
-	(*QPAttr)(nil),       // 25: verbena.driver.v1.QPAttr
-	nil,                  // 26: verbena.driver.v1.PortCounters.ValuesEntry
+	(*Identity)(nil),     // 5: verbena.driver.v1.Identity
+	(*Start)(nil),        // 6: verbena.driver.v1.Start
+	(*Device)(nil),       // 7: verbena.driver.v1.Device
+	(*Peer)(nil),         // 8: verbena.driver.v1.Peer
+	(*Port)(nil),         // 9: verbena.driver.v1.Port
+	(*DeviceAttr)(nil),   // 10: verbena.driver.v1.DeviceAttr
+	(*Limits)(nil),       // 11: verbena.driver.v1.Limits
+	(*PortAttr)(nil),     // 12: verbena.driver.v1.PortAttr
+	(*PortCounters)(nil), // 13: verbena.driver.v1.PortCounters
+	(*Datagram)(nil),     // 14: verbena.driver.v1.Datagram
+	(*Route)(nil),        // 15: verbena.driver.v1.Route
+	(*Event)(nil),        // 16: verbena.driver.v1.Event
+	(*Object)(nil),       // 17: verbena.driver.v1.Object
+	(*OpenContext)(nil),  // 18: verbena.driver.v1.OpenContext
+	(*RegisterMR)(nil),   // 19: verbena.driver.v1.RegisterMR
+	(*CreateAH)(nil),     // 20: verbena.driver.v1.CreateAH
+	(*Ring)(nil),         // 21: verbena.driver.v1.Ring
+	(*CreateCQ)(nil),     // 22: verbena.driver.v1.CreateCQ
+	(*CreateQP)(nil),     // 23: verbena.driver.v1.CreateQP
+	(*ModifyQP)(nil),     // 24: verbena.driver.v1.ModifyQP
+	(*Address)(nil),      // 25: verbena.driver.v1.Address
+	(*QPAttr)(nil),       // 26: verbena.driver.v1.QPAttr
+	nil,                  // 27: verbena.driver.v1.PortCounters.ValuesEntry
 }
 var file_v1_driver_proto_depIdxs = []int32{
-	6,  // 0: verbena.driver.v1.Request.describe:type_name -> verbena.driver.v1.Device
-	5,  // 1: verbena.driver.v1.Request.start:type_name -> verbena.driver.v1.Start
-	6,  // 2: verbena.driver.v1.Request.add_device:type_name -> verbena.driver.v1.Device
-	13, // 3: verbena.driver.v1.Request.send_mad:type_name -> verbena.driver.v1.Datagram
-	4,  // 4: verbena.driver.v1.Request.counters:type_name -> verbena.driver.v1.Nothing
-	17, // 5: verbena.driver.v1.Request.open_context:type_name -> verbena.driver.v1.OpenContext
-	16, // 6: verbena.driver.v1.Request.open_channel:type_name -> verbena.driver.v1.Object
-	16, // 7: verbena.driver.v1.Request.close_channel:type_name -> verbena.driver.v1.Object
-	18, // 8: verbena.driver.v1.Request.register_mr:type_name -> verbena.driver.v1.RegisterMR
-	16, // 9: verbena.driver.v1.Request.deregister_mr:type_name -> verbena.driver.v1.Object
-	19, // 10: verbena.driver.v1.Request.create_ah:type_name -> verbena.driver.v1.CreateAH
-	16, // 11: verbena.driver.v1.Request.destroy_ah:type_name -> verbena.driver.v1.Object
-	21, // 12: verbena.driver.v1.Request.create_cq:type_name -> verbena.driver.v1.CreateCQ
-	16, // 13: verbena.driver.v1.Request.destroy_cq:type_name -> verbena.driver.v1.Object
-	22, // 14: verbena.driver.v1.Request.create_qp:type_name -> verbena.driver.v1.CreateQP
-	23, // 15: verbena.driver.v1.Request.modify_qp:type_name -> verbena.driver.v1.ModifyQP
-	16, // 16: verbena.driver.v1.Request.query_qp:type_name -> verbena.driver.v1.Object
-	16, // 17: verbena.driver.v1.Request.destroy_qp:type_name -> verbena.driver.v1.Object
-	2,  // 18: verbena.driver.v1.Response.reply:type_name -> verbena.driver.v1.Reply
-	13, // 19: verbena.driver.v1.Response.mad:type_name -> verbena.driver.v1.Datagram
-	15, // 20: verbena.driver.v1.Response.event:type_name -> verbena.driver.v1.Event
-	3,  // 21: verbena.driver.v1.Reply.failure:type_name -> verbena.driver.v1.Failure
-	9,  // 22: verbena.driver.v1.Reply.device:type_name -> verbena.driver.v1.DeviceAttr
-	12, // 23: verbena.driver.v1.Reply.counters:type_name -> verbena.driver.v1.PortCounters
-	25, // 24: verbena.driver.v1.Reply.qp_attr:type_name -> verbena.driver.v1.QPAttr
-	8,  // 25: verbena.driver.v1.Device.ports:type_name -> verbena.driver.v1.Port
-	7,  // 26: verbena.driver.v1.Device.peers:type_name -> verbena.driver.v1.Peer
-	10, // 27: verbena.driver.v1.DeviceAttr.limits:type_name -> verbena.driver.v1.Limits
-	11, // 28: verbena.driver.v1.DeviceAttr.ports:type_name -> verbena.driver.v1.PortAttr
-	7,  // 29: verbena.driver.v1.PortAttr.peers:type_name -> verbena.driver.v1.Peer
-	26, // 30: verbena.driver.v1.PortCounters.values:type_name -> verbena.driver.v1.PortCounters.ValuesEntry
-	14, // 31: verbena.driver.v1.Datagram.route:type_name -> verbena.driver.v1.Route
-	16, // 32: verbena.driver.v1.Event.object:type_name -> verbena.driver.v1.Object
-	16, // 33: verbena.driver.v1.RegisterMR.mr:type_name -> verbena.driver.v1.Object
-	16, // 34: verbena.driver.v1.CreateAH.ah:type_name -> verbena.driver.v1.Object
-	24, // 35: verbena.driver.v1.CreateAH.address:type_name -> verbena.driver.v1.Address
-	16, // 36: verbena.driver.v1.CreateCQ.cq:type_name -> verbena.driver.v1.Object
-	20, // 37: verbena.driver.v1.CreateCQ.ring:type_name -> verbena.driver.v1.Ring
-	16, // 38: verbena.driver.v1.CreateQP.qp:type_name -> verbena.driver.v1.Object
-	20, // 39: verbena.driver.v1.CreateQP.send_ring:type_name -> verbena.driver.v1.Ring
-	20, // 40: verbena.driver.v1.CreateQP.recv_ring:type_name -> verbena.driver.v1.Ring
-	16, // 41: verbena.driver.v1.ModifyQP.qp:type_name -> verbena.driver.v1.Object
-	25, // 42: verbena.driver.v1.ModifyQP.attr:type_name -> verbena.driver.v1.QPAttr
-	24, // 43: verbena.driver.v1.QPAttr.address:type_name -> verbena.driver.v1.Address
-	24, // 44: verbena.driver.v1.QPAttr.alt_address:type_name -> verbena.driver.v1.Address
-	0,  // 45: verbena.driver.v1.Driver.Session:input_type -> verbena.driver.v1.Request
-	1,  // 46: verbena.driver.v1.Driver.Session:output_type -> verbena.driver.v1.Response
-	46, // [46:47] is the sub-list for method output_type
-	45, // [45:46] is the sub-list for method input_type
-	45, // [45:45] is the sub-list for extension type_name
-	45, // [45:45] is the sub-list for extension extendee
-	0,  // [0:45] is the sub-list for field type_name
+	4,  // 0: verbena.driver.v1.Request.identify:type_name -> verbena.driver.v1.Nothing
+	7,  // 1: verbena.driver.v1.Request.describe:type_name -> verbena.driver.v1.Device
+	6,  // 2: verbena.driver.v1.Request.start:type_name -> verbena.driver.v1.Start
+	7,  // 3: verbena.driver.v1.Request.add_device:type_name -> verbena.driver.v1.Device
+	14, // 4: verbena.driver.v1.Request.send_mad:type_name -> verbena.driver.v1.Datagram
+	4,  // 5: verbena.driver.v1.Request.counters:type_name -> verbena.driver.v1.Nothing
+	18, // 6: verbena.driver.v1.Request.open_context:type_name -> verbena.driver.v1.OpenContext
+	17, // 7: verbena.driver.v1.Request.open_channel:type_name -> verbena.driver.v1.Object
+	17, // 8: verbena.driver.v1.Request.close_channel:type_name -> verbena.driver.v1.Object
+	19, // 9: verbena.driver.v1.Request.register_mr:type_name -> verbena.driver.v1.RegisterMR
+	17, // 10: verbena.driver.v1.Request.deregister_mr:type_name -> verbena.driver.v1.Object
+	20, // 11: verbena.driver.v1.Request.create_ah:type_name -> verbena.driver.v1.CreateAH
+	17, // 12: verbena.driver.v1.Request.destroy_ah:type_name -> verbena.driver.v1.Object
+	22, // 13: verbena.driver.v1.Request.create_cq:type_name -> verbena.driver.v1.CreateCQ
+	17, // 14: verbena.driver.v1.Request.destroy_cq:type_name -> verbena.driver.v1.Object
+	23, // 15: verbena.driver.v1.Request.create_qp:type_name -> verbena.driver.v1.CreateQP
+	24, // 16: verbena.driver.v1.Request.modify_qp:type_name -> verbena.driver.v1.ModifyQP
+	17, // 17: verbena.driver.v1.Request.query_qp:type_name -> verbena.driver.v1.Object
+	17, // 18: verbena.driver.v1.Request.destroy_qp:type_name -> verbena.driver.v1.Object
+	2,  // 19: verbena.driver.v1.Response.reply:type_name -> verbena.driver.v1.Reply
+	14, // 20: verbena.driver.v1.Response.mad:type_name -> verbena.driver.v1.Datagram
+	16, // 21: verbena.driver.v1.Response.event:type_name -> verbena.driver.v1.Event
+	3,  // 22: verbena.driver.v1.Reply.failure:type_name -> verbena.driver.v1.Failure
+	10, // 23: verbena.driver.v1.Reply.device:type_name -> verbena.driver.v1.DeviceAttr
+	5,  // 24: verbena.driver.v1.Reply.identity:type_name -> verbena.driver.v1.Identity
+	13, // 25: verbena.driver.v1.Reply.counters:type_name -> verbena.driver.v1.PortCounters
+	26, // 26: verbena.driver.v1.Reply.qp_attr:type_name -> verbena.driver.v1.QPAttr
+	9,  // 27: verbena.driver.v1.Device.ports:type_name -> verbena.driver.v1.Port
+	8,  // 28: verbena.driver.v1.Device.peers:type_name -> verbena.driver.v1.Peer
+	11, // 29: verbena.driver.v1.DeviceAttr.limits:type_name -> verbena.driver.v1.Limits
+	12, // 30: verbena.driver.v1.DeviceAttr.ports:type_name -> verbena.driver.v1.PortAttr
+	8,  // 31: verbena.driver.v1.PortAttr.peers:type_name -> verbena.driver.v1.Peer
+	27, // 32: verbena.driver.v1.PortCounters.values:type_name -> verbena.driver.v1.PortCounters.ValuesEntry
+	15, // 33: verbena.driver.v1.Datagram.route:type_name -> verbena.driver.v1.Route
+	17, // 34: verbena.driver.v1.Event.object:type_name -> verbena.driver.v1.Object
+	17, // 35: verbena.driver.v1.RegisterMR.mr:type_name -> verbena.driver.v1.Object
+	17, // 36: verbena.driver.v1.CreateAH.ah:type_name -> verbena.driver.v1.Object
+	25, // 37: verbena.driver.v1.CreateAH.address:type_name -> verbena.driver.v1.Address
+	17, // 38: verbena.driver.v1.CreateCQ.cq:type_name -> verbena.driver.v1.Object
+	21, // 39: verbena.driver.v1.CreateCQ.ring:type_name -> verbena.driver.v1.Ring
+	17, // 40: verbena.driver.v1.CreateQP.qp:type_name -> verbena.driver.v1.Object
+	21, // 41: verbena.driver.v1.CreateQP.send_ring:type_name -> verbena.driver.v1.Ring
+	21, // 42: verbena.driver.v1.CreateQP.recv_ring:type_name -> verbena.driver.v1.Ring
+	17, // 43: verbena.driver.v1.ModifyQP.qp:type_name -> verbena.driver.v1.Object
+	26, // 44: verbena.driver.v1.ModifyQP.attr:type_name -> verbena.driver.v1.QPAttr
+	25, // 45: verbena.driver.v1.QPAttr.address:type_name -> verbena.driver.v1.Address
+	25, // 46: verbena.driver.v1.QPAttr.alt_address:type_name -> verbena.driver.v1.Address
+	0,  // 47: verbena.driver.v1.Driver.Session:input_type -> verbena.driver.v1.Request
+	1,  // 48: verbena.driver.v1.Driver.Session:output_type -> verbena.driver.v1.Response
+	48, // [48:49] is the sub-list for method output_type
+	47, // [47:48] is the sub-list for method input_type
+	47, // [47:47] is the sub-list for extension type_name
+	47, // [47:47] is the sub-list for extension extendee
+	0,  // [0:47] is the sub-list for field type_name
 }
 
 func init() { file_v1_driver_proto_init() }
@@ -2892,6 +2973,7 @@ func file_v1_driver_proto_init() {
 		return
 	}
 	file_v1_driver_proto_msgTypes[0].OneofWrappers = []any{
+		(*Request_Identify)(nil),
 		(*Request_Describe)(nil),
 		(*Request_Start)(nil),
 		(*Request_AddDevice)(nil),
@@ -2925,7 +3007,7 @@ func file_v1_driver_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_v1_driver_proto_rawDesc), len(file_v1_driver_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   27,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
