@@ -67,28 +67,13 @@ func (p Path) bind(ports Ports) (boundPath, error) {
 	if bound.gidIndex, ok = port.GIDIndex(p.LocalGID); !ok {
 		return boundPath{}, fmt.Errorf("path: %w: port %d has no GID %v", syscall.EINVAL, p.Port, p.LocalGID)
 	}
-	if bound.PKeyIndex, ok = pkeyIndex(port, p.PKey); !ok {
+	if bound.PKeyIndex, ok = port.PKeyIndex(p.PKey | ib.FullMember); !ok {
 		return boundPath{}, fmt.Errorf("path: %w: port %d has no P_Key %#04x", syscall.EINVAL, p.Port, p.PKey)
 	}
 	if bound.roce {
 		bound.LocalLID, bound.RemoteLID = 0, 0
 	}
 	return bound, nil
-}
-
-// pkeyIndex finds the slot for key's partition, preferring full membership.
-func pkeyIndex(port *ib.PortAttr, key ib.PKey) (index uint16, found bool) {
-	const full = 0x8000
-	for i, have := range port.PKeys {
-		if !have.Matches(key | full) {
-			continue
-		}
-		if have&full != 0 {
-			return uint16(i), true
-		}
-		index, found = uint16(i), true
-	}
-	return index, found
 }
 
 func (p *boundPath) present() bool { return p.Port != 0 }

@@ -30,13 +30,26 @@ func (id *rdmaID) bindTo(source, dest netip.AddrPort, r *request, then func(msg.
 				return
 			}
 			id.state, id.source, id.device = bound, b.Source, b.Device
-			id.path = cm.Path{Addr: cm.Addr{Port: b.Port, LocalGID: ib.GIDOf(b.Source.Addr())}, PKey: ib.DefaultPKey, MTU: b.MTU}
+			id.path = cm.Path{Addr: cm.Addr{Port: b.Port, LocalGID: ib.GIDOf(b.Source.Addr())}, MTU: b.MTU}
 			if port := id.subnetPort(); port != nil {
 				id.path = cm.SubnetPath(b.Port, port.AsPeer(b.Source.Addr()), b.Peer, b.MTU)
 			}
+			if b.Global {
+				id.path.HopLimit = cm.DefaultHopLimit
+			}
+			id.path.PKey = id.partition()
 			then(b)
 		}),
 	})
+}
+
+// partition returns the first P_Key of the id's port, which is the one that an
+// IP interface on it would use.
+func (id *rdmaID) partition() ib.PKey {
+	if id.device == nil {
+		return ib.DefaultPKey
+	}
+	return id.device.Attr.Port(id.path.Port).PKeys[0]
 }
 
 // subnetPort returns the id's port if it has one, and that is an InfiniBand one.
@@ -116,6 +129,7 @@ func (id *rdmaID) resolveRoute(r *request) error {
 	}
 	if id.subnetPort() == nil {
 		id.path = cm.RoCEPath(id.path.Port, id.source, id.dest, id.path.MTU)
+		id.path.PKey = id.partition()
 	}
 	id.path.TrafficClass, id.path.PacketLifetime = id.tos, cm.PacketLifetime(id.ackTimeout)
 	id.state = routeResolved

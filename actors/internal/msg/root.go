@@ -75,6 +75,8 @@ type Bound struct {
 	MTU ib.MTU
 	// Peer is the port that has Dest, if Port is an InfiniBand one.
 	Peer ib.Peer
+	// Global says that the way to Peer needs a GRH.
+	Global bool
 	// Err refuses the call. Unreachable accepts it, and says why Dest failed.
 	Err, Unreachable error
 }

@@ -5,7 +5,6 @@ package port
 import (
 	"fmt"
 	"maps"
-	"slices"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"go.uber.org/zap"
@@ -64,10 +63,11 @@ func (p *port) Receive(ctx actor.Context) {
 
 func (p *port) send(to cm.Addr, m *mad.MAD) {
 	p.trace("sent", to.RemoteGID, m)
-	pkey := ib.DefaultPKey
-	if int(to.PKeyIndex) < len(p.attr.PKeys) {
-		pkey = p.attr.PKeys[to.PKeyIndex]
+	if int(to.PKeyIndex) >= len(p.attr.PKeys) {
+		p.dropped++ // The table has shrunk. No other partition may stand in.
+		return
 	}
+	pkey := p.attr.PKeys[to.PKeyIndex]
 	if !p.Driver.Offer(&msg.Transmit{Datagram: plugins.Datagram{
 		Device: p.Device.ID, Port: p.Num, RemoteQP: ib.GSIQPN, PKey: pkey, MAD: *m,
 		Route: packet.Route{
@@ -81,9 +81,10 @@ func (p *port) send(to cm.Addr, m *mad.MAD) {
 
 func (p *port) receive(d *plugins.Datagram) {
 	r := d.Route
+	pkeyIndex, _ := p.attr.PKeyIndex(d.PKey) // The driver has checked the key.
 	in := &msg.ReceivedMAD{MAD: d.MAD, From: cm.Addr{
 		Port: p.Num, LocalGID: r.Dest, RemoteGID: r.Source, FlowLabel: r.FlowLabel, LocalLID: r.DLID, RemoteLID: r.SLID,
-		PKeyIndex: uint16(max(0, slices.IndexFunc(p.attr.PKeys, d.PKey.Matches))), SL: r.SL, TrafficClass: r.TrafficClass,
+		PKeyIndex: pkeyIndex, SL: r.SL, TrafficClass: r.TrafficClass,
 		// What is left of the request's hop limit need not get a reply back.
 		HopLimit: cm.DefaultHopLimit,
 	}}

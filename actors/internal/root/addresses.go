@@ -102,6 +102,17 @@ func (r *root) route(source endpoint, dest netip.Addr) (from, target endpoint, e
 	return from, target, err
 }
 
+// sharesLID reports whether e's LID is another port's too, as on the virtual
+// functions of one adapter. Only a GRH then tells them apart.
+func (r *root) sharesLID(e endpoint) bool {
+	for other := range r.endpoints() {
+		if e.onSubnet() && other.device != e.device && other.attr().LID == e.attr().LID && other.device.Driver == e.device.Driver {
+			return true
+		}
+	}
+	return false
+}
+
 // hostSource returns the address that the host would send to dest from, or the
 // zero Addr if it has no route. Nothing is sent, and nothing waits.
 func hostSource(dest netip.Addr) netip.Addr {
@@ -154,6 +165,7 @@ func (r *root) bind(m *msg.Bind) (b msg.Bound) {
 		b.Device, b.Port, b.MTU = from.device, from.port, from.attr().MTU
 		if b.Peer, _ = from.attr().Peer(b.Dest.Addr()); target.device != nil {
 			b.MTU, b.Peer = min(b.MTU, target.attr().MTU), target.attr().AsPeer(target.addr)
+			b.Global = r.sharesLID(from) || r.sharesLID(target)
 		}
 	}
 
