@@ -69,6 +69,9 @@ func (e *engine) resume(eventsSeen uint64) {
 		p.commit()
 		p.schedule()
 	}
+	if resident, ok := e.fabric.(Resident); ok {
+		resident.Resume()
+	}
 	if len(qps) > 0 {
 		e.log.Info("resumed", zap.Int("queue_pairs", len(qps)))
 	}

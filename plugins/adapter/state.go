@@ -117,8 +117,11 @@ func openState(env plugins.Env, fabric Fabric) (*state, error) {
 	s.histories = arena.Table[qp.History](a, MaxQPs)
 	s.cqs.records = arena.Table[cqRecord](a, maxCQs)
 	s.ports.records = arena.Table[portRecord](a, maxPorts)
-	if extender, ok := fabric.(Extender); ok {
-		extender.Tables(a)
+	switch owner := fabric.(type) {
+	case Extender:
+		owner.Tables(a)
+	case Resident:
+		owner.Tables(a)
 	}
 	if err := a.Recover(); err != nil {
 		a.Close()
