@@ -22,6 +22,8 @@ type Result struct {
 	// EventsSent answers DestroyCQ: how many records the queue has ever
 	// written to its channel. Programs hang unless it is exact.
 	EventsSent uint32
+	// Limit answers QuerySRQ. It is zero once its event has been raised.
+	Limit uint32
 }
 
 // ContextID names one program's use of one device. It is never reused.
@@ -32,8 +34,8 @@ type ContextID uint64
 type Handle uint32
 
 // Resume tells a new process that it has been given all that lasts: devices,
-// contexts, channels, regions and address handles. The driver now carries on
-// with the queues in [Env.State]. The first process gets it too.
+// contexts, channels, regions, address handles and multicast groups. The driver
+// now carries on with the queues in [Env.State]. The first process gets it too.
 type Resume struct {
 	// EventsSeen is the Serial of the last event that arrived.
 	EventsSeen uint64
@@ -86,7 +88,8 @@ type RegisterMR struct {
 	Backing *os.File
 }
 
-// DeregisterMR ends access through a key.
+// DeregisterMR ends access through a key. It fails with EBUSY while a memory
+// window is bound to the region.
 type DeregisterMR struct {
 	Context ContextID
 	Key     ib.Key
@@ -130,6 +133,8 @@ type CreateQP struct {
 	Cap                    ib.QPCap
 	SignalAll              bool
 	SendRing, RecvRing     queue.Geometry
+	// SRQ, unless zero, supplies the receives, and RecvRing has room for none.
+	SRQ Handle
 }
 
 // ModifyQP changes a queue pair's attributes. The driver checks them.

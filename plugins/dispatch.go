@@ -70,7 +70,7 @@ func (s *server) dispatch(request *pb.Request, files []*os.File, reply *pb.Reply
 		return fmt.Errorf("the driver has no such command: %w", syscall.EOPNOTSUPP)
 	}
 	result, err := verbs.Execute(command)
-	reply.EventsSent = result.EventsSent
+	reply.EventsSent, reply.SrqLimit = result.EventsSent, result.Limit
 	if _, ok := command.(QueryQP); ok {
 		reply.QpAttr = wire.ToQPAttr(result.Attr)
 	}
@@ -163,7 +163,7 @@ func fromCommand(request *pb.Request, files []*os.File) Command {
 		context, qp := fromObject(in.GetQp())
 		return CreateQP{
 			Context: context, QP: qp, PD: Handle(in.GetPd()), SendCQ: Handle(in.GetSendCq()), RecvCQ: Handle(in.GetRecvCq()),
-			QPN: ib.QPN(in.GetQpn()), Type: ib.QPType(in.GetType()), SignalAll: in.GetSignalAll(),
+			QPN: ib.QPN(in.GetQpn()), Type: ib.QPType(in.GetType()), SignalAll: in.GetSignalAll(), SRQ: Handle(in.GetSrq()),
 			SendRing: wire.FromRing(in.GetSendRing()), RecvRing: wire.FromRing(in.GetRecvRing()),
 			Cap: ib.QPCap{
 				SendWRs: in.GetSendWrs(), RecvWRs: in.GetRecvWrs(), SendSGEs: in.GetSendSges(), RecvSGEs: in.GetRecvSges(),
@@ -181,5 +181,5 @@ func fromCommand(request *pb.Request, files []*os.File) Command {
 		context, qp := fromObject(body.DestroyQp)
 		return DestroyQP{Context: context, QP: qp}
 	}
-	return nil
+	return fromOptional(request)
 }

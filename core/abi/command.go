@@ -23,6 +23,11 @@ type form struct {
 	responseLen, pointerAt int
 	// optionalLen is how much of the end an older library leaves out.
 	optionalLen int
+	// providerLen is how much of an extended response is the provider's.
+	providerLen int
+	// providersPointer says that the pointer is in the provider's part, and
+	// that the header does not count the room behind it.
+	providersPointer bool
 }
 
 const pointerLen = 8
@@ -67,6 +72,9 @@ func (t table) new(code uint32) (Command, bool) {
 // pointer inside. tooShort is the errno for a body that is.
 func decodeBody(c Command, body []byte, room int, tooShort syscall.Errno) (Call, error) {
 	f, call, size := c.form(), Call{Command: c, Room: room}, binary.Size(c)
+	if f.providersPointer {
+		call.Room = f.responseLen
+	}
 	least := size - f.optionalLen
 	if f.responseLen > 0 {
 		least += pointerLen

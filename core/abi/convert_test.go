@@ -82,7 +82,7 @@ func TestDeviceDescription(t *testing.T) {
 	same(t, "GUID converted back", r.NodeGUID.Value(), device.GUID)
 	same(t, "limits", []uint32{r.MaxPDs, r.MaxMRs, r.MaxAHs, r.MaxCQs, r.MaxQPs, r.MaxCQEntries, r.MaxWRs, r.MaxSGEs, r.MaxReads, r.MaxReadsInAll},
 		[]uint32{1, 2, 3, 4, 5, 6, 7, 8, 9, 45})
-	same(t, "ports, P_Keys and length", []int{int(r.Ports), int(r.MaxPKeys), int(r.Length)}, []int{2, 3, 184})
+	same(t, "ports, P_Keys and length", []int{int(r.Ports), int(r.MaxPKeys), int(r.Length)}, []int{2, 3, 232})
 }
 
 func TestPortDescription(t *testing.T) {

@@ -29,20 +29,23 @@ type DeviceResponse struct {
 	MaxCQs, MaxCQEntries, MaxMRs, MaxPDs uint32
 	MaxServedReads, _, MaxReadsInAll     uint32
 	MaxReads, _, Atomics                 uint32
-	_                                    [8]uint32 // EE contexts, windows, raw QPs and multicast.
+	_, _, MaxWindows, _, _               uint32
+	MaxGroups, MaxGroupQPs, MaxMembers   uint32
 	MaxAHs                               uint32
-	_                                    [5]uint32 // Fast regions and shared receive queues.
+	_, _, MaxSRQs, MaxSRQWRs, MaxSRQSGEs uint32
 	MaxPKeys                             uint16
 	AckDelay                             ib.TimeCode
 	Ports                                uint8
 	_                                    [4]byte
 }
 
-// DeviceExResponse answers QueryDeviceEx. It claims none of the extensions.
+// DeviceExResponse answers QueryDeviceEx. Of the extensions it claims only flags.
 type DeviceExResponse struct {
 	DeviceResponse
-	_      uint32
-	Length uint32
+	_        uint32
+	Length   uint32
+	_        [5]uint64 // On-demand paging and timestamps.
+	AllFlags uint64
 }
 
 // DeviceResponseOf describes a device as Linux would.
@@ -56,6 +59,8 @@ func DeviceResponseOf(d *ib.DeviceAttr) *DeviceResponse {
 		portActiveEvent   = 1 << 10
 		systemGUID        = 1 << 11
 		rnrNAK            = 1 << 12
+		resizeSRQ         = 1 << 13
+		windows           = 1<<17 | 1<<21 | 1<<24 // Of types 1 and 2B, and invalidation.
 		atomicPerDevice   = 1
 	)
 	l := d.Limits
@@ -65,6 +70,13 @@ func DeviceResponseOf(d *ib.DeviceAttr) *DeviceResponse {
 		MaxSGEs: l.SGEs, MaxReadSGEs: l.SGEs, MaxCQs: l.CQs, MaxCQEntries: l.CQEntries, MaxMRs: l.MRs, MaxPDs: l.PDs,
 		MaxServedReads: uint32(l.ReadDepth), MaxReads: uint32(l.ReadDepth), MaxReadsInAll: l.QPs * uint32(l.ReadDepth),
 		Atomics: atomicPerDevice, MaxAHs: l.AHs, AckDelay: d.AckDelay, Ports: uint8(len(d.Ports)),
+	}
+	r.MaxGroups, r.MaxGroupQPs, r.MaxMembers = l.Groups, l.GroupQPs, l.Groups*l.GroupQPs
+	if l.SRQs > 0 {
+		r.Flags, r.MaxSRQs, r.MaxSRQWRs, r.MaxSRQSGEs = r.Flags|resizeSRQ, l.SRQs, l.WorkRequests, l.SGEs
+	}
+	if l.Windows > 0 {
+		r.Flags, r.MaxWindows = r.Flags|windows, l.Windows
 	}
 	for _, p := range d.Ports {
 		r.MaxPKeys = max(r.MaxPKeys, uint16(len(p.PKeys)))
@@ -77,7 +89,12 @@ func DeviceResponseOf(d *ib.DeviceAttr) *DeviceResponse {
 
 // DeviceExResponseOf is DeviceResponseOf for the extended command.
 func DeviceExResponseOf(d *ib.DeviceAttr) *DeviceExResponse {
-	return &DeviceExResponse{DeviceResponse: *DeviceResponseOf(d), Length: uint32(binary.Size(DeviceExResponse{}))}
+	const atomicWrite = 1 << 40
+	r := &DeviceExResponse{DeviceResponse: *DeviceResponseOf(d), Length: uint32(binary.Size(DeviceExResponse{}))}
+	if r.AllFlags = uint64(r.Flags); d.Limits.AtomicWrite {
+		r.AllFlags |= atomicWrite
+	}
+	return r
 }
 
 // PortResponse answers QueryPort.

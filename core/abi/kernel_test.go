@@ -77,10 +77,14 @@ func (c *claims) holdLayout(l layout, pointerAt int, hasPointer bool) (wrapper s
 	size, end := binary.Size(l.value), "sizeof("+wrapper+")"
 	if hasPointer {
 		size += pointerLen
-		c.hold("response pointer of "+root.Name(), "offsetof("+wrapper+", k.response)", pointerAt)
+		member := "k.response"
+		if l.value.(Command).form().providersPointer {
+			member = "rxe.mmap_info_addr"
+		}
+		c.hold("response pointer of "+root.Name(), "offsetof("+wrapper+", "+member+")", pointerAt)
 	}
 	if _, partial := l.value.(*DeviceExResponse); partial {
-		end = "offsetof(" + wrapper + ", k.odp_caps)" // The first extension.
+		end = "offsetof(" + wrapper + ", k.rss_caps)" // The first extension that is left out.
 	}
 	c.hold("size of "+root.Name(), end, size)
 	return wrapper

@@ -1,5 +1,7 @@
 package abi
 
+import "strings"
+
 // layout ties one of this package's structures to the kernel's.
 type layout struct {
 	value any
@@ -20,6 +22,9 @@ type commandLayout struct {
 const (
 	capFields = " Cap.SendWRs=max_send_wr Cap.RecvWRs=max_recv_wr Cap.SendSGEs=max_send_sge Cap.RecvSGEs=max_recv_sge" +
 		" Cap.InlineBytes=max_inline_data"
+	createQPFields = " Cookie=user_handle PD=pd_handle SendCQ=send_cq_handle RecvCQ=recv_cq_handle SRQ=srq_handle" +
+		" SignalAll=sq_sig_all Type=qp_type HasSRQ=is_srq" + capFields
+	srqFields = " Attr.WRs=max_wr Attr.SGEs=max_sge Attr.Limit=srq_limit"
 	// In these two, @ stands for the path to the run.
 	numberFields = " @QKey=qkey @RecvPSN=rq_psn @SendPSN=sq_psn @DestQPN=dest_qp_num @Access=qp_access_flags"
 	tuningFields = " @MaxReads=max_rd_atomic @MaxServedReads=max_dest_rd_atomic @MinRNRTimer=min_rnr_timer @Port=port_num" +
@@ -58,11 +63,27 @@ var verbLayouts = []commandLayout{
 	verb(&CreateChannel{}, "create_comp_channel", "CREATE_COMP_CHANNEL", "CORE(create_comp_channel)", ""),
 	verb(&CreateCQ{}, "create_cq", "CREATE_CQ", "WITH_RXE(create_cq)", "Cookie=user_handle Entries=cqe Vector=comp_vector ChannelFD=comp_channel"),
 	verb(&DestroyCQ{}, "destroy_cq", "DESTROY_CQ", "CORE(destroy_cq)", "CQ=cq_handle"),
-	verb(&CreateQP{}, "create_qp", "CREATE_QP", "WITH_RXE(create_qp)", "Cookie=user_handle PD=pd_handle SendCQ=send_cq_handle"+
-		" RecvCQ=recv_cq_handle SRQ=srq_handle SignalAll=sq_sig_all Type=qp_type HasSRQ=is_srq"+capFields),
+	verb(&CreateQP{}, "create_qp", "CREATE_QP", "WITH_RXE(create_qp)", createQPFields),
 	verb(&QueryQP{}, "query_qp", "QUERY_QP", "CORE(query_qp)", "QP=qp_handle Mask=attr_mask"),
 	verb(&ModifyQP{}, "modify_qp", "MODIFY_QP", "0", "QP=qp_handle Mask=attr_mask Settings.Drain=en_sqd_async_notify"+settingsFields),
 	verb(&DestroyQP{}, "destroy_qp", "DESTROY_QP", "CORE(destroy_qp)", "QP=qp_handle"),
+	verb(&CreateCQEx{}, "ex_create_cq", "FLAG_EXTENDED | IB_USER_VERBS_EX_CMD_CREATE_CQ", "CORE(ex_create_cq) + sizeof(struct rxe_create_cq_resp)",
+		"Cookie=user_handle Entries=cqe Vector=comp_vector ChannelFD=comp_channel CompMask=comp_mask Flags=flags"),
+	verb(&CreateQPEx{}, "ex_create_qp", "FLAG_EXTENDED | IB_USER_VERBS_EX_CMD_CREATE_QP", "CORE(ex_create_qp) + sizeof(struct rxe_create_qp_resp)",
+		"CompMask=comp_mask Flags=create_flags"+strings.ReplaceAll(createQPFields, " ", " Base.")),
+	verb(&ResizeCQ{}, "resize_cq", "RESIZE_CQ", "WITH_RXE(resize_cq)", "CQ=cq_handle Entries=cqe"),
+	verb(&AllocMW{}, "alloc_mw", "ALLOC_MW", "CORE(alloc_mw)", "PD=pd_handle Type=mw_type"),
+	verb(&DeallocMW{}, "dealloc_mw", "DEALLOC_MW", "0", "MW=mw_handle"),
+	verb(&AttachMulticast{}, "attach_mcast", "ATTACH_MCAST", "0", "Group=gid QP=qp_handle LID=mlid"),
+	verb(&DetachMulticast{}, "detach_mcast", "DETACH_MCAST", "0", "Group=gid QP=qp_handle LID=mlid"),
+	verb(&CreateSRQ{}, "create_srq", "CREATE_SRQ", "WITH_RXE(create_srq)", "Cookie=user_handle PD=pd_handle"+srqFields),
+	verb(&CreateTypedSRQ{}, "create_xsrq", "CREATE_XSRQ", "WITH_RXE(create_srq)", "Cookie=user_handle Type=srq_type PD=pd_handle"+srqFields),
+	{
+		layout{&ModifySRQ{}, verbsStruct("modify_srq") + "struct rxe_modify_srq_cmd rxe;", "SRQ=srq_handle Mask=attr_mask WRs=max_wr Limit=srq_limit"},
+		"IB_USER_VERBS_CMD_MODIFY_SRQ", "sizeof(struct mminfo)",
+	},
+	verb(&QuerySRQ{}, "query_srq", "QUERY_SRQ", "CORE(query_srq)", "SRQ=srq_handle"),
+	verb(&DestroySRQ{}, "destroy_srq", "DESTROY_SRQ", "CORE(destroy_srq)", "SRQ=srq_handle"),
 }
 
 var cmLayouts = []commandLayout{
@@ -107,6 +128,15 @@ var otherLayouts = []layout{
 	{&DestroyCQResponse{}, verbsStruct("destroy_cq_resp"), "CompletionEvents=comp_events_reported AsyncEvents=async_events_reported"},
 	{&CreateQPResponse{}, verbsStruct("create_qp_resp") + "struct rxe_create_qp_resp rxe;",
 		"QP=qp_handle QPN=qpn RecvRing=.rxe.rq_mi SendRing=.rxe.sq_mi" + capFields},
+	{&CQExResponse{}, verbsStruct("ex_create_cq_resp") + "struct rxe_create_cq_resp rxe;",
+		"CQ=base.cq_handle Entries=base.cqe Length=response_length Ring=.rxe.mi"},
+	{&CreateQPExResponse{}, verbsStruct("ex_create_qp_resp") + "struct rxe_create_qp_resp rxe;",
+		"QP=base.qp_handle QPN=base.qpn Length=response_length RecvRing=.rxe.rq_mi SendRing=.rxe.sq_mi" + strings.ReplaceAll(capFields, "=", "=base.")},
+	{&ResizeCQResponse{}, verbsStruct("resize_cq_resp") + "struct rxe_resize_cq_resp rxe;", "Entries=cqe Ring=.rxe.mi"},
+	{&MWResponse{}, verbsStruct("alloc_mw_resp"), "MW=mw_handle Key=rkey"},
+	{&CreateSRQResponse{}, verbsStruct("create_srq_resp") + "struct rxe_create_srq_resp rxe;", "SRQ=srq_handle WRs=max_wr SGEs=max_sge Ring=.rxe.mi"},
+	{&SRQResponse{}, verbsStruct("query_srq_resp"), srqFields},
+	{&EventsResponse{}, verbsStruct("destroy_srq_resp"), "Events=events_reported"},
 	{&EventsResponse{}, verbsStruct("destroy_qp_resp"), "Events=events_reported"},
 	{&EventsResponse{}, cmStruct("destroy_id_resp"), "Events=events_reported"},
 	{&EventsResponse{}, cmStruct("migrate_resp"), "Events=events_reported"},
@@ -118,8 +148,10 @@ var otherLayouts = []layout{
 		MaxMRSize=max_mr_size PageSizes=page_size_cap Vendor=vendor_id Part=vendor_part_id Hardware=hw_ver MaxQPs=max_qp
 		MaxWRs=max_qp_wr Flags=device_cap_flags MaxSGEs=max_sge MaxReadSGEs=max_sge_rd MaxCQs=max_cq MaxCQEntries=max_cqe
 		MaxMRs=max_mr MaxPDs=max_pd MaxServedReads=max_qp_rd_atom MaxReadsInAll=max_res_rd_atom MaxReads=max_qp_init_rd_atom
-		Atomics=atomic_cap MaxAHs=max_ah MaxPKeys=max_pkeys AckDelay=local_ca_ack_delay Ports=phys_port_cnt`},
-	{&DeviceExResponse{}, verbsStruct("ex_query_device_resp"), "DeviceResponse=base Length=response_length"},
+		Atomics=atomic_cap MaxAHs=max_ah MaxPKeys=max_pkeys AckDelay=local_ca_ack_delay Ports=phys_port_cnt
+		MaxWindows=max_mw MaxGroups=max_mcast_grp MaxGroupQPs=max_mcast_qp_attach MaxMembers=max_total_mcast_qp_attach
+		MaxSRQs=max_srq MaxSRQWRs=max_srq_wr MaxSRQSGEs=max_srq_sge`},
+	{&DeviceExResponse{}, verbsStruct("ex_query_device_resp"), "DeviceResponse=base Length=response_length AllFlags=device_cap_flags_ex"},
 	{&PortResponse{}, verbsStruct("query_port_resp"), `Capabilities=port_cap_flags MaxMessage=max_msg_sz GIDs=gid_tbl_len
 		PKeys=pkey_tbl_len LID=lid State=state MaxMTU=max_mtu MTU=active_mtu VirtualLanes=max_vl_num Width=active_width
 		Speed=active_speed Physical=phys_state LinkLayer=link_layer Flags=flags`},

@@ -32,6 +32,8 @@ type extendedHeader struct {
 var verbs = tableOf(
 	&GetContext{}, &QueryDevice{}, &QueryDeviceEx{}, &QueryPort{}, &AllocPD{}, &DeallocPD{}, &CreateAH{}, &DestroyAH{},
 	&RegMR{}, &DeregMR{}, &CreateChannel{}, &CreateCQ{}, &DestroyCQ{}, &CreateQP{}, &QueryQP{}, &ModifyQP{}, &DestroyQP{},
+	&CreateCQEx{}, &CreateQPEx{}, &ResizeCQ{}, &AllocMW{}, &DeallocMW{}, &AttachMulticast{}, &DetachMulticast{},
+	&CreateSRQ{}, &CreateTypedSRQ{}, &ModifySRQ{}, &QuerySRQ{}, &DestroySRQ{},
 )
 
 // DecodeVerb reads what was written to a uverbs device.
@@ -64,6 +66,13 @@ func DecodeVerb(write []byte) (Call, error) {
 		return Call{}, fmt.Errorf("%s has only %d bytes: %w", Name(command), 8*int(h.In), syscall.ENOSPC)
 	}
 	call := Call{Command: command, Pointer: ex.Pointer, Room: 8 * int(h.Out)}
+	// The provider's part follows at once, so the rest must be of the known size.
+	if f := command.form(); f.providerLen > 0 {
+		if call.Room != f.responseLen-f.providerLen {
+			return Call{}, fmt.Errorf("%s has room for %d bytes before the provider's: %w", Name(command), call.Room, syscall.ENOSPC)
+		}
+		call.Room += 8 * int(ex.ProviderOut)
+	}
 	return call.checkRoom()
 }
 
@@ -72,8 +81,8 @@ func EncodeVerb(c Command) []byte {
 	f := c.form()
 	if f.code&extended != 0 {
 		body := Append(nil, c)
-		h := verbHeader{Code: f.code, In: uint16(len(body) / 8), Out: uint16(f.responseLen / 8)}
-		return append(Append(Append(nil, h), extendedHeader{Pointer: standInPointer}), body...)
+		h := verbHeader{Code: f.code, In: uint16(len(body) / 8), Out: uint16((f.responseLen - f.providerLen) / 8)}
+		return append(Append(Append(nil, h), extendedHeader{Pointer: standInPointer, ProviderOut: uint16(f.providerLen / 8)}), body...)
 	}
 	body := encodeBody(c)
 	return append(Append(nil, verbHeader{Code: f.code, In: uint16(2 + len(body)/4), Out: uint16(f.responseLen / 4)}), body...)
@@ -214,8 +223,8 @@ type (
 		_                  uint32
 		RecvRing, SendRing RingPlace
 	}
-	// EventsResponse answers DestroyQP, DestroyID and MigrateID, as
-	// DestroyCQResponse does.
+	// EventsResponse answers the other commands that destroy or move a source
+	// of events, as DestroyCQResponse does.
 	EventsResponse struct{ Events uint32 }
 )
 

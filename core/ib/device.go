@@ -99,6 +99,8 @@ type Limits struct {
 	// A device with none of these lacks the feature. GroupQPs bounds the queue
 	// pairs in one multicast group.
 	SRQs, Windows, Groups, GroupQPs uint32
+	// AtomicWrite says that RC queue pairs take [WRAtomicWrite].
+	AtomicWrite bool
 }
 
 // DeviceAttr describes a device.

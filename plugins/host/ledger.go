@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/plugins"
 )
 
@@ -27,11 +28,13 @@ const (
 	channelKind objectKind = iota
 	regionKind
 	addressKind
+	memberKind
 )
 
 type objectKey struct {
-	kind objectKind
-	name uint32
+	kind  objectKind
+	name  uint32
+	group ib.GID
 }
 
 // Record notes a request that has succeeded.
@@ -57,17 +60,21 @@ func (l *Ledger) recordCommand(command plugins.Command) {
 	case plugins.CloseContext:
 		delete(l.contexts, c.Context)
 	case plugins.OpenChannel:
-		l.set(c.Context, objectKey{channelKind, uint32(c.Channel)}, c)
+		l.set(c.Context, objectKey{kind: channelKind, name: uint32(c.Channel)}, c)
 	case plugins.CloseChannel:
-		l.set(c.Context, objectKey{channelKind, uint32(c.Channel)}, nil)
+		l.set(c.Context, objectKey{kind: channelKind, name: uint32(c.Channel)}, nil)
 	case plugins.RegisterMR:
-		l.set(c.Context, objectKey{regionKind, uint32(c.Key)}, c)
+		l.set(c.Context, objectKey{kind: regionKind, name: uint32(c.Key)}, c)
 	case plugins.DeregisterMR:
-		l.set(c.Context, objectKey{regionKind, uint32(c.Key)}, nil)
+		l.set(c.Context, objectKey{kind: regionKind, name: uint32(c.Key)}, nil)
 	case plugins.CreateAH:
-		l.set(c.Context, objectKey{addressKind, uint32(c.AH)}, c)
+		l.set(c.Context, objectKey{kind: addressKind, name: uint32(c.AH)}, c)
 	case plugins.DestroyAH:
-		l.set(c.Context, objectKey{addressKind, uint32(c.AH)}, nil)
+		l.set(c.Context, objectKey{kind: addressKind, name: uint32(c.AH)}, nil)
+	case plugins.AttachMulticast:
+		l.set(c.Context, objectKey{memberKind, uint32(c.QP), c.Group}, c)
+	case plugins.DetachMulticast:
+		l.set(c.Context, objectKey{memberKind, uint32(c.QP), c.Group}, nil)
 	}
 }
 
@@ -92,7 +99,7 @@ func (l *Ledger) Replay() []Request {
 		c := l.contexts[id]
 		requests = append(requests, Execute{c.open})
 		for _, key := range slices.SortedFunc(maps.Keys(c.objects), func(a, b objectKey) int {
-			return cmp.Or(cmp.Compare(a.kind, b.kind), cmp.Compare(a.name, b.name))
+			return cmp.Or(cmp.Compare(a.kind, b.kind), cmp.Compare(a.name, b.name), slices.Compare(a.group[:], b.group[:]))
 		}) {
 			requests = append(requests, Execute{c.objects[key]})
 		}

@@ -1,7 +1,6 @@
 package host
 
 import (
-	"fmt"
 	"os"
 	"syscall"
 
@@ -73,7 +72,7 @@ func fromReply(in *pb.Reply) Reply {
 	}
 	out := Reply{
 		Device: wire.FromDeviceAttr(in.GetDevice()), identity: fromIdentity(in.GetIdentity()),
-		Result: plugins.Result{Attr: wire.FromQPAttr(in.GetQpAttr()), EventsSent: in.GetEventsSent()},
+		Result: plugins.Result{Attr: wire.FromQPAttr(in.GetQpAttr()), EventsSent: in.GetEventsSent(), Limit: in.GetSrqLimit()},
 	}
 	for _, c := range in.GetCounters() {
 		out.Counters = append(out.Counters, plugins.PortCounters{
@@ -164,7 +163,7 @@ func (r Execute) encode() (out *pb.Request, files []*os.File) {
 	case plugins.CreateQP:
 		out.Body = &pb.Request_CreateQp{CreateQp: &pb.CreateQP{
 			Qp: object(c.Context, c.QP), Pd: uint32(c.PD), SendCq: uint32(c.SendCQ), RecvCq: uint32(c.RecvCQ),
-			Qpn: uint32(c.QPN), Type: uint32(c.Type), SignalAll: c.SignalAll,
+			Qpn: uint32(c.QPN), Type: uint32(c.Type), SignalAll: c.SignalAll, Srq: uint32(c.SRQ),
 			SendRing: wire.ToRing(c.SendRing), RecvRing: wire.ToRing(c.RecvRing),
 			SendWrs: c.Cap.SendWRs, RecvWrs: c.Cap.RecvWRs, SendSges: c.Cap.SendSGEs, RecvSges: c.Cap.RecvSGEs,
 			InlineBytes: c.Cap.InlineBytes,
@@ -178,7 +177,7 @@ func (r Execute) encode() (out *pb.Request, files []*os.File) {
 	case plugins.DestroyQP:
 		out.Body = &pb.Request_DestroyQp{DestroyQp: object(c.Context, c.QP)}
 	default:
-		panic(fmt.Sprintf("host: command %T has no encoding", c))
+		encodeOptional(c, out)
 	}
 	return out, files
 }

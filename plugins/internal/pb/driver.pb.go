@@ -61,6 +61,15 @@ type Request struct {
 	//	*Request_ModifyQp
 	//	*Request_QueryQp
 	//	*Request_DestroyQp
+	//	*Request_ResizeCq
+	//	*Request_CreateSrq
+	//	*Request_ModifySrq
+	//	*Request_QuerySrq
+	//	*Request_DestroySrq
+	//	*Request_AllocMw
+	//	*Request_DeallocMw
+	//	*Request_AttachMulticast
+	//	*Request_DetachMulticast
 	Body          isRequest_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -315,6 +324,87 @@ func (x *Request) GetDestroyQp() *Object {
 	return nil
 }
 
+func (x *Request) GetResizeCq() *ResizeCQ {
+	if x != nil {
+		if x, ok := x.Body.(*Request_ResizeCq); ok {
+			return x.ResizeCq
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetCreateSrq() *CreateSRQ {
+	if x != nil {
+		if x, ok := x.Body.(*Request_CreateSrq); ok {
+			return x.CreateSrq
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetModifySrq() *ModifySRQ {
+	if x != nil {
+		if x, ok := x.Body.(*Request_ModifySrq); ok {
+			return x.ModifySrq
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetQuerySrq() *Object {
+	if x != nil {
+		if x, ok := x.Body.(*Request_QuerySrq); ok {
+			return x.QuerySrq
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetDestroySrq() *Object {
+	if x != nil {
+		if x, ok := x.Body.(*Request_DestroySrq); ok {
+			return x.DestroySrq
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetAllocMw() *AllocMW {
+	if x != nil {
+		if x, ok := x.Body.(*Request_AllocMw); ok {
+			return x.AllocMw
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetDeallocMw() *Object {
+	if x != nil {
+		if x, ok := x.Body.(*Request_DeallocMw); ok {
+			return x.DeallocMw
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetAttachMulticast() *Member {
+	if x != nil {
+		if x, ok := x.Body.(*Request_AttachMulticast); ok {
+			return x.AttachMulticast
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetDetachMulticast() *Member {
+	if x != nil {
+		if x, ok := x.Body.(*Request_DetachMulticast); ok {
+			return x.DetachMulticast
+		}
+	}
+	return nil
+}
+
 type isRequest_Body interface {
 	isRequest_Body()
 }
@@ -414,6 +504,43 @@ type Request_DestroyQp struct {
 	DestroyQp *Object `protobuf:"bytes,30,opt,name=destroy_qp,json=destroyQp,proto3,oneof"`
 }
 
+type Request_ResizeCq struct {
+	ResizeCq *ResizeCQ `protobuf:"bytes,40,opt,name=resize_cq,json=resizeCq,proto3,oneof"`
+}
+
+type Request_CreateSrq struct {
+	CreateSrq *CreateSRQ `protobuf:"bytes,41,opt,name=create_srq,json=createSrq,proto3,oneof"`
+}
+
+type Request_ModifySrq struct {
+	ModifySrq *ModifySRQ `protobuf:"bytes,42,opt,name=modify_srq,json=modifySrq,proto3,oneof"`
+}
+
+type Request_QuerySrq struct {
+	QuerySrq *Object `protobuf:"bytes,43,opt,name=query_srq,json=querySrq,proto3,oneof"`
+}
+
+type Request_DestroySrq struct {
+	DestroySrq *Object `protobuf:"bytes,44,opt,name=destroy_srq,json=destroySrq,proto3,oneof"`
+}
+
+type Request_AllocMw struct {
+	AllocMw *AllocMW `protobuf:"bytes,45,opt,name=alloc_mw,json=allocMw,proto3,oneof"`
+}
+
+type Request_DeallocMw struct {
+	// The handle is the key that the window was made with.
+	DeallocMw *Object `protobuf:"bytes,46,opt,name=dealloc_mw,json=deallocMw,proto3,oneof"`
+}
+
+type Request_AttachMulticast struct {
+	AttachMulticast *Member `protobuf:"bytes,47,opt,name=attach_multicast,json=attachMulticast,proto3,oneof"`
+}
+
+type Request_DetachMulticast struct {
+	DetachMulticast *Member `protobuf:"bytes,48,opt,name=detach_multicast,json=detachMulticast,proto3,oneof"`
+}
+
 func (*Request_Identify) isRequest_Body() {}
 
 func (*Request_Describe) isRequest_Body() {}
@@ -457,6 +584,24 @@ func (*Request_ModifyQp) isRequest_Body() {}
 func (*Request_QueryQp) isRequest_Body() {}
 
 func (*Request_DestroyQp) isRequest_Body() {}
+
+func (*Request_ResizeCq) isRequest_Body() {}
+
+func (*Request_CreateSrq) isRequest_Body() {}
+
+func (*Request_ModifySrq) isRequest_Body() {}
+
+func (*Request_QuerySrq) isRequest_Body() {}
+
+func (*Request_DestroySrq) isRequest_Body() {}
+
+func (*Request_AllocMw) isRequest_Body() {}
+
+func (*Request_DeallocMw) isRequest_Body() {}
+
+func (*Request_AttachMulticast) isRequest_Body() {}
+
+func (*Request_DetachMulticast) isRequest_Body() {}
 
 type Response struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -567,6 +712,7 @@ type Reply struct {
 	Counters      []*PortCounters `protobuf:"bytes,5,rep,name=counters,proto3" json:"counters,omitempty"`
 	QpAttr        *QPAttr         `protobuf:"bytes,6,opt,name=qp_attr,json=qpAttr,proto3" json:"qp_attr,omitempty"`
 	EventsSent    uint32          `protobuf:"varint,7,opt,name=events_sent,json=eventsSent,proto3" json:"events_sent,omitempty"`
+	SrqLimit      uint32          `protobuf:"varint,8,opt,name=srq_limit,json=srqLimit,proto3" json:"srq_limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -646,6 +792,13 @@ func (x *Reply) GetQpAttr() *QPAttr {
 func (x *Reply) GetEventsSent() uint32 {
 	if x != nil {
 		return x.EventsSent
+	}
+	return 0
+}
+
+func (x *Reply) GetSrqLimit() uint32 {
+	if x != nil {
+		return x.SrqLimit
 	}
 	return 0
 }
@@ -1136,14 +1289,20 @@ type Limits struct {
 	Mrs   uint32                 `protobuf:"varint,2,opt,name=mrs,proto3" json:"mrs,omitempty"`
 	Cqs   uint32                 `protobuf:"varint,3,opt,name=cqs,proto3" json:"cqs,omitempty"`
 	// Zero for a device that only carries MADs.
-	Qps           uint32 `protobuf:"varint,4,opt,name=qps,proto3" json:"qps,omitempty"`
-	CqEntries     uint32 `protobuf:"varint,5,opt,name=cq_entries,json=cqEntries,proto3" json:"cq_entries,omitempty"`
-	WorkRequests  uint32 `protobuf:"varint,6,opt,name=work_requests,json=workRequests,proto3" json:"work_requests,omitempty"`
-	Sges          uint32 `protobuf:"varint,7,opt,name=sges,proto3" json:"sges,omitempty"`
-	InlineBytes   uint32 `protobuf:"varint,8,opt,name=inline_bytes,json=inlineBytes,proto3" json:"inline_bytes,omitempty"`
-	MessageBytes  uint32 `protobuf:"varint,9,opt,name=message_bytes,json=messageBytes,proto3" json:"message_bytes,omitempty"`
-	ReadDepth     uint32 `protobuf:"varint,10,opt,name=read_depth,json=readDepth,proto3" json:"read_depth,omitempty"`
-	Ahs           uint32 `protobuf:"varint,11,opt,name=ahs,proto3" json:"ahs,omitempty"`
+	Qps          uint32 `protobuf:"varint,4,opt,name=qps,proto3" json:"qps,omitempty"`
+	CqEntries    uint32 `protobuf:"varint,5,opt,name=cq_entries,json=cqEntries,proto3" json:"cq_entries,omitempty"`
+	WorkRequests uint32 `protobuf:"varint,6,opt,name=work_requests,json=workRequests,proto3" json:"work_requests,omitempty"`
+	Sges         uint32 `protobuf:"varint,7,opt,name=sges,proto3" json:"sges,omitempty"`
+	InlineBytes  uint32 `protobuf:"varint,8,opt,name=inline_bytes,json=inlineBytes,proto3" json:"inline_bytes,omitempty"`
+	MessageBytes uint32 `protobuf:"varint,9,opt,name=message_bytes,json=messageBytes,proto3" json:"message_bytes,omitempty"`
+	ReadDepth    uint32 `protobuf:"varint,10,opt,name=read_depth,json=readDepth,proto3" json:"read_depth,omitempty"`
+	Ahs          uint32 `protobuf:"varint,11,opt,name=ahs,proto3" json:"ahs,omitempty"`
+	// With none of these, a driver never gets the requests that concern them.
+	Srqs          uint32 `protobuf:"varint,12,opt,name=srqs,proto3" json:"srqs,omitempty"`
+	Windows       uint32 `protobuf:"varint,13,opt,name=windows,proto3" json:"windows,omitempty"`
+	Groups        uint32 `protobuf:"varint,14,opt,name=groups,proto3" json:"groups,omitempty"`
+	GroupQps      uint32 `protobuf:"varint,15,opt,name=group_qps,json=groupQps,proto3" json:"group_qps,omitempty"`
+	AtomicWrite   bool   `protobuf:"varint,16,opt,name=atomic_write,json=atomicWrite,proto3" json:"atomic_write,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1253,6 +1412,41 @@ func (x *Limits) GetAhs() uint32 {
 		return x.Ahs
 	}
 	return 0
+}
+
+func (x *Limits) GetSrqs() uint32 {
+	if x != nil {
+		return x.Srqs
+	}
+	return 0
+}
+
+func (x *Limits) GetWindows() uint32 {
+	if x != nil {
+		return x.Windows
+	}
+	return 0
+}
+
+func (x *Limits) GetGroups() uint32 {
+	if x != nil {
+		return x.Groups
+	}
+	return 0
+}
+
+func (x *Limits) GetGroupQps() uint32 {
+	if x != nil {
+		return x.GroupQps
+	}
+	return 0
+}
+
+func (x *Limits) GetAtomicWrite() bool {
+	if x != nil {
+		return x.AtomicWrite
+	}
+	return false
 }
 
 type PortAttr struct {
@@ -2094,6 +2288,7 @@ type CreateQP struct {
 	SendSges      uint32                 `protobuf:"varint,12,opt,name=send_sges,json=sendSges,proto3" json:"send_sges,omitempty"`
 	RecvSges      uint32                 `protobuf:"varint,13,opt,name=recv_sges,json=recvSges,proto3" json:"recv_sges,omitempty"`
 	InlineBytes   uint32                 `protobuf:"varint,14,opt,name=inline_bytes,json=inlineBytes,proto3" json:"inline_bytes,omitempty"`
+	Srq           uint32                 `protobuf:"varint,15,opt,name=srq,proto3" json:"srq,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2226,6 +2421,331 @@ func (x *CreateQP) GetInlineBytes() uint32 {
 	return 0
 }
 
+func (x *CreateQP) GetSrq() uint32 {
+	if x != nil {
+		return x.Srq
+	}
+	return 0
+}
+
+type ResizeCQ struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Cq            *Object                `protobuf:"bytes,1,opt,name=cq,proto3" json:"cq,omitempty"`
+	Ring          *Ring                  `protobuf:"bytes,2,opt,name=ring,proto3" json:"ring,omitempty"`
+	Entries       uint32                 `protobuf:"varint,3,opt,name=entries,proto3" json:"entries,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResizeCQ) Reset() {
+	*x = ResizeCQ{}
+	mi := &file_v1_driver_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResizeCQ) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResizeCQ) ProtoMessage() {}
+
+func (x *ResizeCQ) ProtoReflect() protoreflect.Message {
+	mi := &file_v1_driver_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResizeCQ.ProtoReflect.Descriptor instead.
+func (*ResizeCQ) Descriptor() ([]byte, []int) {
+	return file_v1_driver_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *ResizeCQ) GetCq() *Object {
+	if x != nil {
+		return x.Cq
+	}
+	return nil
+}
+
+func (x *ResizeCQ) GetRing() *Ring {
+	if x != nil {
+		return x.Ring
+	}
+	return nil
+}
+
+func (x *ResizeCQ) GetEntries() uint32 {
+	if x != nil {
+		return x.Entries
+	}
+	return 0
+}
+
+type CreateSRQ struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Srq           *Object                `protobuf:"bytes,1,opt,name=srq,proto3" json:"srq,omitempty"`
+	Ring          *Ring                  `protobuf:"bytes,2,opt,name=ring,proto3" json:"ring,omitempty"`
+	Sges          uint32                 `protobuf:"varint,3,opt,name=sges,proto3" json:"sges,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateSRQ) Reset() {
+	*x = CreateSRQ{}
+	mi := &file_v1_driver_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateSRQ) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateSRQ) ProtoMessage() {}
+
+func (x *CreateSRQ) ProtoReflect() protoreflect.Message {
+	mi := &file_v1_driver_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateSRQ.ProtoReflect.Descriptor instead.
+func (*CreateSRQ) Descriptor() ([]byte, []int) {
+	return file_v1_driver_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *CreateSRQ) GetSrq() *Object {
+	if x != nil {
+		return x.Srq
+	}
+	return nil
+}
+
+func (x *CreateSRQ) GetRing() *Ring {
+	if x != nil {
+		return x.Ring
+	}
+	return nil
+}
+
+func (x *CreateSRQ) GetSges() uint32 {
+	if x != nil {
+		return x.Sges
+	}
+	return 0
+}
+
+type ModifySRQ struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Srq   *Object                `protobuf:"bytes,1,opt,name=srq,proto3" json:"srq,omitempty"`
+	// The ring is meant unless entries is zero.
+	Ring          *Ring  `protobuf:"bytes,2,opt,name=ring,proto3" json:"ring,omitempty"`
+	Entries       uint32 `protobuf:"varint,3,opt,name=entries,proto3" json:"entries,omitempty"`
+	SetLimit      bool   `protobuf:"varint,4,opt,name=set_limit,json=setLimit,proto3" json:"set_limit,omitempty"`
+	Limit         uint32 `protobuf:"varint,5,opt,name=limit,proto3" json:"limit,omitempty"`
+	Serial        uint64 `protobuf:"varint,6,opt,name=serial,proto3" json:"serial,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ModifySRQ) Reset() {
+	*x = ModifySRQ{}
+	mi := &file_v1_driver_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ModifySRQ) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ModifySRQ) ProtoMessage() {}
+
+func (x *ModifySRQ) ProtoReflect() protoreflect.Message {
+	mi := &file_v1_driver_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ModifySRQ.ProtoReflect.Descriptor instead.
+func (*ModifySRQ) Descriptor() ([]byte, []int) {
+	return file_v1_driver_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *ModifySRQ) GetSrq() *Object {
+	if x != nil {
+		return x.Srq
+	}
+	return nil
+}
+
+func (x *ModifySRQ) GetRing() *Ring {
+	if x != nil {
+		return x.Ring
+	}
+	return nil
+}
+
+func (x *ModifySRQ) GetEntries() uint32 {
+	if x != nil {
+		return x.Entries
+	}
+	return 0
+}
+
+func (x *ModifySRQ) GetSetLimit() bool {
+	if x != nil {
+		return x.SetLimit
+	}
+	return false
+}
+
+func (x *ModifySRQ) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+func (x *ModifySRQ) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+type AllocMW struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The handle is the window's key.
+	Mw            *Object `protobuf:"bytes,1,opt,name=mw,proto3" json:"mw,omitempty"`
+	Pd            uint32  `protobuf:"varint,2,opt,name=pd,proto3" json:"pd,omitempty"`
+	Type          uint32  `protobuf:"varint,3,opt,name=type,proto3" json:"type,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AllocMW) Reset() {
+	*x = AllocMW{}
+	mi := &file_v1_driver_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AllocMW) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AllocMW) ProtoMessage() {}
+
+func (x *AllocMW) ProtoReflect() protoreflect.Message {
+	mi := &file_v1_driver_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AllocMW.ProtoReflect.Descriptor instead.
+func (*AllocMW) Descriptor() ([]byte, []int) {
+	return file_v1_driver_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *AllocMW) GetMw() *Object {
+	if x != nil {
+		return x.Mw
+	}
+	return nil
+}
+
+func (x *AllocMW) GetPd() uint32 {
+	if x != nil {
+		return x.Pd
+	}
+	return 0
+}
+
+func (x *AllocMW) GetType() uint32 {
+	if x != nil {
+		return x.Type
+	}
+	return 0
+}
+
+type Member struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Qp            *Object                `protobuf:"bytes,1,opt,name=qp,proto3" json:"qp,omitempty"`
+	Group         []byte                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Member) Reset() {
+	*x = Member{}
+	mi := &file_v1_driver_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Member) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Member) ProtoMessage() {}
+
+func (x *Member) ProtoReflect() protoreflect.Message {
+	mi := &file_v1_driver_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Member.ProtoReflect.Descriptor instead.
+func (*Member) Descriptor() ([]byte, []int) {
+	return file_v1_driver_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *Member) GetQp() *Object {
+	if x != nil {
+		return x.Qp
+	}
+	return nil
+}
+
+func (x *Member) GetGroup() []byte {
+	if x != nil {
+		return x.Group
+	}
+	return nil
+}
+
 type ModifyQP struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Qp            *Object                `protobuf:"bytes,1,opt,name=qp,proto3" json:"qp,omitempty"`
@@ -2238,7 +2758,7 @@ type ModifyQP struct {
 
 func (x *ModifyQP) Reset() {
 	*x = ModifyQP{}
-	mi := &file_v1_driver_proto_msgTypes[24]
+	mi := &file_v1_driver_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2250,7 +2770,7 @@ func (x *ModifyQP) String() string {
 func (*ModifyQP) ProtoMessage() {}
 
 func (x *ModifyQP) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[24]
+	mi := &file_v1_driver_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2263,7 +2783,7 @@ func (x *ModifyQP) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModifyQP.ProtoReflect.Descriptor instead.
 func (*ModifyQP) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{24}
+	return file_v1_driver_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ModifyQP) GetQp() *Object {
@@ -2313,7 +2833,7 @@ type Address struct {
 
 func (x *Address) Reset() {
 	*x = Address{}
-	mi := &file_v1_driver_proto_msgTypes[25]
+	mi := &file_v1_driver_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2325,7 +2845,7 @@ func (x *Address) String() string {
 func (*Address) ProtoMessage() {}
 
 func (x *Address) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[25]
+	mi := &file_v1_driver_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2338,7 +2858,7 @@ func (x *Address) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Address.ProtoReflect.Descriptor instead.
 func (*Address) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{25}
+	return file_v1_driver_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Address) GetDgid() []byte {
@@ -2442,13 +2962,14 @@ type QPAttr struct {
 	AltPkeyIndex   uint32                 `protobuf:"varint,20,opt,name=alt_pkey_index,json=altPkeyIndex,proto3" json:"alt_pkey_index,omitempty"`
 	AltTimeout     uint32                 `protobuf:"varint,21,opt,name=alt_timeout,json=altTimeout,proto3" json:"alt_timeout,omitempty"`
 	MigrationState uint32                 `protobuf:"varint,22,opt,name=migration_state,json=migrationState,proto3" json:"migration_state,omitempty"`
+	Draining       bool                   `protobuf:"varint,23,opt,name=draining,proto3" json:"draining,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
 
 func (x *QPAttr) Reset() {
 	*x = QPAttr{}
-	mi := &file_v1_driver_proto_msgTypes[26]
+	mi := &file_v1_driver_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2460,7 +2981,7 @@ func (x *QPAttr) String() string {
 func (*QPAttr) ProtoMessage() {}
 
 func (x *QPAttr) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[26]
+	mi := &file_v1_driver_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2473,7 +2994,7 @@ func (x *QPAttr) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QPAttr.ProtoReflect.Descriptor instead.
 func (*QPAttr) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{26}
+	return file_v1_driver_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *QPAttr) GetAddress() *Address {
@@ -2630,12 +3151,18 @@ func (x *QPAttr) GetMigrationState() uint32 {
 	return 0
 }
 
+func (x *QPAttr) GetDraining() bool {
+	if x != nil {
+		return x.Draining
+	}
+	return false
+}
+
 var File_v1_driver_proto protoreflect.FileDescriptor
 
 const file_v1_driver_proto_rawDesc = "" +
 	"\n" +
-	"\x0fv1/driver.proto\x12\x11verbena.driver.v1\"\x9b\n" +
-	"\n" +
+	"\x0fv1/driver.proto\x12\x11verbena.driver.v1\"\xd2\x0e\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05files\x18\x02 \x01(\rR\x05files\x128\n" +
@@ -2665,13 +3192,26 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\tmodify_qp\x18\x1c \x01(\v2\x1b.verbena.driver.v1.ModifyQPH\x00R\bmodifyQp\x126\n" +
 	"\bquery_qp\x18\x1d \x01(\v2\x19.verbena.driver.v1.ObjectH\x00R\aqueryQp\x12:\n" +
 	"\n" +
-	"destroy_qp\x18\x1e \x01(\v2\x19.verbena.driver.v1.ObjectH\x00R\tdestroyQpB\x06\n" +
+	"destroy_qp\x18\x1e \x01(\v2\x19.verbena.driver.v1.ObjectH\x00R\tdestroyQp\x12:\n" +
+	"\tresize_cq\x18( \x01(\v2\x1b.verbena.driver.v1.ResizeCQH\x00R\bresizeCq\x12=\n" +
+	"\n" +
+	"create_srq\x18) \x01(\v2\x1c.verbena.driver.v1.CreateSRQH\x00R\tcreateSrq\x12=\n" +
+	"\n" +
+	"modify_srq\x18* \x01(\v2\x1c.verbena.driver.v1.ModifySRQH\x00R\tmodifySrq\x128\n" +
+	"\tquery_srq\x18+ \x01(\v2\x19.verbena.driver.v1.ObjectH\x00R\bquerySrq\x12<\n" +
+	"\vdestroy_srq\x18, \x01(\v2\x19.verbena.driver.v1.ObjectH\x00R\n" +
+	"destroySrq\x127\n" +
+	"\balloc_mw\x18- \x01(\v2\x1a.verbena.driver.v1.AllocMWH\x00R\aallocMw\x12:\n" +
+	"\n" +
+	"dealloc_mw\x18. \x01(\v2\x19.verbena.driver.v1.ObjectH\x00R\tdeallocMw\x12F\n" +
+	"\x10attach_multicast\x18/ \x01(\v2\x19.verbena.driver.v1.MemberH\x00R\x0fattachMulticast\x12F\n" +
+	"\x10detach_multicast\x180 \x01(\v2\x19.verbena.driver.v1.MemberH\x00R\x0fdetachMulticastB\x06\n" +
 	"\x04body\"\xa7\x01\n" +
 	"\bResponse\x120\n" +
 	"\x05reply\x18\x01 \x01(\v2\x18.verbena.driver.v1.ReplyH\x00R\x05reply\x12/\n" +
 	"\x03mad\x18\x02 \x01(\v2\x1b.verbena.driver.v1.DatagramH\x00R\x03mad\x120\n" +
 	"\x05event\x18\x03 \x01(\v2\x18.verbena.driver.v1.EventH\x00R\x05eventB\x06\n" +
-	"\x04body\"\xcf\x02\n" +
+	"\x04body\"\xec\x02\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x124\n" +
 	"\afailure\x18\x02 \x01(\v2\x1a.verbena.driver.v1.FailureR\afailure\x125\n" +
@@ -2680,7 +3220,8 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\bcounters\x18\x05 \x03(\v2\x1f.verbena.driver.v1.PortCountersR\bcounters\x122\n" +
 	"\aqp_attr\x18\x06 \x01(\v2\x19.verbena.driver.v1.QPAttrR\x06qpAttr\x12\x1f\n" +
 	"\vevents_sent\x18\a \x01(\rR\n" +
-	"eventsSent\"c\n" +
+	"eventsSent\x12\x1b\n" +
+	"\tsrq_limit\x18\b \x01(\rR\bsrqLimit\"c\n" +
 	"\aFailure\x12\x14\n" +
 	"\x05errno\x18\x01 \x01(\rR\x05errno\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x10\n" +
@@ -2712,7 +3253,7 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\x04guid\x18\x01 \x01(\x06R\x04guid\x12\x1b\n" +
 	"\tack_delay\x18\x02 \x01(\rR\backDelay\x121\n" +
 	"\x06limits\x18\x03 \x01(\v2\x19.verbena.driver.v1.LimitsR\x06limits\x121\n" +
-	"\x05ports\x18\x04 \x03(\v2\x1b.verbena.driver.v1.PortAttrR\x05ports\"\xa1\x02\n" +
+	"\x05ports\x18\x04 \x03(\v2\x1b.verbena.driver.v1.PortAttrR\x05ports\"\xa7\x03\n" +
 	"\x06Limits\x12\x10\n" +
 	"\x03pds\x18\x01 \x01(\rR\x03pds\x12\x10\n" +
 	"\x03mrs\x18\x02 \x01(\rR\x03mrs\x12\x10\n" +
@@ -2727,7 +3268,12 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\n" +
 	"read_depth\x18\n" +
 	" \x01(\rR\treadDepth\x12\x10\n" +
-	"\x03ahs\x18\v \x01(\rR\x03ahs\"\xf0\x01\n" +
+	"\x03ahs\x18\v \x01(\rR\x03ahs\x12\x12\n" +
+	"\x04srqs\x18\f \x01(\rR\x04srqs\x12\x18\n" +
+	"\awindows\x18\r \x01(\rR\awindows\x12\x16\n" +
+	"\x06groups\x18\x0e \x01(\rR\x06groups\x12\x1b\n" +
+	"\tgroup_qps\x18\x0f \x01(\rR\bgroupQps\x12!\n" +
+	"\fatomic_write\x18\x10 \x01(\bR\vatomicWrite\"\xf0\x01\n" +
 	"\bPortAttr\x12\x14\n" +
 	"\x05state\x18\x01 \x01(\rR\x05state\x12\x1d\n" +
 	"\n" +
@@ -2797,7 +3343,7 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\x02cq\x18\x01 \x01(\v2\x19.verbena.driver.v1.ObjectR\x02cq\x12+\n" +
 	"\x04ring\x18\x02 \x01(\v2\x17.verbena.driver.v1.RingR\x04ring\x12\x18\n" +
 	"\achannel\x18\x03 \x01(\rR\achannel\x12\x16\n" +
-	"\x06cookie\x18\x04 \x01(\x06R\x06cookie\"\xbb\x03\n" +
+	"\x06cookie\x18\x04 \x01(\x06R\x06cookie\"\xcd\x03\n" +
 	"\bCreateQP\x12)\n" +
 	"\x02qp\x18\x01 \x01(\v2\x19.verbena.driver.v1.ObjectR\x02qp\x12\x0e\n" +
 	"\x02pd\x18\x02 \x01(\rR\x02pd\x12\x17\n" +
@@ -2814,7 +3360,30 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\brecv_wrs\x18\v \x01(\rR\arecvWrs\x12\x1b\n" +
 	"\tsend_sges\x18\f \x01(\rR\bsendSges\x12\x1b\n" +
 	"\trecv_sges\x18\r \x01(\rR\brecvSges\x12!\n" +
-	"\finline_bytes\x18\x0e \x01(\rR\vinlineBytes\"\x90\x01\n" +
+	"\finline_bytes\x18\x0e \x01(\rR\vinlineBytes\x12\x10\n" +
+	"\x03srq\x18\x0f \x01(\rR\x03srq\"|\n" +
+	"\bResizeCQ\x12)\n" +
+	"\x02cq\x18\x01 \x01(\v2\x19.verbena.driver.v1.ObjectR\x02cq\x12+\n" +
+	"\x04ring\x18\x02 \x01(\v2\x17.verbena.driver.v1.RingR\x04ring\x12\x18\n" +
+	"\aentries\x18\x03 \x01(\rR\aentries\"y\n" +
+	"\tCreateSRQ\x12+\n" +
+	"\x03srq\x18\x01 \x01(\v2\x19.verbena.driver.v1.ObjectR\x03srq\x12+\n" +
+	"\x04ring\x18\x02 \x01(\v2\x17.verbena.driver.v1.RingR\x04ring\x12\x12\n" +
+	"\x04sges\x18\x03 \x01(\rR\x04sges\"\xca\x01\n" +
+	"\tModifySRQ\x12+\n" +
+	"\x03srq\x18\x01 \x01(\v2\x19.verbena.driver.v1.ObjectR\x03srq\x12+\n" +
+	"\x04ring\x18\x02 \x01(\v2\x17.verbena.driver.v1.RingR\x04ring\x12\x18\n" +
+	"\aentries\x18\x03 \x01(\rR\aentries\x12\x1b\n" +
+	"\tset_limit\x18\x04 \x01(\bR\bsetLimit\x12\x14\n" +
+	"\x05limit\x18\x05 \x01(\rR\x05limit\x12\x16\n" +
+	"\x06serial\x18\x06 \x01(\x04R\x06serial\"X\n" +
+	"\aAllocMW\x12)\n" +
+	"\x02mw\x18\x01 \x01(\v2\x19.verbena.driver.v1.ObjectR\x02mw\x12\x0e\n" +
+	"\x02pd\x18\x02 \x01(\rR\x02pd\x12\x12\n" +
+	"\x04type\x18\x03 \x01(\rR\x04type\"I\n" +
+	"\x06Member\x12)\n" +
+	"\x02qp\x18\x01 \x01(\v2\x19.verbena.driver.v1.ObjectR\x02qp\x12\x14\n" +
+	"\x05group\x18\x02 \x01(\fR\x05group\"\x90\x01\n" +
 	"\bModifyQP\x12)\n" +
 	"\x02qp\x18\x01 \x01(\v2\x19.verbena.driver.v1.ObjectR\x02qp\x12-\n" +
 	"\x04attr\x18\x02 \x01(\v2\x19.verbena.driver.v1.QPAttrR\x04attr\x12\x12\n" +
@@ -2835,7 +3404,7 @@ const file_v1_driver_proto_rawDesc = "" +
 	"staticRate\x12\x16\n" +
 	"\x06global\x18\n" +
 	" \x01(\bR\x06global\x12\x12\n" +
-	"\x04port\x18\v \x01(\rR\x04port\"\xdb\x05\n" +
+	"\x04port\x18\v \x01(\rR\x04port\"\xf7\x05\n" +
 	"\x06QPAttr\x124\n" +
 	"\aaddress\x18\x01 \x01(\v2\x1a.verbena.driver.v1.AddressR\aaddress\x12\x16\n" +
 	"\x06access\x18\x02 \x01(\rR\x06access\x12\x12\n" +
@@ -2863,7 +3432,8 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\x0ealt_pkey_index\x18\x14 \x01(\rR\faltPkeyIndex\x12\x1f\n" +
 	"\valt_timeout\x18\x15 \x01(\rR\n" +
 	"altTimeout\x12'\n" +
-	"\x0fmigration_state\x18\x16 \x01(\rR\x0emigrationState2P\n" +
+	"\x0fmigration_state\x18\x16 \x01(\rR\x0emigrationState\x12\x1a\n" +
+	"\bdraining\x18\x17 \x01(\bR\bdraining2P\n" +
 	"\x06Driver\x12F\n" +
 	"\aSession\x12\x1a.verbena.driver.v1.Request\x1a\x1b.verbena.driver.v1.Response(\x010\x01B5Z3github.com/verbena-rdma/verbena/plugins/internal/pbb\x06proto3"
 
@@ -2879,7 +3449,7 @@ func file_v1_driver_proto_rawDescGZIP() []byte {
 	return file_v1_driver_proto_rawDescData
 }
 
-var file_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_v1_driver_proto_goTypes = []any{
 	(*Request)(nil),      // 0: verbena.driver.v1.Request
 	(*Response)(nil),     // 1: verbena.driver.v1.Response
@@ -2905,10 +3475,15 @@ var file_v1_driver_proto_goTypes = []any{
 	(*Ring)(nil),         // 21: verbena.driver.v1.Ring
 	(*CreateCQ)(nil),     // 22: verbena.driver.v1.CreateCQ
 	(*CreateQP)(nil),     // 23: verbena.driver.v1.CreateQP
-	(*ModifyQP)(nil),     // 24: verbena.driver.v1.ModifyQP
-	(*Address)(nil),      // 25: verbena.driver.v1.Address
-	(*QPAttr)(nil),       // 26: verbena.driver.v1.QPAttr
-	nil,                  // 27: verbena.driver.v1.PortCounters.ValuesEntry
+	(*ResizeCQ)(nil),     // 24: verbena.driver.v1.ResizeCQ
+	(*CreateSRQ)(nil),    // 25: verbena.driver.v1.CreateSRQ
+	(*ModifySRQ)(nil),    // 26: verbena.driver.v1.ModifySRQ
+	(*AllocMW)(nil),      // 27: verbena.driver.v1.AllocMW
+	(*Member)(nil),       // 28: verbena.driver.v1.Member
+	(*ModifyQP)(nil),     // 29: verbena.driver.v1.ModifyQP
+	(*Address)(nil),      // 30: verbena.driver.v1.Address
+	(*QPAttr)(nil),       // 31: verbena.driver.v1.QPAttr
+	nil,                  // 32: verbena.driver.v1.PortCounters.ValuesEntry
 }
 var file_v1_driver_proto_depIdxs = []int32{
 	4,  // 0: verbena.driver.v1.Request.identify:type_name -> verbena.driver.v1.Nothing
@@ -2927,44 +3502,61 @@ var file_v1_driver_proto_depIdxs = []int32{
 	22, // 13: verbena.driver.v1.Request.create_cq:type_name -> verbena.driver.v1.CreateCQ
 	17, // 14: verbena.driver.v1.Request.destroy_cq:type_name -> verbena.driver.v1.Object
 	23, // 15: verbena.driver.v1.Request.create_qp:type_name -> verbena.driver.v1.CreateQP
-	24, // 16: verbena.driver.v1.Request.modify_qp:type_name -> verbena.driver.v1.ModifyQP
+	29, // 16: verbena.driver.v1.Request.modify_qp:type_name -> verbena.driver.v1.ModifyQP
 	17, // 17: verbena.driver.v1.Request.query_qp:type_name -> verbena.driver.v1.Object
 	17, // 18: verbena.driver.v1.Request.destroy_qp:type_name -> verbena.driver.v1.Object
-	2,  // 19: verbena.driver.v1.Response.reply:type_name -> verbena.driver.v1.Reply
-	14, // 20: verbena.driver.v1.Response.mad:type_name -> verbena.driver.v1.Datagram
-	16, // 21: verbena.driver.v1.Response.event:type_name -> verbena.driver.v1.Event
-	3,  // 22: verbena.driver.v1.Reply.failure:type_name -> verbena.driver.v1.Failure
-	10, // 23: verbena.driver.v1.Reply.device:type_name -> verbena.driver.v1.DeviceAttr
-	5,  // 24: verbena.driver.v1.Reply.identity:type_name -> verbena.driver.v1.Identity
-	13, // 25: verbena.driver.v1.Reply.counters:type_name -> verbena.driver.v1.PortCounters
-	26, // 26: verbena.driver.v1.Reply.qp_attr:type_name -> verbena.driver.v1.QPAttr
-	9,  // 27: verbena.driver.v1.Device.ports:type_name -> verbena.driver.v1.Port
-	8,  // 28: verbena.driver.v1.Device.peers:type_name -> verbena.driver.v1.Peer
-	11, // 29: verbena.driver.v1.DeviceAttr.limits:type_name -> verbena.driver.v1.Limits
-	12, // 30: verbena.driver.v1.DeviceAttr.ports:type_name -> verbena.driver.v1.PortAttr
-	8,  // 31: verbena.driver.v1.PortAttr.peers:type_name -> verbena.driver.v1.Peer
-	27, // 32: verbena.driver.v1.PortCounters.values:type_name -> verbena.driver.v1.PortCounters.ValuesEntry
-	15, // 33: verbena.driver.v1.Datagram.route:type_name -> verbena.driver.v1.Route
-	17, // 34: verbena.driver.v1.Event.object:type_name -> verbena.driver.v1.Object
-	17, // 35: verbena.driver.v1.RegisterMR.mr:type_name -> verbena.driver.v1.Object
-	17, // 36: verbena.driver.v1.CreateAH.ah:type_name -> verbena.driver.v1.Object
-	25, // 37: verbena.driver.v1.CreateAH.address:type_name -> verbena.driver.v1.Address
-	17, // 38: verbena.driver.v1.CreateCQ.cq:type_name -> verbena.driver.v1.Object
-	21, // 39: verbena.driver.v1.CreateCQ.ring:type_name -> verbena.driver.v1.Ring
-	17, // 40: verbena.driver.v1.CreateQP.qp:type_name -> verbena.driver.v1.Object
-	21, // 41: verbena.driver.v1.CreateQP.send_ring:type_name -> verbena.driver.v1.Ring
-	21, // 42: verbena.driver.v1.CreateQP.recv_ring:type_name -> verbena.driver.v1.Ring
-	17, // 43: verbena.driver.v1.ModifyQP.qp:type_name -> verbena.driver.v1.Object
-	26, // 44: verbena.driver.v1.ModifyQP.attr:type_name -> verbena.driver.v1.QPAttr
-	25, // 45: verbena.driver.v1.QPAttr.address:type_name -> verbena.driver.v1.Address
-	25, // 46: verbena.driver.v1.QPAttr.alt_address:type_name -> verbena.driver.v1.Address
-	0,  // 47: verbena.driver.v1.Driver.Session:input_type -> verbena.driver.v1.Request
-	1,  // 48: verbena.driver.v1.Driver.Session:output_type -> verbena.driver.v1.Response
-	48, // [48:49] is the sub-list for method output_type
-	47, // [47:48] is the sub-list for method input_type
-	47, // [47:47] is the sub-list for extension type_name
-	47, // [47:47] is the sub-list for extension extendee
-	0,  // [0:47] is the sub-list for field type_name
+	24, // 19: verbena.driver.v1.Request.resize_cq:type_name -> verbena.driver.v1.ResizeCQ
+	25, // 20: verbena.driver.v1.Request.create_srq:type_name -> verbena.driver.v1.CreateSRQ
+	26, // 21: verbena.driver.v1.Request.modify_srq:type_name -> verbena.driver.v1.ModifySRQ
+	17, // 22: verbena.driver.v1.Request.query_srq:type_name -> verbena.driver.v1.Object
+	17, // 23: verbena.driver.v1.Request.destroy_srq:type_name -> verbena.driver.v1.Object
+	27, // 24: verbena.driver.v1.Request.alloc_mw:type_name -> verbena.driver.v1.AllocMW
+	17, // 25: verbena.driver.v1.Request.dealloc_mw:type_name -> verbena.driver.v1.Object
+	28, // 26: verbena.driver.v1.Request.attach_multicast:type_name -> verbena.driver.v1.Member
+	28, // 27: verbena.driver.v1.Request.detach_multicast:type_name -> verbena.driver.v1.Member
+	2,  // 28: verbena.driver.v1.Response.reply:type_name -> verbena.driver.v1.Reply
+	14, // 29: verbena.driver.v1.Response.mad:type_name -> verbena.driver.v1.Datagram
+	16, // 30: verbena.driver.v1.Response.event:type_name -> verbena.driver.v1.Event
+	3,  // 31: verbena.driver.v1.Reply.failure:type_name -> verbena.driver.v1.Failure
+	10, // 32: verbena.driver.v1.Reply.device:type_name -> verbena.driver.v1.DeviceAttr
+	5,  // 33: verbena.driver.v1.Reply.identity:type_name -> verbena.driver.v1.Identity
+	13, // 34: verbena.driver.v1.Reply.counters:type_name -> verbena.driver.v1.PortCounters
+	31, // 35: verbena.driver.v1.Reply.qp_attr:type_name -> verbena.driver.v1.QPAttr
+	9,  // 36: verbena.driver.v1.Device.ports:type_name -> verbena.driver.v1.Port
+	8,  // 37: verbena.driver.v1.Device.peers:type_name -> verbena.driver.v1.Peer
+	11, // 38: verbena.driver.v1.DeviceAttr.limits:type_name -> verbena.driver.v1.Limits
+	12, // 39: verbena.driver.v1.DeviceAttr.ports:type_name -> verbena.driver.v1.PortAttr
+	8,  // 40: verbena.driver.v1.PortAttr.peers:type_name -> verbena.driver.v1.Peer
+	32, // 41: verbena.driver.v1.PortCounters.values:type_name -> verbena.driver.v1.PortCounters.ValuesEntry
+	15, // 42: verbena.driver.v1.Datagram.route:type_name -> verbena.driver.v1.Route
+	17, // 43: verbena.driver.v1.Event.object:type_name -> verbena.driver.v1.Object
+	17, // 44: verbena.driver.v1.RegisterMR.mr:type_name -> verbena.driver.v1.Object
+	17, // 45: verbena.driver.v1.CreateAH.ah:type_name -> verbena.driver.v1.Object
+	30, // 46: verbena.driver.v1.CreateAH.address:type_name -> verbena.driver.v1.Address
+	17, // 47: verbena.driver.v1.CreateCQ.cq:type_name -> verbena.driver.v1.Object
+	21, // 48: verbena.driver.v1.CreateCQ.ring:type_name -> verbena.driver.v1.Ring
+	17, // 49: verbena.driver.v1.CreateQP.qp:type_name -> verbena.driver.v1.Object
+	21, // 50: verbena.driver.v1.CreateQP.send_ring:type_name -> verbena.driver.v1.Ring
+	21, // 51: verbena.driver.v1.CreateQP.recv_ring:type_name -> verbena.driver.v1.Ring
+	17, // 52: verbena.driver.v1.ResizeCQ.cq:type_name -> verbena.driver.v1.Object
+	21, // 53: verbena.driver.v1.ResizeCQ.ring:type_name -> verbena.driver.v1.Ring
+	17, // 54: verbena.driver.v1.CreateSRQ.srq:type_name -> verbena.driver.v1.Object
+	21, // 55: verbena.driver.v1.CreateSRQ.ring:type_name -> verbena.driver.v1.Ring
+	17, // 56: verbena.driver.v1.ModifySRQ.srq:type_name -> verbena.driver.v1.Object
+	21, // 57: verbena.driver.v1.ModifySRQ.ring:type_name -> verbena.driver.v1.Ring
+	17, // 58: verbena.driver.v1.AllocMW.mw:type_name -> verbena.driver.v1.Object
+	17, // 59: verbena.driver.v1.Member.qp:type_name -> verbena.driver.v1.Object
+	17, // 60: verbena.driver.v1.ModifyQP.qp:type_name -> verbena.driver.v1.Object
+	31, // 61: verbena.driver.v1.ModifyQP.attr:type_name -> verbena.driver.v1.QPAttr
+	30, // 62: verbena.driver.v1.QPAttr.address:type_name -> verbena.driver.v1.Address
+	30, // 63: verbena.driver.v1.QPAttr.alt_address:type_name -> verbena.driver.v1.Address
+	0,  // 64: verbena.driver.v1.Driver.Session:input_type -> verbena.driver.v1.Request
+	1,  // 65: verbena.driver.v1.Driver.Session:output_type -> verbena.driver.v1.Response
+	65, // [65:66] is the sub-list for method output_type
+	64, // [64:65] is the sub-list for method input_type
+	64, // [64:64] is the sub-list for extension type_name
+	64, // [64:64] is the sub-list for extension extendee
+	0,  // [0:64] is the sub-list for field type_name
 }
 
 func init() { file_v1_driver_proto_init() }
@@ -2995,6 +3587,15 @@ func file_v1_driver_proto_init() {
 		(*Request_ModifyQp)(nil),
 		(*Request_QueryQp)(nil),
 		(*Request_DestroyQp)(nil),
+		(*Request_ResizeCq)(nil),
+		(*Request_CreateSrq)(nil),
+		(*Request_ModifySrq)(nil),
+		(*Request_QuerySrq)(nil),
+		(*Request_DestroySrq)(nil),
+		(*Request_AllocMw)(nil),
+		(*Request_DeallocMw)(nil),
+		(*Request_AttachMulticast)(nil),
+		(*Request_DetachMulticast)(nil),
 	}
 	file_v1_driver_proto_msgTypes[1].OneofWrappers = []any{
 		(*Response_Reply)(nil),
@@ -3007,7 +3608,7 @@ func file_v1_driver_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_v1_driver_proto_rawDesc), len(file_v1_driver_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   28,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

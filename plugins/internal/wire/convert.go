@@ -71,7 +71,7 @@ func ToQPAttr(a ib.QPAttr) *pb.QPAttr {
 		State: uint32(a.State), CurrentState: uint32(a.CurrentState), Port: uint32(a.Port), PathMtu: uint32(a.PathMTU),
 		Timeout: uint32(a.Timeout), RetryCount: uint32(a.RetryCount), RnrRetry: uint32(a.RNRRetry),
 		MinRnrTimer: uint32(a.MinRNRTimer), MaxReads: uint32(a.MaxReads), MaxServedReads: uint32(a.MaxServedReads),
-		NotifyDrained: a.NotifyDrained, MigrationState: uint32(a.Migration),
+		NotifyDrained: a.NotifyDrained, Draining: a.Draining, MigrationState: uint32(a.Migration),
 		AltAddress: ToAddress(a.Alternate.Address), AltPkeyIndex: uint32(a.Alternate.PKeyIndex), AltTimeout: uint32(a.Alternate.Timeout),
 	}
 }
@@ -85,6 +85,7 @@ func FromQPAttr(a *pb.QPAttr) ib.QPAttr {
 		Port: ib.PortNum(a.GetPort()), PathMTU: ib.MTU(a.GetPathMtu()), Timeout: ib.TimeCode(a.GetTimeout()),
 		RetryCount: uint8(a.GetRetryCount()), RNRRetry: uint8(a.GetRnrRetry()), MinRNRTimer: ib.RNRTimer(a.GetMinRnrTimer()),
 		MaxReads: uint8(a.GetMaxReads()), MaxServedReads: uint8(a.GetMaxServedReads()), NotifyDrained: a.GetNotifyDrained(),
+		Draining:  a.GetDraining(),
 		Migration: ib.MigrationState(a.GetMigrationState()), Alternate: ib.AlternatePath{
 			Address: FromAddress(a.GetAltAddress()), PKeyIndex: uint16(a.GetAltPkeyIndex()), Timeout: ib.TimeCode(a.GetAltTimeout()),
 		},
@@ -114,6 +115,7 @@ func ToDeviceAttr(d ib.DeviceAttr) *pb.DeviceAttr {
 	out := &pb.DeviceAttr{Guid: uint64(d.GUID), AckDelay: uint32(d.AckDelay), Limits: &pb.Limits{
 		Pds: l.PDs, Mrs: l.MRs, Ahs: l.AHs, Cqs: l.CQs, Qps: l.QPs, CqEntries: l.CQEntries, WorkRequests: l.WorkRequests,
 		Sges: l.SGEs, InlineBytes: l.InlineBytes, MessageBytes: l.MessageBytes, ReadDepth: uint32(l.ReadDepth),
+		Srqs: l.SRQs, Windows: l.Windows, Groups: l.Groups, GroupQps: l.GroupQPs, AtomicWrite: l.AtomicWrite,
 	}}
 	for _, p := range d.Ports {
 		port := &pb.PortAttr{
@@ -138,6 +140,7 @@ func FromDeviceAttr(d *pb.DeviceAttr) ib.DeviceAttr {
 		PDs: l.GetPds(), MRs: l.GetMrs(), AHs: l.GetAhs(), CQs: l.GetCqs(), QPs: l.GetQps(),
 		CQEntries: l.GetCqEntries(), WorkRequests: l.GetWorkRequests(), SGEs: l.GetSges(),
 		InlineBytes: l.GetInlineBytes(), MessageBytes: l.GetMessageBytes(), ReadDepth: uint8(l.GetReadDepth()),
+		SRQs: l.GetSrqs(), Windows: l.GetWindows(), Groups: l.GetGroups(), GroupQPs: l.GetGroupQps(), AtomicWrite: l.GetAtomicWrite(),
 	}}
 	for _, p := range d.GetPorts() {
 		port := ib.PortAttr{

@@ -1,0 +1,137 @@
+package plugins
+
+import (
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/queue"
+	"github.com/verbena-rdma/verbena/plugins/internal/pb"
+	"github.com/verbena-rdma/verbena/plugins/internal/wire"
+)
+
+// A driver can do without the commands in this file. It gets those for shared
+// receive queues, windows and multicast only if its limits allow some.
+
+// ResizeCQ moves a completion queue's unread entries to a new ring, and writes
+// that ring's header. It fails with EINVAL if there are more than Entries.
+type ResizeCQ struct {
+	Context ContextID
+	CQ      Handle
+	Ring    queue.Geometry
+	Entries uint32
+}
+
+// CreateSRQ makes a shared receive queue, and writes its ring's header.
+type CreateSRQ struct {
+	Context ContextID
+	SRQ     Handle
+	Ring    queue.Geometry
+	// SGEs bounds the list of one receive.
+	SGEs uint32
+}
+
+// ModifySRQ changes a shared receive queue, wholly or not at all.
+type ModifySRQ struct {
+	Context ContextID
+	SRQ     Handle
+	// Entries, unless zero, resizes the queue to Ring, as in [ResizeCQ].
+	Ring    queue.Geometry
+	Entries uint32
+	// SetLimit asks for an event once fewer than Limit receives are left.
+	SetLimit bool
+	Limit    uint32
+	// Serial is as in [ModifyQP].
+	Serial uint64
+}
+
+// QuerySRQ asks for a shared receive queue's limit.
+type QuerySRQ struct {
+	Context ContextID
+	SRQ     Handle
+}
+
+// DestroySRQ ends a shared receive queue that no queue pair uses.
+type DestroySRQ struct {
+	Context ContextID
+	SRQ     Handle
+}
+
+// AllocMW makes an unbound memory window. Work requests change it, so like a
+// queue it is the driver's to keep through a crash.
+type AllocMW struct {
+	Context ContextID
+	PD      Handle
+	// Key has an index that no region or other window has.
+	Key  ib.Key
+	Type ib.WindowType
+}
+
+// DeallocMW ends the window that was made with Key, bound or not.
+type DeallocMW struct {
+	Context ContextID
+	Key     ib.Key
+}
+
+// AttachMulticast has a UD queue pair receive what is sent to a group. A
+// successor is told again, before [Resume].
+type AttachMulticast struct {
+	Context ContextID
+	QP      Handle
+	Group   ib.GID
+}
+
+// DetachMulticast undoes that. It comes before the queue pair is destroyed.
+type DetachMulticast AttachMulticast
+
+func (ResizeCQ) command()        {}
+func (CreateSRQ) command()       {}
+func (ModifySRQ) command()       {}
+func (QuerySRQ) command()        {}
+func (DestroySRQ) command()      {}
+func (AllocMW) command()         {}
+func (DeallocMW) command()       {}
+func (AttachMulticast) command() {}
+func (DetachMulticast) command() {}
+
+// fromOptional is fromCommand for the commands above.
+func fromOptional(request *pb.Request) Command {
+	switch body := request.GetBody().(type) {
+	case *pb.Request_ResizeCq:
+		in := body.ResizeCq
+		context, cq := fromObject(in.GetCq())
+		return ResizeCQ{Context: context, CQ: cq, Ring: wire.FromRing(in.GetRing()), Entries: in.GetEntries()}
+	case *pb.Request_CreateSrq:
+		in := body.CreateSrq
+		context, srq := fromObject(in.GetSrq())
+		return CreateSRQ{Context: context, SRQ: srq, Ring: wire.FromRing(in.GetRing()), SGEs: in.GetSges()}
+	case *pb.Request_ModifySrq:
+		in := body.ModifySrq
+		context, srq := fromObject(in.GetSrq())
+		return ModifySRQ{
+			Context: context, SRQ: srq, Ring: wire.FromRing(in.GetRing()), Entries: in.GetEntries(),
+			SetLimit: in.GetSetLimit(), Limit: in.GetLimit(), Serial: in.GetSerial(),
+		}
+	case *pb.Request_QuerySrq:
+		context, srq := fromObject(body.QuerySrq)
+		return QuerySRQ{Context: context, SRQ: srq}
+	case *pb.Request_DestroySrq:
+		context, srq := fromObject(body.DestroySrq)
+		return DestroySRQ{Context: context, SRQ: srq}
+	case *pb.Request_AllocMw:
+		in := body.AllocMw
+		context, key := fromObject(in.GetMw())
+		return AllocMW{Context: context, Key: ib.Key(key), PD: Handle(in.GetPd()), Type: ib.WindowType(in.GetType())}
+	case *pb.Request_DeallocMw:
+		context, key := fromObject(body.DeallocMw)
+		return DeallocMW{Context: context, Key: ib.Key(key)}
+	case *pb.Request_AttachMulticast:
+		return fromMember(body.AttachMulticast)
+	case *pb.Request_DetachMulticast:
+		return DetachMulticast(fromMember(body.DetachMulticast))
+	}
+	return nil
+}
+
+func fromMember(in *pb.Member) (m AttachMulticast) {
+	m.Context, m.QP = fromObject(in.GetQp())
+	copy(m.Group[:], in.GetGroup())
+	return m
+}
