@@ -33,7 +33,7 @@ func main() {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(run, checkCommand(), pingCommand(), psCommand(), countersCommand(), eventsCommand(), versionCommand())
+	root.AddCommand(run, checkCommand(), pingCommand(), psCommand(), countersCommand(), eventsCommand(), driversCommand(), versionCommand())
 
 	cmd, err := root.ExecuteC()
 	if status, ok := errors.AsType[exitStatus](err); ok {

@@ -73,7 +73,7 @@ func runOnBench(ctx context.Context, s Subject, c Check) (err error) {
 			panic(cause)
 		}
 	}()
-	b.dir = must(os.MkdirTemp("", "verbena-"))
+	b.dir = must(host.MakeSocketDir())
 	b.cleanups = append(b.cleanups, func() { _ = os.RemoveAll(b.dir) })
 	b.state = b.keep(must(host.NewState("conformance")))
 	b.launch()

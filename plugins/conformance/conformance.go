@@ -26,10 +26,11 @@ type Subject struct {
 	Args       []string
 	// Devices are brought up for each check, and traffic runs between port 1 of
 	// the first and of the last, which may be the same. The suite chooses their
-	// IDs. The default is two devices with no options, at addresses in
+	// IDs. The default is two devices with Options, at addresses in
 	// 127.0.0.0/8 that depend on this process's id.
 	Devices []plugins.DeviceSpec
-	// Patience bounds each wait for the driver. The default is 20 seconds.
+	Options plugins.Options
+	// Patience bounds each wait for the driver. The default is 10 seconds.
 	Patience time.Duration
 }
 
@@ -56,9 +57,9 @@ func Checks() iter.Seq[Check] {
 // Run checks a new process of the driver. The error says what the driver did
 // instead of keeping the promise, and ends with the last lines of its log.
 func (c Check) Run(ctx context.Context, s Subject) error {
-	s.Name, s.Patience = cmp.Or(s.Name, s.Path), cmp.Or(s.Patience, 20*time.Second)
+	s.Name, s.Patience = cmp.Or(s.Name, s.Path), cmp.Or(s.Patience, 10*time.Second)
 	if s.Devices = slices.Clone(s.Devices); len(s.Devices) == 0 {
-		s.Devices = defaultDevices()
+		s.Devices = defaultDevices(s.Options)
 	}
 	for i := range s.Devices {
 		s.Devices[i].ID = plugins.DeviceID(i + 1)
@@ -82,10 +83,11 @@ func Test(t *testing.T, s Subject) {
 
 // defaultDevices differ between processes, so that suites can run side by side
 // on a driver that binds its addresses.
-func defaultDevices() []plugins.DeviceSpec {
+func defaultDevices(options plugins.Options) []plugins.DeviceSpec {
 	devices := []plugins.DeviceSpec{{Name: "near", GUID: 0x0200_0000_0000_0001}, {Name: "far", GUID: 0x0200_0000_0000_0002}}
 	for i := range devices {
 		host := uint32(ownPID)<<2 | uint32(i+1)
+		devices[i].Options = options
 		devices[i].Ports = []plugins.PortSpec{{Address: netip.AddrFrom4([4]byte{127, byte(host >> 16), byte(host >> 8), byte(host)})}}
 	}
 	return devices

@@ -2,6 +2,7 @@ package layout
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -32,6 +33,8 @@ func mayImport(f *file, target string) bool {
 	switch {
 	case layer == "drivers" && within(target, "plugins/host", "plugins/internal"):
 		return false // A built-in driver gets no more than a third party's.
+	case layer == "docs":
+		return slices.Contains(promised, target) // An example is a user like any other.
 	case within(f.path, "actors/stacktest") && target == "drivers/builtin":
 		return true
 	case f.isTest() && within(f.path, "actors", "plugins", "conf") && within(target, "drivers"):
@@ -52,6 +55,7 @@ func TestImportsGoDown(t *testing.T) {
 		"conf/a.go":              importing("core/ib"),
 		"conf/a_test.go":         importing("drivers/builtin"),
 		"core/qp/a.go":           importing("core/packet"),
+		"docs/example/a.go":      importing("plugins/adapter"),
 		"drivers/roce/a.go":      importing("plugins/adapter"),
 		"drivers/roce/b.go":      importing("plugins/hostname"),
 		"plugins/host/a_test.go": importing("drivers/builtin"),
@@ -63,6 +67,7 @@ func TestImportsGoDown(t *testing.T) {
 		"conf/a.go":             importing("plugins"),
 		"core/qp/a.go":          importing("conf"),
 		"core/qp/a_test.go":     importing("drivers/roce"),
+		"docs/example/a.go":     importing("core/qp"),
 		"drivers/roce/a.go":     importing("plugins/host"),
 		"drivers/roce/b.go":     importing("plugins/internal/pb"),
 		"drivers/roce/c.go":     importing("conf"),
@@ -75,6 +80,7 @@ func TestImportsGoDown(t *testing.T) {
 		"conf/a.go:2: conf may not import plugins",
 		"core/qp/a.go:2: core/qp may not import conf",
 		"core/qp/a_test.go:2: core/qp may not import drivers/roce",
+		"docs/example/a.go:2: docs/example may not import core/qp",
 		"drivers/roce/a.go:2: drivers/roce may not import plugins/host",
 		"drivers/roce/b.go:2: drivers/roce may not import plugins/internal/pb",
 		"drivers/roce/c.go:2: drivers/roce may not import conf",
