@@ -13,6 +13,10 @@ type Slot uint32
 // MaxSlots bounds the queue pairs, and the completion queues, of a context.
 const MaxSlots = 1 << 17
 
+// SharedSlot, which is no queue pair's, is the word and the doorbell of all a
+// context's shared receive queues.
+const SharedSlot Slot = 0
+
 // Offsets in the control page. The preload library has the same table.
 const (
 	// SleepingOffset holds 1 while the adapter is not watching this context.

@@ -36,7 +36,7 @@ func (a *adapter) describe(spec *plugins.DeviceSpec) (ib.DeviceAttr, Tuning, err
 	if err != nil {
 		return ib.DeviceAttr{}, Tuning{}, err
 	}
-	limits, err := wanted.within(model.Limits)
+	limits, err := wanted.within(&model)
 	if err != nil {
 		return ib.DeviceAttr{}, Tuning{}, err
 	}

@@ -55,7 +55,7 @@ func (e *engine) execute(command plugins.Command) (result plugins.Result, err er
 	case plugins.RegisterMR:
 		err = in(cmd.Context, func(c *context) error { return c.register(cmd) })
 	case plugins.DeregisterMR:
-		err = in(cmd.Context, func(c *context) error { c.deregister(cmd.Key); return nil })
+		err = in(cmd.Context, func(c *context) error { return c.deregisterUnlessLent(cmd.Key) })
 	case plugins.CreateAH:
 		err = in(cmd.Context, func(c *context) error {
 			route, err := qp.RouteOf(&c.device.attr, &cmd.Address)
@@ -88,6 +88,34 @@ func (e *engine) execute(command plugins.Command) (result plugins.Result, err er
 			if p := entry(c.qps, cmd.QP); p != nil {
 				p.destroy()
 			}
+			return nil
+		})
+	case plugins.ResizeCQ:
+		err = in(cmd.Context, func(c *context) error { return c.resizeCQ(cmd) })
+	case plugins.CreateSRQ:
+		err = in(cmd.Context, func(c *context) error { return c.createSRQ(cmd) })
+	case plugins.ModifySRQ:
+		err = in(cmd.Context, func(c *context) error { return c.modifySRQ(cmd) })
+	case plugins.QuerySRQ:
+		err = in(cmd.Context, func(c *context) error {
+			s := entry(c.srqs, cmd.SRQ)
+			if s == nil {
+				return noSuch("shared receive queue", cmd.SRQ)
+			}
+			result.Limit = s.Progress.Limit
+			return nil
+		})
+	case plugins.DestroySRQ:
+		err = in(cmd.Context, func(c *context) error { c.destroySRQ(cmd.SRQ); return nil })
+	case plugins.AllocMW:
+		err = in(cmd.Context, func(c *context) error { return c.allocMW(cmd) })
+	case plugins.DeallocMW:
+		err = in(cmd.Context, func(c *context) error { c.deallocMW(cmd.Key.Index()); return nil })
+	case plugins.AttachMulticast:
+		err = in(cmd.Context, func(c *context) error { return c.device.attach(cmd.Group, member{c, cmd.QP}) })
+	case plugins.DetachMulticast:
+		err = in(cmd.Context, func(c *context) error {
+			c.device.detach(cmd.Group, func(m member) bool { return m == member{c, cmd.QP} })
 			return nil
 		})
 	default:

@@ -18,6 +18,7 @@ import (
 type transaction struct {
 	// cqs have entries that are written but lie beyond their producer index.
 	cqs      []*completionQueue
+	windows  []*window
 	events   []plugins.Event
 	exchange exchangeRecord
 	// scratch holds an atomic's eight bytes on their way to the program.
@@ -38,6 +39,8 @@ func (p *queuePair) commit() {
 	if p.Progress != *saved {
 		arena.Stage(state.Arena, saved, &p.Progress)
 	}
+	sharedFreed := p.srq.stage(state.Arena)
+	tx.stageWindows(state.Arena)
 	for _, cq := range tx.cqs {
 		cq.stage()
 	}
@@ -61,6 +64,9 @@ func (p *queuePair) commit() {
 	if recvFreed {
 		p.RecvRing.SetConsumer(p.Progress.RecvIndex)
 	}
+	if sharedFreed {
+		p.srq.Ring.SetConsumer(p.srq.Progress.Index)
+	}
 	p.publishWord()
 	for _, cq := range tx.cqs {
 		cq.publish()
@@ -82,11 +88,15 @@ func (p *queuePair) publishWord() {
 	if p.AwaitsReceive() {
 		word |= queue.AwaitsReceive
 	}
+	if p.srq != nil {
+		word &^= queue.MayReceive
+	}
 	if word != p.word && !p.gone {
 		p.word = word
 		p.context.control.SetQP(p.slot(), word)
 		// A receive posted just before the word changed rang no doorbell.
 		if word&queue.AwaitsReceive != 0 {
+			p.awaitShared()
 			p.schedule()
 		}
 	}
@@ -108,7 +118,13 @@ func (c *context) raise(event ib.AsyncEvent, object plugins.Handle) {
 }
 
 // Raise implements qp.Host.
-func (p *queuePair) Raise(event ib.AsyncEvent) { p.context.raise(event, p.record.Spec.QP) }
+func (p *queuePair) Raise(event ib.AsyncEvent) {
+	if event == ib.EventSRQLimit {
+		p.context.raise(event, p.record.Spec.SRQ)
+	} else {
+		p.context.raise(event, p.record.Spec.QP)
+	}
+}
 
 // Complete implements qp.Host.
 func (p *queuePair) Complete(side qp.Side, c *queue.Completion, solicited bool) bool {

@@ -27,12 +27,17 @@ type context struct {
 	doorbell *os.File
 	process  process
 
-	// qps and cqs are indexed by handle.
+	// qps, cqs and srqs are indexed by handle, and windows by their keys' index.
 	qps       []*queuePair
 	cqs       []*completionQueue
+	srqs      []*sharedQueue
+	windows   map[uint32]*window
 	regions   map[ib.Key]*region
 	addresses map[plugins.Handle]address
 	channels  map[plugins.Handle]*os.File
+
+	// starving are the queue pairs that may be waiting for a shared receive.
+	starving []*queuePair
 
 	watched  bool
 	lastWork qp.Time
@@ -49,6 +54,7 @@ func (e *engine) openContext(cmd plugins.OpenContext) (err error) {
 		id: cmd.Context, engine: e, device: e.devices[cmd.Device], doorbell: cmd.Doorbell,
 		process: process{pid: cmd.PID, guard: cmd.Guard, file: cmd.Memory},
 		regions: map[ib.Key]*region{}, addresses: map[plugins.Handle]address{}, channels: map[plugins.Handle]*os.File{},
+		windows: map[uint32]*window{},
 	}
 	defer func() {
 		if e.contexts[c.id] != c {
@@ -122,6 +128,15 @@ func (c *context) close() {
 		if cq != nil {
 			cq.free()
 		}
+	}
+	for h := range c.srqs {
+		c.destroySRQ(plugins.Handle(h))
+	}
+	for index := range c.windows {
+		c.deallocMW(index)
+	}
+	for group := range c.device.groups {
+		c.device.detach(group, func(m member) bool { return m.context == c })
 	}
 	e.watched = slices.DeleteFunc(e.watched, func(other *context) bool { return other == c })
 	e.poller.remove(int(c.doorbell.Fd()))

@@ -77,6 +77,31 @@ func (c *context) attachCQ(index int, spec plugins.CreateCQ) (*completionQueue, 
 	return cq, nil
 }
 
+// resizeCQ relies on the program not to poll meanwhile.
+func (c *context) resizeCQ(cmd plugins.ResizeCQ) error {
+	cq := c.liveCQ(cmd.CQ)
+	switch {
+	case cq == nil:
+		return noSuch("completion queue", cmd.CQ)
+	case cq.record.Spec.Ring == cmd.Ring:
+		return nil
+	}
+	var producer queue.Index
+	ring, err := queue.OpenCompletion(c.queues, cmd.Ring)
+	if err == nil {
+		consumer, _ := cq.ring.Consumer()
+		producer, err = ring.Inherit(&cq.ring.Ring, consumer, cq.producer, cmd.Entries)
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", err, syscall.EINVAL)
+	}
+	cq.ring, cq.producer = ring, producer
+	arena.Stage(c.engine.state.Arena, &cq.record.Spec.Ring, &cmd.Ring)
+	cq.stage()
+	c.engine.state.Commit()
+	return nil
+}
+
 // destroyCQ returns how many events the queue has sent.
 func (c *context) destroyCQ(h plugins.Handle) uint32 {
 	cq := entry(c.cqs, h)

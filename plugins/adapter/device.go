@@ -23,13 +23,14 @@ type device struct {
 	profile qp.Profile
 	ports   []*Port
 	qps     map[ib.QPN]*queuePair
+	groups  map[ib.GID][]member
 }
 
 func (e *engine) addDevice(spec plugins.DeviceSpec, attr ib.DeviceAttr, tuning Tuning) error {
 	if e.devices[spec.ID] != nil {
 		return nil
 	}
-	d := &device{id: spec.ID, name: spec.Name, attr: attr, qps: map[ib.QPN]*queuePair{}}
+	d := &device{id: spec.ID, name: spec.Name, attr: attr, qps: map[ib.QPN]*queuePair{}, groups: map[ib.GID][]member{}}
 	d.profile = qp.Profile{Tuning: tuning, Device: &d.attr}
 	e.devices[d.id] = d
 	for i := range attr.Ports {

@@ -160,6 +160,9 @@ func (e *engine) readDoorbells() {
 			if p := c.qps[slot]; p != nil {
 				c.lastWork = e.now
 				p.schedule()
+			} else if slot == queue.SharedSlot {
+				c.lastWork = e.now
+				c.feedStarving()
 			}
 		}
 	}

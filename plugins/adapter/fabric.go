@@ -63,6 +63,8 @@ type Model struct {
 	// Limits lowers the adapter's own, except where it is zero. A user lowers
 	// them further with the option `limits`, which a Fabric never sees.
 	Limits ib.Limits
+	// Multicast says that each of the device's links is a [Multicaster].
+	Multicast bool
 }
 
 // RoCEPorts describes a device's ports as Soft-RoCE would: GID 0 is link-local

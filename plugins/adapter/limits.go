@@ -23,6 +23,7 @@ var mostLimits = ib.Limits{
 	PDs: 1 << 17, MRs: 1 << 18, AHs: 1 << 17, CQs: queue.MaxSlots - 1, QPs: queue.MaxSlots - 1,
 	CQEntries: 1<<20 - 1, WorkRequests: 1<<15 - 1,
 	SGEs: maxSpans, InlineBytes: 512, MessageBytes: 1 << 30, ReadDepth: qp.MaxReadDepth,
+	SRQs: 1 << 16, Windows: 1 << 17, Groups: 256, GroupQPs: 256, AtomicWrite: true,
 }
 
 // limit is one field of ib.Limits, and the least that a user may make it.
@@ -42,6 +43,8 @@ func limitsIn(l *ib.Limits) map[string]limit {
 		"max_pd": limitAt(&l.PDs, 1), "max_mr": limitAt(&l.MRs, 1), "max_ah": limitAt(&l.AHs, 0),
 		"max_cq": limitAt(&l.CQs, 1), "max_cqe": limitAt(&l.CQEntries, 1),
 		"max_qp": limitAt(&l.QPs, 1), "max_qp_wr": limitAt(&l.WorkRequests, 1), "max_sge": limitAt(&l.SGEs, 1),
+		"max_srq": limitAt(&l.SRQs, 0), "max_mw": limitAt(&l.Windows, 0),
+		"max_mcast_grp": limitAt(&l.Groups, 0), "max_mcast_qp_attach": limitAt(&l.GroupQPs, 0),
 		// The preload library counts on the room that every send slot has.
 		"max_inline_data": limitAt(&l.InlineBytes, queue.MinInline),
 		"max_msg_sz":      limitAt(&l.MessageBytes, uint32(ib.MTU4096.Bytes())),
@@ -80,10 +83,13 @@ func limitError(name, problem, remedy string) error {
 }
 
 // within returns the engine's limits, lowered first to a model's and then to w.
-func (w wantedLimits) within(model ib.Limits) (ib.Limits, error) {
+func (w wantedLimits) within(model *Model) (ib.Limits, error) {
 	limits := mostLimits
+	if !model.Multicast {
+		limits.Groups, limits.GroupQPs = 0, 0
+	}
 	fields := limitsIn(&limits)
-	for name, own := range limitsIn(&model) {
+	for name, own := range limitsIn(&model.Limits) {
 		f := fields[name]
 		f.set(min(f.get(), max(cmp.Or(own.get(), f.get()), f.least)))
 	}

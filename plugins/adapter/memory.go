@@ -1,8 +1,11 @@
 package adapter
 
 import (
+	"encoding/binary"
 	"fmt"
+	"sync/atomic"
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -20,6 +23,8 @@ type region struct {
 	addr uint64
 	// mapped is the memory itself, if the program has shared it.
 	mapped []byte
+	// windows counts those that are bound to it.
+	windows int
 }
 
 func (c *context) register(cmd plugins.RegisterMR) (err error) {
@@ -82,12 +87,21 @@ func (c *context) transfer(dir direction, spans []ib.SGE, data []byte) error {
 		if mem := r.bytes(span); dir == fromProgram {
 			copy(data[pending:], mem)
 		} else {
-			// Programs poll a message's last byte, which copy may store early.
-			last := len(mem) - 1
-			copy(mem[:last], data[pending:])
-			mem[last] = data[pending+last]
+			place(mem, data[pending:])
 		}
 		data, pending = data[pending+int(span.Length):], 0
 	}
 	return copier.run(&c.process, dir, data[:pending])
+}
+
+// place fills mem from data, for a program that may be watching it.
+func place(mem, data []byte) {
+	if word := unsafe.Pointer(&mem[0]); len(mem) == 8 && uintptr(word)%8 == 0 {
+		atomic.StoreUint64((*uint64)(word), binary.NativeEndian.Uint64(data))
+		return
+	}
+	// Programs poll a message's last byte, which copy may store early.
+	last := len(mem) - 1
+	copy(mem[:last], data)
+	mem[last] = data[last]
 }

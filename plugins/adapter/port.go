@@ -79,16 +79,19 @@ func (p *Port) Deliver(b *packet.Burst) {
 	packets := Counter(b.Packets())
 	*p.rxPackets += packets
 	*p.rxBytes += Counter(len(b.Payload))
-	target := p.device.qps[b.DestQP]
-	if target == nil || !target.listensOn(p) {
+	if target := p.device.qps[b.DestQP]; target != nil && target.listensOn(p) {
+		target.receive(b)
+	} else if b.DestQP != ib.MulticastQPN || !p.deliverToGroup(b) {
 		*p.noQP += packets
-		return
 	}
+}
+
+func (p *queuePair) receive(b *packet.Burst) {
 	// The program is likely to react, and then need not wake the engine.
-	target.context.watch()
-	target.Receive(p.engine.now, b)
-	target.commit()
-	target.schedule()
+	p.context.watch()
+	p.Receive(p.context.engine.now, b)
+	p.commit()
+	p.schedule()
 }
 
 func (p *Port) deliverMAD(b *packet.Burst) {

@@ -22,12 +22,13 @@ type queuePair struct {
 	// port is nil until the queue pair has been given one.
 	port   *Port
 	cqs    [2]*completionQueue // By qp.Side.
+	srq    *sharedQueue
 	index  int
 	record *qpRecord
 	// word is what the control page says of this queue pair.
 	word queue.QPWord
 
-	scheduled bool
+	scheduled, starving bool
 	// gone is set once the queue pair is destroyed or its device removed.
 	gone       bool
 	wakeAt     qp.Time
@@ -80,7 +81,12 @@ func (c *context) attachQP(index int, spec plugins.CreateQP, fresh bool) (*queue
 	}
 	p.QP = qp.QP{
 		Config:  qp.Config{QPN: spec.QPN, Type: spec.Type, Cap: spec.Cap, SignalAll: spec.SignalAll},
-		History: &state.histories[index], Host: p, Profile: &c.device.profile,
+		History: &state.histories[index], Host: p, Profile: &c.device.profile, Windows: p,
+	}
+	if spec.SRQ != 0 {
+		if err := p.share(spec.SRQ); err != nil {
+			return nil, err
+		}
 	}
 	var sendErr, recvErr error
 	p.SendRing, sendErr = queue.OpenSend(c.queues, spec.SendRing)
@@ -128,6 +134,9 @@ func (p *queuePair) destroy() {
 	c.qps[p.slot()], p.gone = nil, true
 	delete(c.device.qps, p.QPN)
 	c.engine.timers.cancel(p)
+	if p.starving {
+		c.feedStarving()
+	}
 	c.engine.state.qps.put(c.engine.state.Arena, p.index)
 	c.engine.state.Commit()
 }

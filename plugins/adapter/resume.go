@@ -24,33 +24,31 @@ func (e *engine) resume(eventsSeen uint64) {
 		e.stack.Raise(state.Events[serial%keptEvents])
 	}
 
+	e.resumeWindows()
+	e.resumeSRQs()
 	var cqs []*completionQueue
-	for index := range int(state.CQsUsed) {
-		spec := state.cqs.records[index].Spec
-		if c := e.contexts[spec.Context]; c != nil {
-			if cq, err := c.attachCQ(index, spec); err == nil {
+	state.cqs.resume(state.Arena, func(index int, record *cqRecord) bool {
+		if c := e.contexts[record.Spec.Context]; c != nil {
+			if cq, err := c.attachCQ(index, record.Spec); err == nil {
 				cqs = append(cqs, cq)
-				continue
+				return true
 			}
 		}
-		state.cqs.put(state.Arena, index)
-		state.Commit()
-	}
+		return false
+	})
 	var qps []*queuePair
-	for index := range int(state.QPsUsed) {
-		record := &state.qps.records[index]
+	state.qps.resume(state.Arena, func(index int, record *qpRecord) bool {
 		if c := e.contexts[record.Spec.Context]; c != nil {
 			if p, err := c.attachQP(index, record.Spec, false); err == nil {
 				p.Settings, p.Progress, p.port = record.Settings, record.Progress, c.device.port(record.Settings.Attr.Port)
 				p.SendRing.SetConsumer(p.Progress.SendIndex)
 				p.RecvRing.SetConsumer(p.Progress.RecvIndex)
 				qps = append(qps, p)
-				continue
+				return true
 			}
 		}
-		state.qps.put(state.Arena, index)
-		state.Commit()
-	}
+		return false
+	})
 
 	for _, cq := range cqs {
 		if cq.record.Destroyed {

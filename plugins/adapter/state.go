@@ -28,14 +28,18 @@ const (
 type state struct {
 	*arena.Arena
 	*globals
-	qps       table[qpRecord]
-	cqs       table[cqRecord]
-	ports     table[portRecord]
+	qps     table[qpRecord]
+	cqs     table[cqRecord]
+	ports   table[portRecord]
+	srqs    table[srqRecord]
+	windows table[windowRecord]
+	// These have an entry for each of qps.
 	histories []qp.History
+	taken     []qp.Taken
 }
 
 type globals struct {
-	QPsUsed, CQsUsed, PortsUsed uint32
+	QPsUsed, CQsUsed, PortsUsed, SRQsUsed, WindowsUsed uint32
 	// EventCount events have been raised, and Events holds the latest.
 	EventCount uint64
 	Events     [keptEvents]plugins.Event
@@ -105,6 +109,16 @@ func (t *table[T]) put(a *arena.Arena, index int) {
 	t.free = append(t.free, index)
 }
 
+// resume offers each record to a successor, and frees those that it does not keep.
+func (t *table[T]) resume(a *arena.Arena, keep func(index int, record *T) bool) {
+	for index := range int(*t.used) {
+		if !keep(index, &t.records[index]) {
+			t.put(a, index)
+			a.Commit()
+		}
+	}
+}
+
 func openState(env plugins.Env, fabric Fabric) (*state, error) {
 	defer env.State.Close()
 	a, err := arena.Open(env.State, stateVersion)
@@ -116,6 +130,9 @@ func openState(env plugins.Env, fabric Fabric) (*state, error) {
 	s.qps.records = arena.Table[qpRecord](a, MaxQPs)
 	s.histories = arena.Table[qp.History](a, MaxQPs)
 	s.cqs.records = arena.Table[cqRecord](a, maxCQs)
+	s.taken = arena.Table[qp.Taken](a, MaxQPs)
+	s.srqs.records = arena.Table[srqRecord](a, maxSRQs)
+	s.windows.records = arena.Table[windowRecord](a, maxWindows)
 	s.ports.records = arena.Table[portRecord](a, maxPorts)
 	switch owner := fabric.(type) {
 	case Extender:
@@ -129,5 +146,6 @@ func openState(env plugins.Env, fabric Fabric) (*state, error) {
 	}
 	s.globals = &shared[0]
 	s.qps.used, s.cqs.used, s.ports.used = &s.QPsUsed, &s.CQsUsed, &s.PortsUsed
+	s.srqs.used, s.windows.used = &s.SRQsUsed, &s.WindowsUsed
 	return s, nil
 }

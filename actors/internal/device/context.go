@@ -12,6 +12,7 @@ import (
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/queue"
 	"github.com/verbena-rdma/verbena/plugins"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
@@ -39,6 +40,10 @@ type context struct {
 	channels handles.Table[channel]
 	cqs      handles.Table[completionQueue]
 	qps      handles.Table[queuePair]
+	srqs     handles.Table[sharedQueue]
+	mws      handles.Table[region]
+	// groups counts the context's queue pairs in each multicast group.
+	groups map[ib.GID]uint32
 
 	// closing is set from CloseContext on. Answers that come then are moot.
 	closing bool
@@ -108,6 +113,12 @@ func (c *context) close(done func()) {
 func (c *context) release() {
 	for qp := range c.qps.All() {
 		c.forgetQP(qp)
+	}
+	for srq := range c.srqs.All() {
+		c.forgetSRQ(srq)
+	}
+	for mw := range c.mws.All() {
+		c.forgetMW(mw)
 	}
 	for cq := range c.cqs.All() {
 		c.forgetCQ(cq)

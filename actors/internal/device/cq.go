@@ -1,6 +1,7 @@
 package device
 
 import (
+	"cmp"
 	"os"
 	"syscall"
 
@@ -77,11 +78,33 @@ func (c *context) forgetChannel(ch *channel) {
 	forget(c, &c.channels, ch)
 }
 
-func (c *context) createCQ(cmd *abi.CreateCQ, channel abi.Handle, to reply) error {
-	switch limit := c.device.Info.Attr.Limits.CQEntries; {
-	case cmd.Entries == 0 || cmd.Entries > limit:
-		return msg.Errorf(syscall.EINVAL, "a completion queue has 1 to %d entries, not %d", limit, cmd.Entries)
-	case cmd.Vector >= completionVectors:
+func (c *context) checkEntries(entries uint32) error {
+	if limit := c.device.Info.Attr.Limits.CQEntries; entries == 0 || entries > limit {
+		return msg.Errorf(syscall.EINVAL, "a completion queue has 1 to %d entries, not %d", limit, entries)
+	}
+	return nil
+}
+
+func (c *context) cqCapacity(cq *completionQueue) uint32 {
+	return capacity(cq.ring, c.device.Info.Attr.Limits.CQEntries)
+}
+
+func (c *context) createCQEx(cmd *abi.CreateCQEx, channel abi.Handle, to reply) error {
+	switch {
+	case cmd.CompMask != 0:
+		return msg.Errorf(syscall.EINVAL, "unknown fields %#x", cmd.CompMask)
+	case cmd.Flags != 0:
+		return msg.Errorf(syscall.EOPNOTSUPP, "completion queue flags %#x", cmd.Flags)
+	}
+	plain := &abi.CreateCQ{Cookie: cmd.Cookie, Entries: cmd.Entries, Vector: cmd.Vector, ChannelFD: cmd.ChannelFD}
+	return c.createCQ(plain, channel, to, func(r *abi.CQResponse) { to.ok(r.Extended()) })
+}
+
+func (c *context) createCQ(cmd *abi.CreateCQ, channel abi.Handle, to reply, answer func(*abi.CQResponse)) error {
+	if err := c.checkEntries(cmd.Entries); err != nil {
+		return err
+	}
+	if cmd.Vector >= completionVectors {
 		return msg.Errorf(syscall.EINVAL, "no completion vector %d", cmd.Vector)
 	}
 	cq := &completionQueue{eventSource: eventSource{cookie: cmd.Cookie}, ring: queue.CompletionShape(cmd.Entries)}
@@ -102,7 +125,24 @@ func (c *context) createCQ(cmd *abi.CreateCQ, channel abi.Handle, to reply) erro
 	}
 	create.CQ, create.Ring = cq.name(), cq.ring
 	c.execute(create, to, func() { c.forgetCQ(cq) }, func(plugins.Result) {
-		to.ok(&abi.CQResponse{CQ: cq.handle, Entries: cq.ring.Mask, Ring: abi.PlaceOf(cq.ring)})
+		answer(&abi.CQResponse{CQ: cq.handle, Entries: c.cqCapacity(cq), Ring: abi.PlaceOf(cq.ring)})
+	})
+	return nil
+}
+
+func (c *context) resizeCQ(cmd *abi.ResizeCQ, to reply) error {
+	cq, err := find(&c.cqs, cqKind, cmd.CQ)
+	if err = cmp.Or(err, c.checkEntries(cmd.Entries)); err != nil {
+		return err
+	}
+	ring := queue.CompletionShape(cmd.Entries)
+	if err := c.place(&ring); err != nil {
+		return err
+	}
+	c.execute(plugins.ResizeCQ{Context: c.id, CQ: cq.name(), Ring: ring, Entries: cmd.Entries}, to, func() { c.unplace(ring) }, func(plugins.Result) {
+		c.unplace(cq.ring)
+		cq.ring = ring
+		to.ok(&abi.ResizeCQResponse{Entries: c.cqCapacity(cq), Ring: abi.PlaceOf(ring)})
 	})
 	return nil
 }
@@ -113,7 +153,7 @@ func (c *context) destroyCQ(cmd *abi.DestroyCQ, to reply) error {
 		return err
 	}
 	c.execute(plugins.DestroyCQ{Context: c.id, CQ: cq.name()}, to, func() {}, func(r plugins.Result) {
-		response := &abi.DestroyCQResponse{CompletionEvents: r.EventsSent, AsyncEvents: c.settleEvents(&cq.eventSource, true)}
+		response := &abi.DestroyCQResponse{CompletionEvents: r.EventsSent, AsyncEvents: c.settleEvents(&cq.eventSource, cqKind)}
 		if r.EventsSent > 0 && cq.channel != nil {
 			response.CompletionEvents -= uint32(cq.channel.pipe.Withdraw(func(r []byte) bool { return abi.CookieOf(r) == cq.cookie }))
 			c.device.backlog.watch(c.device.self, cq.channel.pipe)

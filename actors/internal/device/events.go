@@ -24,6 +24,19 @@ func isDeviceWide(event ib.AsyncEvent) bool {
 	return event == ib.EventDeviceFatal || event == ib.EventPortActive || event == ib.EventPortError
 }
 
+// subjectOf returns the kind of queue that an event is about, or else kinds.
+func subjectOf(event ib.AsyncEvent) kind {
+	switch {
+	case event == ib.EventCQError:
+		return cqKind
+	case event == ib.EventSRQLimit:
+		return srqKind
+	case event < ib.EventDeviceFatal || event == ib.EventLastWQE:
+		return qpKind
+	}
+	return kinds
+}
+
 func (d *device) driverEvent(e plugins.Event) {
 	if isDeviceWide(e.Type) {
 		d.broadcast(e.Type, e.Port)
@@ -34,10 +47,13 @@ func (d *device) driverEvent(e plugins.Event) {
 		return
 	}
 	var source *eventSource
-	if cq := c.cqs.Get(abi.Handle(e.Handle)); cq != nil && e.Type == ib.EventCQError {
+	about, h := subjectOf(e.Type), abi.Handle(e.Handle)
+	if cq := c.cqs.Get(h); cq != nil && about == cqKind {
 		source = &cq.eventSource
-	} else if qp := c.qps.Get(abi.Handle(e.Handle)); qp != nil && e.Type != ib.EventCQError && e.Type < ib.EventDeviceFatal {
+	} else if qp := c.qps.Get(h); qp != nil && about == qpKind {
 		source = &qp.eventSource
+	} else if srq := c.srqs.Get(h); srq != nil && about == srqKind {
+		source = &srq.eventSource
 	} else {
 		return // The library would follow the cookie, so it must be the right one.
 	}
@@ -64,14 +80,14 @@ func (c *context) post(record abi.AsyncRecord) bool {
 
 // settleEvents takes back the unread events of a queue that is being
 // destroyed, and returns how many the program did read.
-func (c *context) settleEvents(source *eventSource, isCQ bool) uint32 {
+func (c *context) settleEvents(source *eventSource, k kind) uint32 {
 	if source.posted == 0 {
 		return 0
 	}
 	unread := c.async.Withdraw(func(b []byte) bool {
 		var r abi.AsyncRecord
 		_, err := abi.Split(b, &r)
-		return err == nil && r.Element == source.cookie && !isDeviceWide(r.Event) && isCQ == (r.Event == ib.EventCQError)
+		return err == nil && r.Element == source.cookie && subjectOf(r.Event) == k
 	})
 	c.device.backlog.watch(c.device.self, c.async)
 	return source.posted - min(source.posted, uint32(unread))

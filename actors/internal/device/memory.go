@@ -14,6 +14,8 @@ import (
 
 // This file has protection domains and what lives in them besides queue pairs.
 
+const regionRights = ib.AccessLocalWrite | ib.AccessRemote | ib.AccessBindWindow
+
 type region struct {
 	record
 	key ib.Key
@@ -41,12 +43,12 @@ func (c *context) deallocPD(cmd *abi.DeallocPD, to reply) error {
 
 func checkRegistration(cmd *abi.RegMR) error {
 	const (
-		// These rights and hints change nothing on this device.
-		bindWindows, hugePages, optional = 1 << 4, 1 << 7, 0x3FF << 20
-		zeroBased, onDemand              = 1 << 5, 1 << 6
+		// These hints change nothing on this device.
+		hugePages, optional = 1 << 7, 0x3FF << 20
+		onDemand            = 1 << 6
 	)
-	switch extra := cmd.Access &^ (ib.AccessLocalWrite | ib.AccessRemote | bindWindows | hugePages | optional); {
-	case extra&^(zeroBased|onDemand) != 0:
+	switch extra := cmd.Access &^ (regionRights | hugePages | optional); {
+	case extra&^(ib.AccessZeroBased|onDemand) != 0:
 		return msg.Errorf(syscall.EINVAL, "unknown access flags %#x", extra)
 	case cmd.Access&(ib.AccessRemoteWrite|ib.AccessRemoteAtomic) != 0 && cmd.Access&ib.AccessLocalWrite == 0:
 		return msg.Errorf(syscall.EINVAL, "remote write and atomic rights need the local write right")
@@ -59,6 +61,9 @@ func checkRegistration(cmd *abi.RegMR) error {
 	}
 	return nil
 }
+
+// giveKey ends each key in a random byte, so that a stale one is unlikely to work again.
+func (d *device) giveKey(r *region) { r.key = ib.Key(d.keys.Add(r))<<8 | ib.Key(rand.UintN(256)) }
 
 // regMR takes over backing unless it returns an error.
 func (c *context) regMR(cmd *abi.RegMR, unusable bool, backing *os.File, to reply) error {
@@ -76,8 +81,7 @@ func (c *context) regMR(cmd *abi.RegMR, unusable bool, backing *os.File, to repl
 	if err := add(c, &c.mrs, mr, mrKind, pd); err != nil {
 		return err
 	}
-	// The random byte makes it unlikely that a stale key works again.
-	mr.key = ib.Key(c.device.keys.Add(mr))<<8 | ib.Key(rand.UintN(256))
+	c.device.giveKey(mr)
 	if backing != nil {
 		if err := c.takeFile(); err != nil {
 			c.forgetMR(mr)
@@ -91,7 +95,7 @@ func (c *context) regMR(cmd *abi.RegMR, unusable bool, backing *os.File, to repl
 		response.RKey = mr.key
 	}
 	c.execute(plugins.RegisterMR{
-		Context: c.id, PD: pd.name(), Key: mr.key, Access: cmd.Access & (ib.AccessLocalWrite | ib.AccessRemote),
+		Context: c.id, PD: pd.name(), Key: mr.key, Access: cmd.Access & regionRights,
 		Addr: cmd.Addr, Length: cmd.Length, IOVA: cmd.IOVA, Backing: backing,
 	}, to, func() { c.forgetMR(mr) }, func(plugins.Result) { to.ok(response) })
 	return nil

@@ -17,14 +17,14 @@ type queuePair struct {
 	eventSource
 	// spec is the command that made it.
 	spec plugins.CreateQP
+	// groups are the multicast groups that it is attached to.
+	groups []ib.GID
 }
 
 func checkQP(cmd *abi.CreateQP, l ib.Limits) error {
 	switch c := cmd.Cap; {
 	case cmd.Type != ib.RC && cmd.Type != ib.UC && cmd.Type != ib.UD:
 		return msg.Errorf(syscall.EOPNOTSUPP, "queue pairs of type %d", cmd.Type)
-	case cmd.HasSRQ:
-		return msg.Errorf(syscall.EINVAL, "no shared receive queue has handle %d", cmd.SRQ)
 	case max(c.SendWRs, c.RecvWRs) > l.WorkRequests:
 		return msg.Errorf(syscall.EINVAL, "a work queue holds at most %d requests, not %d", l.WorkRequests, max(c.SendWRs, c.RecvWRs))
 	case max(c.SendSGEs, c.RecvSGEs) > l.SGEs:
@@ -48,31 +48,49 @@ func (d *device) freeQPN() ib.QPN {
 	}
 }
 
-func (c *context) createQP(cmd *abi.CreateQP, to reply) error {
+func (c *context) createQPEx(cmd *abi.CreateQPEx, to reply) error {
+	if cmd.CompMask != 0 || cmd.Flags != 0 {
+		return msg.Errorf(syscall.EOPNOTSUPP, "queue pair flags %#x and extensions %#x", cmd.Flags, cmd.CompMask)
+	}
+	return c.createQP(cmd.Base, to, func(r *abi.CreateQPResponse) { to.ok(r.Extended()) })
+}
+
+func (c *context) createQP(cmd abi.CreateQP, to reply, answer func(*abi.CreateQPResponse)) error {
 	d := c.device
+	if cmd.HasSRQ {
+		cmd.Cap.RecvWRs, cmd.Cap.RecvSGEs = 0, 0
+	}
 	pd, pdErr := find(&c.pds, pdKind, cmd.PD)
 	sendCQ, sendErr := find(&c.cqs, cqKind, cmd.SendCQ)
 	recvCQ, recvErr := find(&c.cqs, cqKind, cmd.RecvCQ)
-	if err := cmp.Or(pdErr, sendErr, recvErr, checkQP(cmd, d.Info.Attr.Limits)); err != nil {
+	if err := cmp.Or(pdErr, sendErr, recvErr, checkQP(&cmd, d.Info.Attr.Limits)); err != nil {
 		return err
 	}
+	needs, shared := []*record{pd, &sendCQ.record, &recvCQ.record}, plugins.Handle(0)
+	if cmd.HasSRQ {
+		srq, err := find(&c.srqs, srqKind, cmd.SRQ)
+		if err != nil {
+			return err
+		}
+		needs, shared = append(needs, &srq.record), srq.name()
+	}
 	qp := &queuePair{eventSource: eventSource{cookie: cmd.Cookie}}
-	if err := add(c, &c.qps, qp, qpKind, pd, &sendCQ.record, &recvCQ.record); err != nil {
+	if err := add(c, &c.qps, qp, qpKind, needs...); err != nil {
 		return err
 	}
 
 	spec := &qp.spec
 	*spec = plugins.CreateQP{
 		Context: c.id, QP: qp.name(), PD: pd.name(), SendCQ: sendCQ.name(), RecvCQ: recvCQ.name(),
-		QPN: d.freeQPN(), Type: cmd.Type, SignalAll: cmd.SignalAll,
+		QPN: d.freeQPN(), Type: cmd.Type, SignalAll: cmd.SignalAll, SRQ: shared,
 		SendRing: queue.SendShape(cmd.Cap), RecvRing: queue.RecvShape(cmd.Cap),
 	}
-	// As on Linux, the program may use all the room that rounding up has made,
-	// and a slot's room serves for a list or for inline data.
+	// As on Linux, a slot's room serves for a list or for inline data.
+	limits := &d.Info.Attr.Limits
 	room := max(cmd.Cap.SendSGEs*queue.SGELen, cmd.Cap.InlineBytes, queue.MinInline)
 	spec.Cap = ib.QPCap{
-		SendWRs: spec.SendRing.Mask, RecvWRs: spec.RecvRing.Mask, RecvSGEs: cmd.Cap.RecvSGEs,
-		SendSGEs: min(room/queue.SGELen, d.Info.Attr.Limits.SGEs), InlineBytes: min(room, d.Info.Attr.Limits.InlineBytes),
+		SendWRs: capacity(spec.SendRing, limits.WorkRequests), RecvWRs: capacity(spec.RecvRing, limits.WorkRequests),
+		SendSGEs: min(room/queue.SGELen, limits.SGEs), RecvSGEs: cmd.Cap.RecvSGEs, InlineBytes: min(room, limits.InlineBytes),
 	}
 	d.qps[spec.QPN] = qp
 	if err := cmp.Or(c.place(&spec.SendRing), c.place(&spec.RecvRing)); err != nil {
@@ -80,7 +98,7 @@ func (c *context) createQP(cmd *abi.CreateQP, to reply) error {
 		return err
 	}
 	c.execute(*spec, to, func() { c.forgetQP(qp) }, func(plugins.Result) {
-		to.ok(&abi.CreateQPResponse{
+		answer(&abi.CreateQPResponse{
 			QP: qp.handle, QPN: spec.QPN, Cap: spec.Cap, SendRing: abi.PlaceOf(spec.SendRing), RecvRing: abi.PlaceOf(spec.RecvRing),
 		})
 	})
@@ -113,9 +131,12 @@ func (c *context) queryQP(cmd *abi.QueryQP, to reply) error {
 
 func (c *context) destroyQP(cmd *abi.DestroyQP, to reply) error {
 	qp, err := findUnused(&c.qps, qpKind, cmd.QP)
+	if err == nil && len(qp.groups) > 0 {
+		return msg.Errorf(syscall.EBUSY, "the queue pair is in multicast group %v", qp.groups[0].Addr())
+	}
 	if err == nil {
 		c.execute(plugins.DestroyQP{Context: c.id, QP: qp.name()}, to, func() {}, func(plugins.Result) {
-			read := c.settleEvents(&qp.eventSource, false)
+			read := c.settleEvents(&qp.eventSource, qpKind)
 			c.forgetQP(qp)
 			to.ok(&abi.EventsResponse{Events: read})
 		})

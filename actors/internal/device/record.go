@@ -20,18 +20,23 @@ const (
 	channelKind
 	cqKind
 	qpKind
+	srqKind
+	mwKind
 	kinds
 )
 
 func (k kind) String() string {
-	return [kinds]string{"protection domain", "memory region", "address handle", "completion channel", "completion queue", "queue pair"}[k]
+	return [kinds]string{
+		"protection domain", "memory region", "address handle", "completion channel", "completion queue", "queue pair",
+		"shared receive queue", "memory window",
+	}[k]
 }
 
 // limit is how many of a kind a device allows. Handles must also fit the
 // control page, and keys their 24 bits, whatever the driver claims.
 func (k kind) limit(l ib.Limits) uint32 {
-	const slots = queue.MaxSlots - 1
-	return [kinds]uint32{l.PDs, min(l.MRs, 1<<24-1), l.AHs, l.CQs, min(l.CQs, slots), min(l.QPs, slots)}[k]
+	const slots, keys = queue.MaxSlots - 1, 1<<23 - 1
+	return [kinds]uint32{l.PDs, min(l.MRs, keys), l.AHs, l.CQs, min(l.CQs, slots), min(l.QPs, slots), min(l.SRQs, slots), min(l.Windows, keys)}[k]
 }
 
 // record is what the device knows of any verbs object.
@@ -58,7 +63,10 @@ type object[T any] interface {
 // add records a new object, if the device allows another.
 func add[T any, P object[T]](c *context, table *handles.Table[T], o P, k kind, needs ...*record) error {
 	d, r := c.device, o.base()
-	if limit := k.limit(d.Info.Attr.Limits); d.inUse[k] >= limit {
+	switch limit := k.limit(d.Info.Attr.Limits); {
+	case limit == 0:
+		return msg.Errorf(syscall.EOPNOTSUPP, "%s has no object of the kind %v", d.Info.Name, k)
+	case d.inUse[k] >= limit:
 		return msg.Errorf(syscall.ENOMEM, "%s has its limit of %d of the kind %v", d.Info.Name, limit, k)
 	}
 	d.inUse[k]++

@@ -69,11 +69,17 @@ func (c *context) verb(m *msg.Verb, to reply) error {
 	case *abi.CreateChannel:
 		return c.createChannel(to)
 	case *abi.CreateCQ:
-		return c.createCQ(cmd, abi.Handle(m.Arg), to)
+		return c.createCQ(cmd, abi.Handle(m.Arg), to, func(r *abi.CQResponse) { to.ok(r) })
+	case *abi.CreateCQEx:
+		return c.createCQEx(cmd, abi.Handle(m.Arg), to)
+	case *abi.ResizeCQ:
+		return c.resizeCQ(cmd, to)
 	case *abi.DestroyCQ:
 		return c.destroyCQ(cmd, to)
 	case *abi.CreateQP:
-		return c.createQP(cmd, to)
+		return c.createQP(*cmd, to, func(r *abi.CreateQPResponse) { to.ok(r) })
+	case *abi.CreateQPEx:
+		return c.createQPEx(cmd, to)
 	case *abi.ModifyQP:
 		return c.modifyQP(cmd, to)
 	case *abi.QueryQP:
@@ -81,9 +87,37 @@ func (c *context) verb(m *msg.Verb, to reply) error {
 	case *abi.DestroyQP:
 		return c.destroyQP(cmd, to)
 	default:
-		return msg.Errorf(syscall.EOPNOTSUPP, "%s", abi.Name(cmd))
+		return c.optionalVerb(cmd, to)
 	}
 	return nil
+}
+
+// optionalVerb is verb for the objects that a device may lack.
+func (c *context) optionalVerb(command abi.Command, to reply) error {
+	switch cmd := command.(type) {
+	case *abi.CreateSRQ:
+		return c.createSRQ(cmd, to)
+	case *abi.CreateTypedSRQ:
+		if cmd.Type != 0 {
+			return msg.Errorf(syscall.EOPNOTSUPP, "shared receive queues of type %d", cmd.Type)
+		}
+		return c.createSRQ(&abi.CreateSRQ{Cookie: cmd.Cookie, PD: cmd.PD, Attr: cmd.Attr}, to)
+	case *abi.ModifySRQ:
+		return c.modifySRQ(cmd, to)
+	case *abi.QuerySRQ:
+		return c.querySRQ(cmd, to)
+	case *abi.DestroySRQ:
+		return c.destroySRQ(cmd, to)
+	case *abi.AllocMW:
+		return c.allocMW(cmd, to)
+	case *abi.DeallocMW:
+		return c.deallocMW(cmd, to)
+	case *abi.AttachMulticast:
+		return c.attachMulticast(cmd, to)
+	case *abi.DetachMulticast:
+		return c.detachMulticast(cmd, to)
+	}
+	return msg.Errorf(syscall.EOPNOTSUPP, "%s", abi.Name(command))
 }
 
 func (c *context) getContext(to reply) (err error) {

@@ -1,0 +1,156 @@
+package adapter
+
+import (
+	"fmt"
+	"slices"
+	"syscall"
+
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/qp"
+	"github.com/verbena-rdma/verbena/core/queue"
+	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/arena"
+)
+
+const maxSRQs = 1 << 17
+
+type srqRecord struct {
+	// Spec.Context is zero in a free record.
+	Spec plugins.CreateSRQ
+	// Serial is that of the last ModifySRQ that took effect.
+	Serial   uint64
+	Progress qp.SharedProgress
+}
+
+// sharedQueue is a shared receive queue. The queue pair that takes a receive
+// commits its progress.
+type sharedQueue struct {
+	qp.SharedQueue
+	index  int
+	record *srqRecord
+}
+
+func (c *context) createSRQ(spec plugins.CreateSRQ) error {
+	state := c.engine.state
+	if entry(c.srqs, spec.SRQ) != nil {
+		return nil
+	}
+	index, ok := state.srqs.take()
+	if !ok {
+		return fmt.Errorf("a driver can have %d shared receive queues: %w", maxSRQs, syscall.ENOMEM)
+	}
+	s, err := c.attachSRQ(index, spec)
+	if err == nil {
+		s.Ring.Format()
+		arena.Stage(state.Arena, s.record, &srqRecord{Spec: spec})
+	} else {
+		state.srqs.put(state.Arena, index)
+	}
+	state.Commit()
+	return err
+}
+
+// attachSRQ builds the engine's view of the shared receive queue in a record.
+func (c *context) attachSRQ(index int, spec plugins.CreateSRQ) (*sharedQueue, error) {
+	if spec.SRQ >= queue.MaxSlots || spec.SGEs > maxSpans {
+		return nil, fmt.Errorf("shared receive queue %d with %d list entries is beyond the device's limits: %w", spec.SRQ, spec.SGEs, syscall.EINVAL)
+	}
+	ring, err := queue.OpenRecv(c.queues, spec.Ring)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", err, syscall.EINVAL)
+	}
+	record := &c.engine.state.srqs.records[index]
+	s := &sharedQueue{SharedQueue: qp.SharedQueue{Ring: ring, Progress: record.Progress}, index: index, record: record}
+	setEntry(&c.srqs, spec.SRQ, s)
+	return s, nil
+}
+
+func (e *engine) resumeSRQs() {
+	e.state.srqs.resume(e.state.Arena, func(index int, record *srqRecord) bool {
+		c := e.contexts[record.Spec.Context]
+		if c == nil {
+			return false
+		}
+		s, err := c.attachSRQ(index, record.Spec)
+		if err == nil {
+			s.Ring.SetConsumer(s.Progress.Index)
+		}
+		return err == nil
+	})
+}
+
+func (c *context) modifySRQ(cmd plugins.ModifySRQ) error {
+	s := entry(c.srqs, cmd.SRQ)
+	switch {
+	case s == nil:
+		return noSuch("shared receive queue", cmd.SRQ)
+	case cmd.Serial != 0 && cmd.Serial == s.record.Serial:
+		return nil
+	}
+	record := *s.record
+	if cmd.Entries != 0 {
+		ring, err := queue.OpenRecv(c.queues, cmd.Ring)
+		if err == nil {
+			producer, _ := s.Ring.Producer()
+			_, err = ring.Inherit(&s.Ring.Ring, s.Progress.Index, producer, cmd.Entries)
+		}
+		if err != nil {
+			return fmt.Errorf("%w: %w", err, syscall.EINVAL)
+		}
+		s.Ring, s.Progress.Index, record.Spec.Ring = ring, 0, cmd.Ring
+	}
+	if cmd.SetLimit {
+		s.Progress.Limit = cmd.Limit
+	}
+	record.Serial, record.Progress = cmd.Serial, s.Progress
+	arena.Stage(c.engine.state.Arena, s.record, &record)
+	c.engine.state.Commit()
+	return nil
+}
+
+func (c *context) destroySRQ(h plugins.Handle) {
+	if s := entry(c.srqs, h); s != nil {
+		c.srqs[h] = nil
+		c.engine.state.srqs.put(c.engine.state.Arena, s.index)
+		c.engine.state.Commit()
+	}
+}
+
+// share has a queue pair draw on the shared receive queue that its spec names.
+func (p *queuePair) share(h plugins.Handle) error {
+	if p.srq = entry(p.context.srqs, h); p.srq == nil {
+		return noSuch("shared receive queue", h)
+	}
+	p.Shared, p.Taken, p.Cap.RecvSGEs = &p.srq.SharedQueue, &p.context.engine.state.taken[p.index], p.srq.record.Spec.SGEs
+	return nil
+}
+
+// stage reports whether the queue has moved since the last commit.
+func (s *sharedQueue) stage(a *arena.Arena) bool {
+	if s == nil || s.Progress == s.record.Progress {
+		return false
+	}
+	arena.Stage(a, &s.record.Progress, &s.Progress)
+	return true
+}
+
+// awaitShared has the next post to any shared receive queue ring the doorbell.
+func (p *queuePair) awaitShared() {
+	if c := p.context; p.srq != nil && !p.starving {
+		p.starving, c.starving = true, append(c.starving, p)
+		c.control.SetQP(queue.SharedSlot, queue.AwaitsReceive)
+	}
+}
+
+// feedStarving answers that doorbell.
+func (c *context) feedStarving() {
+	c.starving = slices.DeleteFunc(c.starving, func(p *queuePair) bool {
+		if p.starving = p.AwaitsReceive() && p.Progress.State != ib.QPError && !p.gone; p.starving {
+			p.schedule()
+		}
+		return !p.starving
+	})
+	if len(c.starving) == 0 {
+		c.control.SetQP(queue.SharedSlot, 0)
+	}
+}
