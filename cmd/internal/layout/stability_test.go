@@ -9,7 +9,7 @@ import (
 
 // promised lists the packages whose API users may rely on.
 var promised = []string{
-	"core/ib", "core/packet", "conf", "plugins", "plugins/adapter", "plugins/conformance", "drivers/builtin",
+	"core/fault", "core/ib", "core/packet", "conf", "plugins", "plugins/adapter", "plugins/conformance", "drivers/builtin",
 	"actors/rdma", "actors/stack", "actors/stacktest",
 }
 

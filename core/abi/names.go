@@ -1,0 +1,32 @@
+package abi
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+var wordStart = regexp.MustCompile(`([a-z])([A-Z])|([A-Z])([A-Z][a-z])`)
+
+// snakeCase turns a command type's name into a user's word for it. An extended
+// command goes by the name of the plain one.
+func snakeCase(typeName string) string {
+	return strings.ToLower(wordStart.ReplaceAllString(strings.TrimSuffix(typeName, "Ex"), "${1}${3}_${2}${4}"))
+}
+
+var words = func() map[string]string {
+	words := map[string]string{}
+	for _, commands := range []table{verbs, cmCommands} {
+		for _, kind := range commands {
+			words[kind.Name()] = snakeCase(kind.Name())
+		}
+	}
+	return words
+}()
+
+// Word returns what users call a command, such as "reg_mr".
+func Word(c Command) string { return words[Name(c)] }
+
+// Words returns what users call each verbs and RDMA-CM command, in order.
+func Words() []string { return slices.Compact(slices.Sorted(maps.Values(words))) }

@@ -1,0 +1,197 @@
+package fault
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/mad"
+)
+
+const (
+	// minEvery keeps a repeating rule from taking all of the stack's time.
+	minEvery      = time.Millisecond
+	maxTargetLen  = 256
+	triggerRemedy = "use cm, cm.MESSAGE, packet, packet.OPCODE, verb.COMMAND, event.EVENT, state.STATE or time"
+)
+
+var (
+	aimedActions = []Action{Kill, Down, Up, MoveGID, Unplug, Replug}
+	allActions   = append([]Action{Drop, Delay, Duplicate, Reorder, Corrupt, Reject, RNR, Fail, Overrun}, aimedActions...)
+	validName    = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,62}$`).MatchString
+	validTarget  = regexp.MustCompile(`^[A-Za-z0-9_./*?^\[\]-]+$`).MatchString
+)
+
+// Check returns an [*Error] for the first thing about r that makes no sense.
+// Whether its device and its target exist is for a stack to say.
+func (r Rule) Check() error {
+	if err := cmp.Or(r.checkTrigger(), r.checkAction(), r.checkValues(), r.checkKeys(), r.checkOutcome()); err != nil {
+		return err
+	}
+	return nil
+}
+
+func (r Rule) checkTrigger() *Error {
+	class, name := r.On.Split()
+	valid, known := names[class]
+	switch {
+	case r.On == "":
+		return &Error{"on", "is missing", triggerRemedy}
+	case !known, class == Time && r.On != Trigger(Time):
+		return &Error{"on", quote(r.On) + " is not a trigger", triggerRemedy}
+	case r.On == Trigger(CM), r.On == Trigger(Packet), class == Time, slices.Contains(valid, name):
+		return nil
+	case class == Verb && (strings.HasPrefix(name, "post_") || name == "poll_cq"):
+		return &Error{"on", "posting and polling never reach the stack", "aim at the packet instead, as in on=packet.send_only"}
+	}
+	return &Error{"on", quote(r.On) + " is not a trigger", fmt.Sprintf("follow %q with one of %s", class+".", list(valid))}
+}
+
+// actions returns what can be done on r's trigger.
+func (r Rule) actions() []Action {
+	var own []Action
+	switch class, name := r.On.Split(); class {
+	case CM:
+		own = []Action{Drop, Delay, Duplicate, Reorder, Corrupt}
+		if slices.Contains([]string{"req", "rep", "sidr_req", "lap"}, name) {
+			own = append(own, Reject)
+		}
+	case Packet:
+		own = []Action{Drop, Delay, Duplicate, Reorder, Corrupt, Overrun}
+		if !strings.HasSuffix(name, "ack") && !strings.Contains(name, "response") && !strings.HasPrefix(name, "tid_") {
+			own = append(own, RNR, Fail)
+		}
+	case Verb:
+		own = []Action{Delay, Fail}
+	case Event:
+		own = []Action{Drop}
+		// The descriptor that a device's last event goes to closes with it.
+		if name != "device_fatal" {
+			own = append(own, Delay)
+		}
+		if name == "addr_resolved" || name == "route_resolved" {
+			own = append(own, Fail)
+		}
+	}
+	return append(own, aimedActions...)
+}
+
+func (r Rule) checkAction() *Error {
+	remedy := fmt.Sprintf("for %s use one of %s", r.On, list(r.actions()))
+	switch {
+	case r.Do == "":
+		return &Error{"do", "is missing", remedy}
+	case !slices.Contains(allActions, r.Do):
+		return &Error{"do", quote(r.Do) + " is not an action", remedy}
+	case !slices.Contains(r.actions(), r.Do):
+		return &Error{"do", fmt.Sprintf("%s makes no sense on %s", r.Do, r.On), "use one of " + list(r.actions())}
+	}
+	return nil
+}
+
+// checkValues holds a rule that was built in Go to what its text could say.
+func (r Rule) checkValues() *Error {
+	for _, k := range keys {
+		if text := k.get(&r); text != "" && !k.set(new(Rule), text) {
+			return &Error{k.name, quote(text) + " is not valid", k.hint}
+		}
+	}
+	const nameRemedy = "use 1 to 63 letters, digits, '_', '-' and '.'"
+	_, patternErr := path.Match(r.Target, "")
+	switch {
+	case r.Name != "" && !validName(r.Name):
+		return &Error{"name", quote(r.Name) + " is not a valid name", nameRemedy}
+	case r.Device != "" && !validName(r.Device):
+		return &Error{"device", quote(r.Device) + " is not a device's name", "name one device, or leave the key out for all"}
+	case r.Direction != "" && r.Direction != TX && r.Direction != RX:
+		return &Error{"direction", quote(r.Direction) + " is not a direction", "use tx or rx"}
+	case r.Length != nil && r.Length.Min > r.Length.Max:
+		return &Error{"length", "the range is empty", "put the smaller number first"}
+	case r.Every != 0 && r.Every < minEvery:
+		return &Error{"every", fmt.Sprint(r.Every, " is too often"), fmt.Sprint("use at least ", minEvery)}
+	case r.Target != "" && (!validTarget(r.Target) || len(r.Target) > maxTargetLen || patternErr != nil):
+		return &Error{"target", quote(r.Target) + " is not a path", "write one such as vb0, vb0/port/1, vb0/cm/* or driver/roce"}
+	}
+	return nil
+}
+
+// usable returns the keys that mean something with r's trigger and action.
+func (r Rule) usable() []string {
+	class, name := r.On.Split()
+	usable := []string{"name", "on", "do", "optional"}
+	add := func(applies bool, keys ...string) {
+		if applies {
+			usable = append(usable, keys...)
+		}
+	}
+	onPort := class == Event && (strings.HasPrefix(name, "port_") || strings.HasSuffix(name, "_change")) && slices.Contains(asyncEvents, name)
+	onQP := class == Event && !onPort && slices.Contains(asyncEvents, name) &&
+		!slices.ContainsFunc([]string{"cq_", "srq_", "device_"}, func(kind string) bool { return strings.HasPrefix(name, kind) })
+
+	add(class == Time, "after", "every")
+	add(class != Time || r.Every != 0, "nth", "count", "probability")
+	add(class != Time, "device")
+	add(class == CM || class == Packet, "direction")
+	add(class == CM || class == Packet || class == State || onPort || class == Event && slices.Contains(cmEvents, name), "port")
+	// A port does not know which connection an arriving message is for.
+	add(class == Packet || class == State || class == CM && r.Direction != RX || onQP ||
+		class == Verb && slices.Contains([]string{"modify_qp", "query_qp", "destroy_qp"}, name), "qp")
+	add(class == Packet || r.On == "verb.reg_mr", "length")
+
+	add(r.Do == Delay || r.Do == Reorder, "delay")
+	add(r.Do == Reject, "reason")
+	add(r.Do == Fail && class != Packet, "errno")
+	add(r.Do == Fail && class == Packet, "status")
+	add(r.Do.Aimed(), "target")
+	add(r.Do == Kill || r.Do == Unplug || r.Do == Corrupt, "silent")
+	add(r.Do == Kill, "panic")
+	add(r.Do == Down || r.Do == Unplug, "for")
+	return usable
+}
+
+func (r Rule) checkKeys() *Error {
+	usable := r.usable()
+	for _, k := range keys {
+		if k.get(&r) != "" && !slices.Contains(usable, k.name) {
+			return &Error{k.name, fmt.Sprintf("makes no sense with on=%s and do=%s", r.On, r.Do), "remove it; these can have " + list(usable)}
+		}
+	}
+	return nil
+}
+
+// checkOutcome makes sure that the action has what it needs.
+func (r Rule) checkOutcome() *Error {
+	class, name := r.On.Split()
+	refusals := []ib.WCStatus{ib.WCRemoteAccessError, ib.WCRemoteInvalidRequest, ib.WCRemoteOperationError}
+	switch {
+	case class == Time && r.After == 0 && r.Every == 0:
+		return &Error{"after", "is missing", "say when, as in after=2s, or how often, as in every=2s"}
+	case r.Do == Delay && r.Delay == 0:
+		return &Error{"delay", "is missing", "say how long, as in delay=50ms"}
+	case r.Do == Fail && class != Packet && r.Errno == 0:
+		return &Error{"errno", "is missing", "say how it fails, as in errno=ENOMEM"}
+	case r.Do == Fail && class == Packet && r.Status == ib.WCSuccess:
+		return &Error{"status", "is missing", "use one of " + list(statusNames())}
+	case r.Do == Fail && r.Direction == RX && !slices.Contains(refusals, r.Status):
+		return &Error{"status", "a responder cannot refuse with " + getStatus(&r), "use rem_access_err, rem_inv_req_err or rem_op_err, or direction=tx"}
+	case mad.RejectReason(r.Reason) == mad.RejectTimeout:
+		return &Error{"reason", "4 is how a sender gives up, and never an answer", "use another, or do=drop to cause a timeout"}
+	case name == "lap" && r.Reason > uint16(mad.APRBadSL):
+		return &Error{"reason", "a LAP is refused with an APR status", fmt.Sprintf("use 1 to %d", mad.APRBadSL)}
+	case r.Do.Aimed() && r.Target == "" && (class != State || r.Do != Kill):
+		return &Error{"target", "is missing", "say what to act on, as in target=" + exampleTarget(r.Do)}
+	}
+	return nil
+}
+
+func exampleTarget(a Action) string {
+	if a == Down || a == Up || a == MoveGID {
+		return "vb0/port/1"
+	}
+	return "vb0"
+}
