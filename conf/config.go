@@ -6,6 +6,8 @@
 // in, or an [Error] for every mistake. These are all the keys:
 //
 //	version = 1                    # optional
+//	seed = 7                       # optional
+//	time_scale = 0.01              # optional
 //
 //	[log]
 //	level = "warn"                 # optional
@@ -26,15 +28,23 @@
 //	lid = 2
 //	gid = "fe80::2:c903:0:2"       # optional
 //
-//	[driver.mine]                  # only for a driver that is not built in
-//	path = "bin/mine"
+//	[driver.mine]
+//	path = "bin/mine"              # only for a driver that is not built in
 //	args = ["--verbose"]           # optional
 //	sha256 = "9f86d081..."         # optional
+//	on_crash = "fatal"             # optional
+//	watchdog = "4s"                # optional
+//
+//	[[fault]]                      # package fault has all its keys
+//	on = "cm.rtu"
+//	do = "drop"
 package conf
 
 import (
 	"net/netip"
+	"time"
 
+	"github.com/verbena-rdma/verbena/core/fault"
 	"github.com/verbena-rdma/verbena/core/ib"
 )
 
@@ -45,8 +55,15 @@ type Config struct {
 	Log    Log
 	// Devices holds at most 1024 devices. With none, those of [Default] are used.
 	Devices []Device
-	// Drivers holds the drivers that are not built in, by name.
+	// Drivers holds, by name, the drivers that are not built in and the settings
+	// of those that are.
 	Drivers map[string]Driver
+	// Faults holds at most 256 rules, which are in force from the start.
+	Faults []fault.Rule
+	// Seed decides what rules leave to chance. If it is nil the stack picks one.
+	Seed *uint64
+	// TimeScale multiplies every protocol timer. Zero means 1.
+	TimeScale float64
 }
 
 // Log says what the stack logs.
@@ -70,7 +87,7 @@ const (
 // Device describes one channel adapter.
 type Device struct {
 	// Name is what programs see. It is 1 to 63 ASCII letters, digits, '_', '-'
-	// and '.', starts with a letter, and is neither "driver" nor "client".
+	// and '.', starts with a letter, and is not "driver", "client" or "stack".
 	Name string
 	// Driver serves the device. The default is "roce". Whether there is such a
 	// driver is known only when the stack starts.
@@ -98,11 +115,17 @@ type Port struct {
 	LID ib.LID
 }
 
-// Driver says how to start a driver that is not built in.
+// Driver says how to run a driver.
 type Driver struct {
-	// Path is the executable. [Load] makes it absolute.
+	// Path is the executable, or empty for a built-in driver. [Load] makes it
+	// absolute.
 	Path string
 	Args []string
 	// SHA256, unless it is empty, is the digest that the executable must have.
 	SHA256 []byte
+	// OnCrash is [CrashResume] by default.
+	OnCrash CrashPolicy
+	// Watchdog is how long the driver may leave the stack without an answer
+	// before it is killed. Zero means four seconds.
+	Watchdog time.Duration
 }

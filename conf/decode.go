@@ -45,6 +45,10 @@ func decodeConfig(r *report, document map[string]any) *Config {
 	if values, ok := top.table("driver"); ok {
 		c.Drivers = decodeDrivers(r, values)
 	}
+	for i, values := range top.tables("fault") {
+		c.Faults = append(c.Faults, decodeFault(openTable(r, faultSection, faultPlace(i), values)))
+	}
+	decodeChance(top, c)
 	return c
 }
 
@@ -114,6 +118,7 @@ func decodeDriver(t table) Driver {
 	var d Driver
 	d.Path, _ = t.text("path")
 	d.Args = t.texts("args")
+	decodeRecovery(t, &d)
 	if text, ok := t.text("sha256"); ok {
 		var err error
 		if d.SHA256, err = hex.DecodeString(text); err != nil {

@@ -42,7 +42,7 @@ var mistakes = []struct{ name, text, want string }{
 		`f.toml: device "vb0" port 1: Mtu: unknown key; did you mean "mtu"?`},
 	{"table in capitals", "[Log]", `f.toml: Log: unknown key; did you mean "log"?`},
 	{"plural table", "[[devices]]", `f.toml: devices: unknown key; did you mean "device"?`},
-	{"unrelated key", "colour = 1", `f.toml: colour: unknown key; remove it, or use one of: version, log, device, driver`},
+	{"unrelated key", "colour = 1", `f.toml: colour: unknown key; remove it, or use one of: version, log, device, driver, fault, seed, time_scale`},
 	{"key with a line break", `log."a\nb" = 1`, `f.toml: log: "a\nb": unknown key; remove it, or use one of: level`},
 	{"driver's key outside options", device + "wire = 'udp'" + port,
 		`f.toml: device "vb0": wire: unknown key; remove it, or use one of: name, driver, guid, options, port, peer (a driver's own keys go in options)`},

@@ -38,7 +38,7 @@ func Load(path string) (*Config, error) {
 		return nil, err
 	}
 	for name, driver := range c.Drivers {
-		if filepath.IsAbs(driver.Path) {
+		if driver.Path == "" || filepath.IsAbs(driver.Path) {
 			continue
 		}
 		// Absolute, so that a restarted driver is found after a chdir and a

@@ -133,7 +133,7 @@ func TestFileWithoutDevicesGetsTheDefaultOnes(t *testing.T) {
 
 func TestExamplesLoad(t *testing.T) {
 	got := map[string][]string{}
-	paths, err := filepath.Glob("examples/*")
+	paths, err := filepath.Glob("examples/*.toml")
 	if err != nil {
 		t.Fatal(err)
 	}

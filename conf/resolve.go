@@ -43,6 +43,8 @@ type resolver struct {
 func resolve(found *report, c *Config) (*Config, error) {
 	r := resolver{found, devicePlaces{}, map[ib.GUID]place{}, map[netip.Addr]place{}}
 	resolved := &Config{Source: r.source, Log: r.log(c.Log), Devices: r.devices(c.Devices), Drivers: r.drivers(c.Drivers)}
+	resolved.Faults = r.faults(c.Faults)
+	r.chance(c, resolved)
 	if err := r.err(); err != nil {
 		return nil, err
 	}
@@ -103,7 +105,7 @@ func (r resolver) checkDeviceName(at place, index int, name string) {
 		r.add(key, "is missing", `add one, such as name = "vb0"`)
 	case !validName(name):
 		r.add(key, fmt.Sprintf("%q is not a valid name", name), nameRemedy)
-	case name == "driver" || name == "client":
+	case name == "driver" || name == "client" || name == "stack":
 		r.add(key, fmt.Sprintf("%q is reserved for paths such as driver/roce and client/1", name), "choose another name")
 	case r.names[name] != index:
 		r.add(key, fmt.Sprintf("%q is also the name of device %d", name, r.names[name]+1), "give each device its own")
@@ -162,8 +164,10 @@ func (r resolver) drivers(drivers map[string]Driver) map[string]Driver {
 		if !validName(name) {
 			r.add(string(at), "is not a valid name", nameRemedy)
 		}
+		// A table that only says how to recover is for a built-in driver.
+		tunes := d.OnCrash != "" || d.Watchdog != 0 || r.settled[at.key("on_crash")] || r.settled[at.key("watchdog")]
 		switch {
-		case d.Path == "":
+		case d.Path == "" && (!tunes || len(d.Args)+len(d.SHA256) > 0):
 			r.add(at.key("path"), "is missing", `add the driver's executable, such as path = "bin/mine"`)
 		case strings.HasPrefix(d.Path, "~"):
 			r.add(at.key("path"), fmt.Sprintf("%q starts with ~, which only a shell expands", d.Path), "write the whole path")
@@ -171,7 +175,9 @@ func (r resolver) drivers(drivers map[string]Driver) map[string]Driver {
 		if size := len(d.SHA256); size != 0 && size != sha256.Size {
 			r.add(at.key("sha256"), fmt.Sprintf("has %d hex digits", 2*size), digestRemedy)
 		}
-		resolved[name] = Driver{Path: d.Path, Args: slices.Clone(d.Args), SHA256: slices.Clone(d.SHA256)}
+		d.Args, d.SHA256 = slices.Clone(d.Args), slices.Clone(d.SHA256)
+		d.OnCrash, d.Watchdog = r.recovery(at, d)
+		resolved[name] = d
 	}
 	return resolved
 }

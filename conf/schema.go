@@ -26,6 +26,9 @@ var (
 		{"log", "[log]"},
 		{"device", "[[device]]"},
 		{"driver", "[driver.NAME]"},
+		{"fault", "[[fault]]"},
+		{"seed", "seed = 7"},
+		{"time_scale", "time_scale = 0.01"},
 	}}
 	logSection = &section{"under [log]", []field{
 		{"level", `level = "info"`},
@@ -52,11 +55,13 @@ var (
 		{"path", `path = "bin/mine"`},
 		{"args", `args = ["--verbose"]`},
 		{"sha256", `sha256 = "9f86d081..."`},
+		{"on_crash", `on_crash = "fatal"`},
+		{"watchdog", `watchdog = "4s"`},
 	}}
 
 	// A stray "driver" is more often a device's than the top level's, so the
-	// top level comes last.
-	sections = []*section{deviceSection, portSection, peerSection, logSection, driverSection, topSection}
+	// top level comes after it.
+	sections = []*section{deviceSection, portSection, peerSection, logSection, driverSection, topSection, faultSection}
 )
 
 func (s *section) field(name string) (field, bool) {
