@@ -24,6 +24,8 @@ type Result struct {
 	EventsSent uint32
 	// Limit answers QuerySRQ. It is zero once its event has been raised.
 	Limit uint32
+	// Tallies answers Ping.
+	Tallies []Tally
 }
 
 // ContextID names one program's use of one device. It is never reused.
@@ -39,6 +41,9 @@ type Handle uint32
 type Resume struct {
 	// EventsSeen is the Serial of the last event that arrived.
 	EventsSeen uint64
+	// Flush has the driver complete all work as flushed and take no more, in
+	// place of carrying on. Its devices are about to be removed.
+	Flush bool
 }
 
 // OpenContext introduces a program.

@@ -32,7 +32,9 @@ func (s *server) dispatch(request *pb.Request, files []*os.File, reply *pb.Reply
 		if err := s.level.UnmarshalText([]byte(body.Start.GetLogLevel())); err != nil {
 			return err
 		}
-		err := s.driver.Start(Env{Stack: s, State: file(files, 0), Capture: file(files, 1), Log: s.log})
+		err := s.driver.Start(Env{
+			Stack: s, State: file(files, 0), Capture: file(files, 1), Log: s.log, TimeScale: body.Start.GetTimeScale(), Notify: s.notify,
+		})
 		s.started = err == nil
 		return err
 	}
@@ -70,7 +72,7 @@ func (s *server) dispatch(request *pb.Request, files []*os.File, reply *pb.Reply
 		return fmt.Errorf("the driver has no such command: %w", syscall.EOPNOTSUPP)
 	}
 	result, err := verbs.Execute(command)
-	reply.EventsSent, reply.SrqLimit = result.EventsSent, result.Limit
+	reply.EventsSent, reply.SrqLimit, reply.Tallies = result.EventsSent, result.Limit, toTallies(result.Tallies)
 	if _, ok := command.(QueryQP); ok {
 		reply.QpAttr = wire.ToQPAttr(result.Attr)
 	}
@@ -119,7 +121,7 @@ func fromObject(o *pb.Object) (ContextID, Handle) {
 func fromCommand(request *pb.Request, files []*os.File) Command {
 	switch body := request.GetBody().(type) {
 	case *pb.Request_Resume:
-		return Resume{EventsSeen: body.Resume}
+		return Resume{EventsSeen: body.Resume.GetEventsSeen(), Flush: body.Resume.GetFlush()}
 	case *pb.Request_OpenContext:
 		in := body.OpenContext
 		return OpenContext{
@@ -181,5 +183,5 @@ func fromCommand(request *pb.Request, files []*os.File) Command {
 		context, qp := fromObject(body.DestroyQp)
 		return DestroyQP{Context: context, QP: qp}
 	}
-	return fromOptional(request)
+	return fromFaults(request)
 }

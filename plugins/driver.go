@@ -96,6 +96,11 @@ type Env struct {
 	Capture *os.File
 	// Log writes to the stack's log.
 	Log *zap.Logger
+	// TimeScale is what the user wants protocol timers multiplied by. Zero means 1.
+	TimeScale float64
+	// Notify adds to the stack's timeline and report. It does not block, and
+	// drops the notice if the stack is too far behind.
+	Notify func(Notice)
 }
 
 // Stack is a driver's way to its stack. Its methods may be called from any
@@ -122,7 +127,9 @@ type Datagram struct {
 	MAD      [MADLen]byte
 }
 
-// Event is something that happened to a device, a port or a queue.
+// Event is something that happened to a device, a port or a queue. After an
+// event of a port the stack calls Describe again, to learn what has changed.
+// After [ib.EventDeviceFatal] it removes the device, and tries once to add it.
 type Event struct {
 	Type   ib.AsyncEvent
 	Device DeviceID

@@ -15,7 +15,7 @@ func snakeCase(typeName string) string {
 	return strings.ToLower(wordStart.ReplaceAllString(strings.TrimSuffix(typeName, "Ex"), "${1}${3}_${2}${4}"))
 }
 
-var words = func() map[string]string {
+var commandWords = func() map[string]string {
 	words := map[string]string{}
 	for _, commands := range []table{verbs, cmCommands} {
 		for _, kind := range commands {
@@ -26,7 +26,7 @@ var words = func() map[string]string {
 }()
 
 // Word returns what users call a command, such as "reg_mr".
-func Word(c Command) string { return words[Name(c)] }
+func Word(c Command) string { return commandWords[Name(c)] }
 
 // Words returns what users call each verbs and RDMA-CM command, in order.
-func Words() []string { return slices.Compact(slices.Sorted(maps.Values(words))) }
+func Words() []string { return slices.Compact(slices.Sorted(maps.Values(commandWords))) }

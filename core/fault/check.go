@@ -129,15 +129,15 @@ func (r Rule) usable() []string {
 			usable = append(usable, keys...)
 		}
 	}
-	onPort := class == Event && (strings.HasPrefix(name, "port_") || strings.HasSuffix(name, "_change")) && slices.Contains(asyncEvents, name)
-	onQP := class == Event && !onPort && slices.Contains(asyncEvents, name) &&
+	onPort := class == Event && (slices.Contains(portEvents, name) || slices.Contains(cmEvents, name))
+	onQP := class == Event && !onPort &&
 		!slices.ContainsFunc([]string{"cq_", "srq_", "device_"}, func(kind string) bool { return strings.HasPrefix(name, kind) })
 
 	add(class == Time, "after", "every")
 	add(class != Time || r.Every != 0, "nth", "count", "probability")
 	add(class != Time, "device")
 	add(class == CM || class == Packet, "direction")
-	add(class == CM || class == Packet || class == State || onPort || class == Event && slices.Contains(cmEvents, name), "port")
+	add(class == CM || class == Packet || class == State || onPort, "port")
 	// A port does not know which connection an arriving message is for.
 	add(class == Packet || class == State || class == CM && r.Direction != RX || onQP ||
 		class == Verb && slices.Contains([]string{"modify_qp", "query_qp", "destroy_qp"}, name), "qp")

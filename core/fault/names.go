@@ -26,6 +26,7 @@ var names = map[Class][]string{
 var (
 	asyncEvents = namesOf(0, 32, ib.AsyncEvent.String)
 	cmEvents    = namesOf(0, 32, abi.CMEventType.String)
+	portEvents  = namesOf(0, 32, func(e ib.AsyncEvent) string { return ifSet(e.OfPort(), e.String()) })
 )
 
 // namesOf returns, in lower case and once each, the names that values have.
@@ -33,7 +34,7 @@ func namesOf[T ~uint8 | ~uint16 | ~uint32](from, until T, nameOf func(T) string)
 	for value := from; value < until; value++ {
 		name := strings.ToLower(nameOf(value))
 		// A value with no name prints as its number.
-		if !strings.ContainsAny(name, "0123456789") && !slices.Contains(names, name) {
+		if name != "" && !strings.ContainsAny(name, "0123456789") && !slices.Contains(names, name) {
 			names = append(names, name)
 		}
 	}

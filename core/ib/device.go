@@ -138,16 +138,28 @@ const (
 	EventDeviceFatal
 	EventPortActive
 	EventPortError
+	EventLIDChange
+	EventPKeyChange
+	EventSMChange
 	// EventSRQLimit says that a shared receive queue has run below its limit.
 	EventSRQLimit AsyncEvent = 15
 	// EventLastWQE says that a queue pair in ERR takes no more shared receives.
 	EventLastWQE AsyncEvent = 16
+	// EventReregister says that a subnet manager has forgotten the port's clients.
+	EventReregister AsyncEvent = 17
+	EventGIDChange  AsyncEvent = 18
 )
 
 var asyncEventNames = []string{
 	"CQ_ERR", "QP_FATAL", "QP_REQ_ERR", "QP_ACCESS_ERR", "COMM_EST", "SQ_DRAINED",
-	"PATH_MIG", "PATH_MIG_ERR", "DEVICE_FATAL", "PORT_ACTIVE", "PORT_ERR",
+	"PATH_MIG", "PATH_MIG_ERR", "DEVICE_FATAL", "PORT_ACTIVE", "PORT_ERR", "LID_CHANGE", "PKEY_CHANGE", "SM_CHANGE",
 	EventSRQLimit: "SRQ_LIMIT_REACHED", EventLastWQE: "QP_LAST_WQE_REACHED",
+	EventReregister: "CLIENT_REREGISTER", EventGIDChange: "GID_CHANGE",
 }
 
 func (e AsyncEvent) String() string { return name(asyncEventNames, e) }
+
+// OfPort reports whether e says that something about a port has changed.
+func (e AsyncEvent) OfPort() bool {
+	return e >= EventPortActive && e <= EventSMChange || e == EventReregister || e == EventGIDChange
+}

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"os"
+	"reflect"
 	"testing"
 	"time"
 	"unsafe"
@@ -152,7 +153,7 @@ func (b *bench) do(command plugins.Command) plugins.Result {
 		b.t.Fatalf("%T: %v", command, err)
 	}
 	if b.twice {
-		if again, err := b.try(command); err != nil || again != result {
+		if again, err := b.try(command); err != nil || !reflect.DeepEqual(again, result) {
 			b.t.Fatalf("%T gave %+v, and repeated %+v, %v", command, result, again, err)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -189,7 +190,7 @@ func (b *bench) call(r host.Request) host.Reply {
 	if b.twice {
 		if again := b.try(r); again.Err != nil {
 			failf("%s failed when it was repeated: %w", nameOf(r), again.Err)
-		} else if again.Result != reply.Result {
+		} else if !reflect.DeepEqual(again.Result, reply.Result) {
 			failf("%s gave %+v, but %+v when it was repeated", nameOf(r), reply.Result, again.Result)
 		}
 	}

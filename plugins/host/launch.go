@@ -39,10 +39,11 @@ type Options struct {
 	// SocketDir is a private directory with a short path, for the gRPC socket.
 	SocketDir string
 	Log       *zap.Logger
-	// OnMAD and OnEvent are called in order with the replies, and must not
-	// block. Either may be nil.
-	OnMAD   func(plugins.Datagram)
-	OnEvent func(plugins.Event)
+	// These are called in order with the replies, and must not block. Any may
+	// be nil.
+	OnMAD    func(plugins.Datagram)
+	OnEvent  func(plugins.Event)
+	OnNotice func(plugins.Notice)
 	// Abort, if it closes before the handshake, kills the process and fails Launch.
 	Abort <-chan struct{}
 	// StartTimeout, unless zero, replaces the ten seconds that a start may take.

@@ -14,7 +14,13 @@ import (
 // and are in the state file. The zero value is empty.
 type Ledger struct {
 	devices  map[plugins.DeviceID]AddDevice
+	ports    map[portKey]plugins.SetPort
 	contexts map[plugins.ContextID]*contextLedger
+}
+
+type portKey struct {
+	device plugins.DeviceID
+	num    ib.PortNum
 }
 
 type contextLedger struct {
@@ -41,12 +47,14 @@ type objectKey struct {
 func (l *Ledger) Record(r Request) {
 	if l.devices == nil {
 		l.devices, l.contexts = map[plugins.DeviceID]AddDevice{}, map[plugins.ContextID]*contextLedger{}
+		l.ports = map[portKey]plugins.SetPort{}
 	}
 	switch r := r.(type) {
 	case AddDevice:
 		l.devices[r.Spec.ID] = r
 	case RemoveDevice:
 		delete(l.devices, r.Device)
+		maps.DeleteFunc(l.ports, func(key portKey, _ plugins.SetPort) bool { return key.device == r.Device })
 		maps.DeleteFunc(l.contexts, func(_ plugins.ContextID, c *contextLedger) bool { return c.open.Device == r.Device })
 	case Execute:
 		l.recordCommand(r.Command)
@@ -55,6 +63,8 @@ func (l *Ledger) Record(r Request) {
 
 func (l *Ledger) recordCommand(command plugins.Command) {
 	switch c := command.(type) {
+	case plugins.SetPort:
+		l.ports[portKey{c.Device, c.Port}] = c
 	case plugins.OpenContext:
 		l.contexts[c.Context] = &contextLedger{open: c, objects: map[objectKey]plugins.Command{}}
 	case plugins.CloseContext:
@@ -94,6 +104,9 @@ func (l *Ledger) Replay() []Request {
 	var requests []Request
 	for _, id := range slices.Sorted(maps.Keys(l.devices)) {
 		requests = append(requests, l.devices[id])
+	}
+	for _, port := range l.ports {
+		requests = append(requests, Execute{port})
 	}
 	for _, id := range slices.Sorted(maps.Keys(l.contexts)) {
 		c := l.contexts[id]

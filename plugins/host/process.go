@@ -218,6 +218,10 @@ func (p *Process) receive(stream session) error {
 				Device: plugins.DeviceID(in.GetDevice()), Port: ib.PortNum(in.GetPort()), Route: wire.FromRoute(in.GetRoute()),
 				RemoteQP: ib.QPN(in.GetRemoteQp()), PKey: ib.PKey(in.GetPkey()), MAD: [plugins.MADLen]byte(in.GetMad()),
 			})
+		case *pb.Response_Notice:
+			if p.options.OnNotice != nil {
+				p.options.OnNotice(fromNotice(body.Notice))
+			}
 		case *pb.Response_Event:
 			in := body.Event
 			p.options.OnEvent(plugins.Event{

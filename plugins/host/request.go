@@ -27,6 +27,7 @@ type (
 		// Capture may be nil.
 		State, Capture *os.File
 		LogLevel       zapcore.Level
+		TimeScale      float64
 	}
 	// AddDevice brings a device up.
 	AddDevice struct{ Spec plugins.DeviceSpec }
@@ -72,7 +73,9 @@ func fromReply(in *pb.Reply) Reply {
 	}
 	out := Reply{
 		Device: wire.FromDeviceAttr(in.GetDevice()), identity: fromIdentity(in.GetIdentity()),
-		Result: plugins.Result{Attr: wire.FromQPAttr(in.GetQpAttr()), EventsSent: in.GetEventsSent(), Limit: in.GetSrqLimit()},
+		Result: plugins.Result{
+			Attr: wire.FromQPAttr(in.GetQpAttr()), EventsSent: in.GetEventsSent(), Limit: in.GetSrqLimit(), Tallies: fromTallies(in.GetTallies()),
+		},
 	}
 	for _, c := range in.GetCounters() {
 		out.Counters = append(out.Counters, plugins.PortCounters{
@@ -97,7 +100,7 @@ func (r Describe) encode() (*pb.Request, []*os.File) { //nolint:unparam // It im
 
 func (r Start) encode() (*pb.Request, []*os.File) {
 	level := min(max(r.LogLevel, zapcore.DebugLevel), zapcore.ErrorLevel)
-	return &pb.Request{Body: &pb.Request_Start{Start: &pb.Start{LogLevel: level.String()}}}, present(r.State, r.Capture)
+	return &pb.Request{Body: &pb.Request_Start{Start: &pb.Start{LogLevel: level.String(), TimeScale: r.TimeScale}}}, present(r.State, r.Capture)
 }
 
 func (r AddDevice) encode() (*pb.Request, []*os.File) {
@@ -128,7 +131,7 @@ func (r Execute) encode() (out *pb.Request, files []*os.File) {
 	out = new(pb.Request)
 	switch c := r.Command.(type) {
 	case plugins.Resume:
-		out.Body = &pb.Request_Resume{Resume: c.EventsSeen}
+		out.Body = &pb.Request_Resume{Resume: &pb.Resume{EventsSeen: c.EventsSeen, Flush: c.Flush}}
 	case plugins.OpenContext:
 		out.Body = &pb.Request_OpenContext{OpenContext: &pb.OpenContext{
 			Context: uint64(c.Context), Device: uint32(c.Device), Pid: uint32(c.PID), Guard: c.Guard,
@@ -177,7 +180,7 @@ func (r Execute) encode() (out *pb.Request, files []*os.File) {
 	case plugins.DestroyQP:
 		out.Body = &pb.Request_DestroyQp{DestroyQp: object(c.Context, c.QP)}
 	default:
-		encodeOptional(c, out)
+		encodeFaults(c, out)
 	}
 	return out, files
 }

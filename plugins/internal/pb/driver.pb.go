@@ -70,6 +70,10 @@ type Request struct {
 	//	*Request_DeallocMw
 	//	*Request_AttachMulticast
 	//	*Request_DetachMulticast
+	//	*Request_Ping
+	//	*Request_SetRules
+	//	*Request_Proceed
+	//	*Request_SetPort
 	Body          isRequest_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -189,13 +193,13 @@ func (x *Request) GetCounters() *Nothing {
 	return nil
 }
 
-func (x *Request) GetResume() uint64 {
+func (x *Request) GetResume() *Resume {
 	if x != nil {
 		if x, ok := x.Body.(*Request_Resume); ok {
 			return x.Resume
 		}
 	}
-	return 0
+	return nil
 }
 
 func (x *Request) GetOpenContext() *OpenContext {
@@ -405,6 +409,42 @@ func (x *Request) GetDetachMulticast() *Member {
 	return nil
 }
 
+func (x *Request) GetPing() *Nothing {
+	if x != nil {
+		if x, ok := x.Body.(*Request_Ping); ok {
+			return x.Ping
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetSetRules() *SetRules {
+	if x != nil {
+		if x, ok := x.Body.(*Request_SetRules); ok {
+			return x.SetRules
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetProceed() *Nothing {
+	if x != nil {
+		if x, ok := x.Body.(*Request_Proceed); ok {
+			return x.Proceed
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetSetPort() *SetPort {
+	if x != nil {
+		if x, ok := x.Body.(*Request_SetPort); ok {
+			return x.SetPort
+		}
+	}
+	return nil
+}
+
 type isRequest_Body interface {
 	isRequest_Body()
 }
@@ -440,8 +480,7 @@ type Request_Counters struct {
 }
 
 type Request_Resume struct {
-	// The serial of the last event that the stack has seen.
-	Resume uint64 `protobuf:"varint,16,opt,name=resume,proto3,oneof"`
+	Resume *Resume `protobuf:"bytes,16,opt,name=resume,proto3,oneof"`
 }
 
 type Request_OpenContext struct {
@@ -541,6 +580,23 @@ type Request_DetachMulticast struct {
 	DetachMulticast *Member `protobuf:"bytes,48,opt,name=detach_multicast,json=detachMulticast,proto3,oneof"`
 }
 
+type Request_Ping struct {
+	// The watchdog's. Any Reply will do, even a failure.
+	Ping *Nothing `protobuf:"bytes,64,opt,name=ping,proto3,oneof"`
+}
+
+type Request_SetRules struct {
+	SetRules *SetRules `protobuf:"bytes,65,opt,name=set_rules,json=setRules,proto3,oneof"`
+}
+
+type Request_Proceed struct {
+	Proceed *Nothing `protobuf:"bytes,66,opt,name=proceed,proto3,oneof"`
+}
+
+type Request_SetPort struct {
+	SetPort *SetPort `protobuf:"bytes,67,opt,name=set_port,json=setPort,proto3,oneof"`
+}
+
 func (*Request_Identify) isRequest_Body() {}
 
 func (*Request_Describe) isRequest_Body() {}
@@ -603,6 +659,14 @@ func (*Request_AttachMulticast) isRequest_Body() {}
 
 func (*Request_DetachMulticast) isRequest_Body() {}
 
+func (*Request_Ping) isRequest_Body() {}
+
+func (*Request_SetRules) isRequest_Body() {}
+
+func (*Request_Proceed) isRequest_Body() {}
+
+func (*Request_SetPort) isRequest_Body() {}
+
 type Response struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Body:
@@ -610,6 +674,7 @@ type Response struct {
 	//	*Response_Reply
 	//	*Response_Mad
 	//	*Response_Event
+	//	*Response_Notice
 	Body          isResponse_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -679,6 +744,15 @@ func (x *Response) GetEvent() *Event {
 	return nil
 }
 
+func (x *Response) GetNotice() *Notice {
+	if x != nil {
+		if x, ok := x.Body.(*Response_Notice); ok {
+			return x.Notice
+		}
+	}
+	return nil
+}
+
 type isResponse_Body interface {
 	isResponse_Body()
 }
@@ -695,11 +769,17 @@ type Response_Event struct {
 	Event *Event `protobuf:"bytes,3,opt,name=event,proto3,oneof"`
 }
 
+type Response_Notice struct {
+	Notice *Notice `protobuf:"bytes,4,opt,name=notice,proto3,oneof"`
+}
+
 func (*Response_Reply) isResponse_Body() {}
 
 func (*Response_Mad) isResponse_Body() {}
 
 func (*Response_Event) isResponse_Body() {}
+
+func (*Response_Notice) isResponse_Body() {}
 
 type Reply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -713,6 +793,7 @@ type Reply struct {
 	QpAttr        *QPAttr         `protobuf:"bytes,6,opt,name=qp_attr,json=qpAttr,proto3" json:"qp_attr,omitempty"`
 	EventsSent    uint32          `protobuf:"varint,7,opt,name=events_sent,json=eventsSent,proto3" json:"events_sent,omitempty"`
 	SrqLimit      uint32          `protobuf:"varint,8,opt,name=srq_limit,json=srqLimit,proto3" json:"srq_limit,omitempty"`
+	Tallies       []*Tally        `protobuf:"bytes,9,rep,name=tallies,proto3" json:"tallies,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -801,6 +882,13 @@ func (x *Reply) GetSrqLimit() uint32 {
 		return x.SrqLimit
 	}
 	return 0
+}
+
+func (x *Reply) GetTallies() []*Tally {
+	if x != nil {
+		return x.Tallies
+	}
+	return nil
 }
 
 type Failure struct {
@@ -966,7 +1054,9 @@ func (x *Identity) GetCapabilities() []string {
 type Start struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The least severe log lines that are wanted: debug, info, warn or error.
-	LogLevel      string `protobuf:"bytes,1,opt,name=log_level,json=logLevel,proto3" json:"log_level,omitempty"`
+	LogLevel string `protobuf:"bytes,1,opt,name=log_level,json=logLevel,proto3" json:"log_level,omitempty"`
+	// What protocol timers are multiplied by. Zero means 1.
+	TimeScale     float64 `protobuf:"fixed64,2,opt,name=time_scale,json=timeScale,proto3" json:"time_scale,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1008,6 +1098,67 @@ func (x *Start) GetLogLevel() string {
 	return ""
 }
 
+func (x *Start) GetTimeScale() float64 {
+	if x != nil {
+		return x.TimeScale
+	}
+	return 0
+}
+
+type Resume struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The serial of the last event that the stack has seen.
+	EventsSeen uint64 `protobuf:"varint,1,opt,name=events_seen,json=eventsSeen,proto3" json:"events_seen,omitempty"`
+	// Flush the predecessor's work, in place of carrying on with it.
+	Flush         bool `protobuf:"varint,2,opt,name=flush,proto3" json:"flush,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Resume) Reset() {
+	*x = Resume{}
+	mi := &file_v1_driver_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Resume) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Resume) ProtoMessage() {}
+
+func (x *Resume) ProtoReflect() protoreflect.Message {
+	mi := &file_v1_driver_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Resume.ProtoReflect.Descriptor instead.
+func (*Resume) Descriptor() ([]byte, []int) {
+	return file_v1_driver_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Resume) GetEventsSeen() uint64 {
+	if x != nil {
+		return x.EventsSeen
+	}
+	return 0
+}
+
+func (x *Resume) GetFlush() bool {
+	if x != nil {
+		return x.Flush
+	}
+	return false
+}
+
 type Device struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    uint32                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1023,7 +1174,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_v1_driver_proto_msgTypes[7]
+	mi := &file_v1_driver_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1035,7 +1186,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[7]
+	mi := &file_v1_driver_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1048,7 +1199,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{7}
+	return file_v1_driver_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Device) GetId() uint32 {
@@ -1105,7 +1256,7 @@ type Peer struct {
 
 func (x *Peer) Reset() {
 	*x = Peer{}
-	mi := &file_v1_driver_proto_msgTypes[8]
+	mi := &file_v1_driver_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1117,7 +1268,7 @@ func (x *Peer) String() string {
 func (*Peer) ProtoMessage() {}
 
 func (x *Peer) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[8]
+	mi := &file_v1_driver_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1130,7 +1281,7 @@ func (x *Peer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Peer.ProtoReflect.Descriptor instead.
 func (*Peer) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{8}
+	return file_v1_driver_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Peer) GetAddress() []byte {
@@ -1166,7 +1317,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_v1_driver_proto_msgTypes[9]
+	mi := &file_v1_driver_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1178,7 +1329,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[9]
+	mi := &file_v1_driver_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1191,7 +1342,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{9}
+	return file_v1_driver_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Port) GetAddress() []byte {
@@ -1227,7 +1378,7 @@ type DeviceAttr struct {
 
 func (x *DeviceAttr) Reset() {
 	*x = DeviceAttr{}
-	mi := &file_v1_driver_proto_msgTypes[10]
+	mi := &file_v1_driver_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1239,7 +1390,7 @@ func (x *DeviceAttr) String() string {
 func (*DeviceAttr) ProtoMessage() {}
 
 func (x *DeviceAttr) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[10]
+	mi := &file_v1_driver_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1252,7 +1403,7 @@ func (x *DeviceAttr) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeviceAttr.ProtoReflect.Descriptor instead.
 func (*DeviceAttr) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{10}
+	return file_v1_driver_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *DeviceAttr) GetGuid() uint64 {
@@ -1309,7 +1460,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_v1_driver_proto_msgTypes[11]
+	mi := &file_v1_driver_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1321,7 +1472,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[11]
+	mi := &file_v1_driver_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1334,7 +1485,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{11}
+	return file_v1_driver_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Limits) GetPds() uint32 {
@@ -1467,7 +1618,7 @@ type PortAttr struct {
 
 func (x *PortAttr) Reset() {
 	*x = PortAttr{}
-	mi := &file_v1_driver_proto_msgTypes[12]
+	mi := &file_v1_driver_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1479,7 +1630,7 @@ func (x *PortAttr) String() string {
 func (*PortAttr) ProtoMessage() {}
 
 func (x *PortAttr) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[12]
+	mi := &file_v1_driver_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1492,7 +1643,7 @@ func (x *PortAttr) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PortAttr.ProtoReflect.Descriptor instead.
 func (*PortAttr) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{12}
+	return file_v1_driver_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *PortAttr) GetState() uint32 {
@@ -1569,7 +1720,7 @@ type PortCounters struct {
 
 func (x *PortCounters) Reset() {
 	*x = PortCounters{}
-	mi := &file_v1_driver_proto_msgTypes[13]
+	mi := &file_v1_driver_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1581,7 +1732,7 @@ func (x *PortCounters) String() string {
 func (*PortCounters) ProtoMessage() {}
 
 func (x *PortCounters) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[13]
+	mi := &file_v1_driver_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1594,7 +1745,7 @@ func (x *PortCounters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PortCounters.ProtoReflect.Descriptor instead.
 func (*PortCounters) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{13}
+	return file_v1_driver_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *PortCounters) GetDevice() uint32 {
@@ -1633,7 +1784,7 @@ type Datagram struct {
 
 func (x *Datagram) Reset() {
 	*x = Datagram{}
-	mi := &file_v1_driver_proto_msgTypes[14]
+	mi := &file_v1_driver_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1645,7 +1796,7 @@ func (x *Datagram) String() string {
 func (*Datagram) ProtoMessage() {}
 
 func (x *Datagram) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[14]
+	mi := &file_v1_driver_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1658,7 +1809,7 @@ func (x *Datagram) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Datagram.ProtoReflect.Descriptor instead.
 func (*Datagram) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{14}
+	return file_v1_driver_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Datagram) GetDevice() uint32 {
@@ -1719,7 +1870,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_v1_driver_proto_msgTypes[15]
+	mi := &file_v1_driver_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1731,7 +1882,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[15]
+	mi := &file_v1_driver_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1744,7 +1895,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{15}
+	return file_v1_driver_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Route) GetSource() []byte {
@@ -1816,7 +1967,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_v1_driver_proto_msgTypes[16]
+	mi := &file_v1_driver_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1828,7 +1979,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[16]
+	mi := &file_v1_driver_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1841,7 +1992,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{16}
+	return file_v1_driver_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Event) GetType() uint32 {
@@ -1889,7 +2040,7 @@ type Object struct {
 
 func (x *Object) Reset() {
 	*x = Object{}
-	mi := &file_v1_driver_proto_msgTypes[17]
+	mi := &file_v1_driver_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1901,7 +2052,7 @@ func (x *Object) String() string {
 func (*Object) ProtoMessage() {}
 
 func (x *Object) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[17]
+	mi := &file_v1_driver_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1914,7 +2065,7 @@ func (x *Object) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Object.ProtoReflect.Descriptor instead.
 func (*Object) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{17}
+	return file_v1_driver_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Object) GetContext() uint64 {
@@ -1943,7 +2094,7 @@ type OpenContext struct {
 
 func (x *OpenContext) Reset() {
 	*x = OpenContext{}
-	mi := &file_v1_driver_proto_msgTypes[18]
+	mi := &file_v1_driver_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1955,7 +2106,7 @@ func (x *OpenContext) String() string {
 func (*OpenContext) ProtoMessage() {}
 
 func (x *OpenContext) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[18]
+	mi := &file_v1_driver_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1968,7 +2119,7 @@ func (x *OpenContext) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenContext.ProtoReflect.Descriptor instead.
 func (*OpenContext) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{18}
+	return file_v1_driver_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *OpenContext) GetContext() uint64 {
@@ -2014,7 +2165,7 @@ type RegisterMR struct {
 
 func (x *RegisterMR) Reset() {
 	*x = RegisterMR{}
-	mi := &file_v1_driver_proto_msgTypes[19]
+	mi := &file_v1_driver_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2026,7 +2177,7 @@ func (x *RegisterMR) String() string {
 func (*RegisterMR) ProtoMessage() {}
 
 func (x *RegisterMR) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[19]
+	mi := &file_v1_driver_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2039,7 +2190,7 @@ func (x *RegisterMR) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterMR.ProtoReflect.Descriptor instead.
 func (*RegisterMR) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{19}
+	return file_v1_driver_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *RegisterMR) GetMr() *Object {
@@ -2095,7 +2246,7 @@ type CreateAH struct {
 
 func (x *CreateAH) Reset() {
 	*x = CreateAH{}
-	mi := &file_v1_driver_proto_msgTypes[20]
+	mi := &file_v1_driver_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2107,7 +2258,7 @@ func (x *CreateAH) String() string {
 func (*CreateAH) ProtoMessage() {}
 
 func (x *CreateAH) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[20]
+	mi := &file_v1_driver_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2120,7 +2271,7 @@ func (x *CreateAH) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateAH.ProtoReflect.Descriptor instead.
 func (*CreateAH) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{20}
+	return file_v1_driver_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CreateAH) GetAh() *Object {
@@ -2155,7 +2306,7 @@ type Ring struct {
 
 func (x *Ring) Reset() {
 	*x = Ring{}
-	mi := &file_v1_driver_proto_msgTypes[21]
+	mi := &file_v1_driver_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2167,7 +2318,7 @@ func (x *Ring) String() string {
 func (*Ring) ProtoMessage() {}
 
 func (x *Ring) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[21]
+	mi := &file_v1_driver_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2180,7 +2331,7 @@ func (x *Ring) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ring.ProtoReflect.Descriptor instead.
 func (*Ring) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{21}
+	return file_v1_driver_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Ring) GetOffset() uint64 {
@@ -2216,7 +2367,7 @@ type CreateCQ struct {
 
 func (x *CreateCQ) Reset() {
 	*x = CreateCQ{}
-	mi := &file_v1_driver_proto_msgTypes[22]
+	mi := &file_v1_driver_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2228,7 +2379,7 @@ func (x *CreateCQ) String() string {
 func (*CreateCQ) ProtoMessage() {}
 
 func (x *CreateCQ) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[22]
+	mi := &file_v1_driver_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2241,7 +2392,7 @@ func (x *CreateCQ) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateCQ.ProtoReflect.Descriptor instead.
 func (*CreateCQ) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{22}
+	return file_v1_driver_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *CreateCQ) GetCq() *Object {
@@ -2295,7 +2446,7 @@ type CreateQP struct {
 
 func (x *CreateQP) Reset() {
 	*x = CreateQP{}
-	mi := &file_v1_driver_proto_msgTypes[23]
+	mi := &file_v1_driver_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2307,7 +2458,7 @@ func (x *CreateQP) String() string {
 func (*CreateQP) ProtoMessage() {}
 
 func (x *CreateQP) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[23]
+	mi := &file_v1_driver_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2320,7 +2471,7 @@ func (x *CreateQP) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateQP.ProtoReflect.Descriptor instead.
 func (*CreateQP) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{23}
+	return file_v1_driver_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *CreateQP) GetQp() *Object {
@@ -2439,7 +2590,7 @@ type ResizeCQ struct {
 
 func (x *ResizeCQ) Reset() {
 	*x = ResizeCQ{}
-	mi := &file_v1_driver_proto_msgTypes[24]
+	mi := &file_v1_driver_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2451,7 +2602,7 @@ func (x *ResizeCQ) String() string {
 func (*ResizeCQ) ProtoMessage() {}
 
 func (x *ResizeCQ) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[24]
+	mi := &file_v1_driver_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2464,7 +2615,7 @@ func (x *ResizeCQ) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResizeCQ.ProtoReflect.Descriptor instead.
 func (*ResizeCQ) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{24}
+	return file_v1_driver_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ResizeCQ) GetCq() *Object {
@@ -2499,7 +2650,7 @@ type CreateSRQ struct {
 
 func (x *CreateSRQ) Reset() {
 	*x = CreateSRQ{}
-	mi := &file_v1_driver_proto_msgTypes[25]
+	mi := &file_v1_driver_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2511,7 +2662,7 @@ func (x *CreateSRQ) String() string {
 func (*CreateSRQ) ProtoMessage() {}
 
 func (x *CreateSRQ) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[25]
+	mi := &file_v1_driver_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2524,7 +2675,7 @@ func (x *CreateSRQ) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSRQ.ProtoReflect.Descriptor instead.
 func (*CreateSRQ) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{25}
+	return file_v1_driver_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *CreateSRQ) GetSrq() *Object {
@@ -2563,7 +2714,7 @@ type ModifySRQ struct {
 
 func (x *ModifySRQ) Reset() {
 	*x = ModifySRQ{}
-	mi := &file_v1_driver_proto_msgTypes[26]
+	mi := &file_v1_driver_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2575,7 +2726,7 @@ func (x *ModifySRQ) String() string {
 func (*ModifySRQ) ProtoMessage() {}
 
 func (x *ModifySRQ) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[26]
+	mi := &file_v1_driver_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2588,7 +2739,7 @@ func (x *ModifySRQ) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModifySRQ.ProtoReflect.Descriptor instead.
 func (*ModifySRQ) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{26}
+	return file_v1_driver_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ModifySRQ) GetSrq() *Object {
@@ -2645,7 +2796,7 @@ type AllocMW struct {
 
 func (x *AllocMW) Reset() {
 	*x = AllocMW{}
-	mi := &file_v1_driver_proto_msgTypes[27]
+	mi := &file_v1_driver_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2657,7 +2808,7 @@ func (x *AllocMW) String() string {
 func (*AllocMW) ProtoMessage() {}
 
 func (x *AllocMW) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[27]
+	mi := &file_v1_driver_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2670,7 +2821,7 @@ func (x *AllocMW) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocMW.ProtoReflect.Descriptor instead.
 func (*AllocMW) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{27}
+	return file_v1_driver_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *AllocMW) GetMw() *Object {
@@ -2704,7 +2855,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_v1_driver_proto_msgTypes[28]
+	mi := &file_v1_driver_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2716,7 +2867,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[28]
+	mi := &file_v1_driver_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2729,7 +2880,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{28}
+	return file_v1_driver_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Member) GetQp() *Object {
@@ -2758,7 +2909,7 @@ type ModifyQP struct {
 
 func (x *ModifyQP) Reset() {
 	*x = ModifyQP{}
-	mi := &file_v1_driver_proto_msgTypes[29]
+	mi := &file_v1_driver_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2770,7 +2921,7 @@ func (x *ModifyQP) String() string {
 func (*ModifyQP) ProtoMessage() {}
 
 func (x *ModifyQP) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[29]
+	mi := &file_v1_driver_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2783,7 +2934,7 @@ func (x *ModifyQP) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModifyQP.ProtoReflect.Descriptor instead.
 func (*ModifyQP) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{29}
+	return file_v1_driver_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ModifyQP) GetQp() *Object {
@@ -2833,7 +2984,7 @@ type Address struct {
 
 func (x *Address) Reset() {
 	*x = Address{}
-	mi := &file_v1_driver_proto_msgTypes[30]
+	mi := &file_v1_driver_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2845,7 +2996,7 @@ func (x *Address) String() string {
 func (*Address) ProtoMessage() {}
 
 func (x *Address) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[30]
+	mi := &file_v1_driver_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2858,7 +3009,7 @@ func (x *Address) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Address.ProtoReflect.Descriptor instead.
 func (*Address) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{30}
+	return file_v1_driver_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Address) GetDgid() []byte {
@@ -2969,7 +3120,7 @@ type QPAttr struct {
 
 func (x *QPAttr) Reset() {
 	*x = QPAttr{}
-	mi := &file_v1_driver_proto_msgTypes[31]
+	mi := &file_v1_driver_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2981,7 +3132,7 @@ func (x *QPAttr) String() string {
 func (*QPAttr) ProtoMessage() {}
 
 func (x *QPAttr) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[31]
+	mi := &file_v1_driver_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2994,7 +3145,7 @@ func (x *QPAttr) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QPAttr.ProtoReflect.Descriptor instead.
 func (*QPAttr) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{31}
+	return file_v1_driver_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *QPAttr) GetAddress() *Address {
@@ -3158,11 +3309,337 @@ func (x *QPAttr) GetDraining() bool {
 	return false
 }
 
+type SetRules struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Seed          uint64                 `protobuf:"fixed64,1,opt,name=seed,proto3" json:"seed,omitempty"`
+	Rules         []*Rule                `protobuf:"bytes,2,rep,name=rules,proto3" json:"rules,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetRules) Reset() {
+	*x = SetRules{}
+	mi := &file_v1_driver_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetRules) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetRules) ProtoMessage() {}
+
+func (x *SetRules) ProtoReflect() protoreflect.Message {
+	mi := &file_v1_driver_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetRules.ProtoReflect.Descriptor instead.
+func (*SetRules) Descriptor() ([]byte, []int) {
+	return file_v1_driver_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *SetRules) GetSeed() uint64 {
+	if x != nil {
+		return x.Seed
+	}
+	return 0
+}
+
+func (x *SetRules) GetRules() []*Rule {
+	if x != nil {
+		return x.Rules
+	}
+	return nil
+}
+
+type Rule struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint32                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// As users write it: on=packet,nth=3,do=drop.
+	Text          string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rule) Reset() {
+	*x = Rule{}
+	mi := &file_v1_driver_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rule) ProtoMessage() {}
+
+func (x *Rule) ProtoReflect() protoreflect.Message {
+	mi := &file_v1_driver_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rule.ProtoReflect.Descriptor instead.
+func (*Rule) Descriptor() ([]byte, []int) {
+	return file_v1_driver_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *Rule) GetId() uint32 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Rule) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+type Tally struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Rule          uint32                 `protobuf:"varint,1,opt,name=rule,proto3" json:"rule,omitempty"`
+	Matched       uint64                 `protobuf:"varint,2,opt,name=matched,proto3" json:"matched,omitempty"`
+	Fired         uint64                 `protobuf:"varint,3,opt,name=fired,proto3" json:"fired,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tally) Reset() {
+	*x = Tally{}
+	mi := &file_v1_driver_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tally) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tally) ProtoMessage() {}
+
+func (x *Tally) ProtoReflect() protoreflect.Message {
+	mi := &file_v1_driver_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tally.ProtoReflect.Descriptor instead.
+func (*Tally) Descriptor() ([]byte, []int) {
+	return file_v1_driver_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *Tally) GetRule() uint32 {
+	if x != nil {
+		return x.Rule
+	}
+	return 0
+}
+
+func (x *Tally) GetMatched() uint64 {
+	if x != nil {
+		return x.Matched
+	}
+	return 0
+}
+
+func (x *Tally) GetFired() uint64 {
+	if x != nil {
+		return x.Fired
+	}
+	return 0
+}
+
+type SetPort struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Device        uint32                 `protobuf:"varint,1,opt,name=device,proto3" json:"device,omitempty"`
+	Port          uint32                 `protobuf:"varint,2,opt,name=port,proto3" json:"port,omitempty"`
+	State         uint32                 `protobuf:"varint,3,opt,name=state,proto3" json:"state,omitempty"`
+	Gids          [][]byte               `protobuf:"bytes,4,rep,name=gids,proto3" json:"gids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetPort) Reset() {
+	*x = SetPort{}
+	mi := &file_v1_driver_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetPort) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetPort) ProtoMessage() {}
+
+func (x *SetPort) ProtoReflect() protoreflect.Message {
+	mi := &file_v1_driver_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetPort.ProtoReflect.Descriptor instead.
+func (*SetPort) Descriptor() ([]byte, []int) {
+	return file_v1_driver_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *SetPort) GetDevice() uint32 {
+	if x != nil {
+		return x.Device
+	}
+	return 0
+}
+
+func (x *SetPort) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *SetPort) GetState() uint32 {
+	if x != nil {
+		return x.State
+	}
+	return 0
+}
+
+func (x *SetPort) GetGids() [][]byte {
+	if x != nil {
+		return x.Gids
+	}
+	return nil
+}
+
+type Notice struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Device uint32                 `protobuf:"varint,1,opt,name=device,proto3" json:"device,omitempty"`
+	Port   uint32                 `protobuf:"varint,2,opt,name=port,proto3" json:"port,omitempty"`
+	Qpn    uint32                 `protobuf:"varint,3,opt,name=qpn,proto3" json:"qpn,omitempty"`
+	// The rule that has fired, or zero for a queue pair's failure.
+	Rule          uint32 `protobuf:"varint,4,opt,name=rule,proto3" json:"rule,omitempty"`
+	Status        uint32 `protobuf:"varint,5,opt,name=status,proto3" json:"status,omitempty"`
+	Work          uint64 `protobuf:"fixed64,6,opt,name=work,proto3" json:"work,omitempty"`
+	Text          string `protobuf:"bytes,7,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Notice) Reset() {
+	*x = Notice{}
+	mi := &file_v1_driver_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Notice) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Notice) ProtoMessage() {}
+
+func (x *Notice) ProtoReflect() protoreflect.Message {
+	mi := &file_v1_driver_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Notice.ProtoReflect.Descriptor instead.
+func (*Notice) Descriptor() ([]byte, []int) {
+	return file_v1_driver_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *Notice) GetDevice() uint32 {
+	if x != nil {
+		return x.Device
+	}
+	return 0
+}
+
+func (x *Notice) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *Notice) GetQpn() uint32 {
+	if x != nil {
+		return x.Qpn
+	}
+	return 0
+}
+
+func (x *Notice) GetRule() uint32 {
+	if x != nil {
+		return x.Rule
+	}
+	return 0
+}
+
+func (x *Notice) GetStatus() uint32 {
+	if x != nil {
+		return x.Status
+	}
+	return 0
+}
+
+func (x *Notice) GetWork() uint64 {
+	if x != nil {
+		return x.Work
+	}
+	return 0
+}
+
+func (x *Notice) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
 var File_v1_driver_proto protoreflect.FileDescriptor
 
 const file_v1_driver_proto_rawDesc = "" +
 	"\n" +
-	"\x0fv1/driver.proto\x12\x11verbena.driver.v1\"\xd2\x0e\n" +
+	"\x0fv1/driver.proto\x12\x11verbena.driver.v1\"\xcc\x10\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05files\x18\x02 \x01(\rR\x05files\x128\n" +
@@ -3173,8 +3650,8 @@ const file_v1_driver_proto_rawDesc = "" +
 	"add_device\x18\x05 \x01(\v2\x19.verbena.driver.v1.DeviceH\x00R\taddDevice\x12%\n" +
 	"\rremove_device\x18\x06 \x01(\rH\x00R\fremoveDevice\x128\n" +
 	"\bsend_mad\x18\a \x01(\v2\x1b.verbena.driver.v1.DatagramH\x00R\asendMad\x128\n" +
-	"\bcounters\x18\b \x01(\v2\x1a.verbena.driver.v1.NothingH\x00R\bcounters\x12\x18\n" +
-	"\x06resume\x18\x10 \x01(\x04H\x00R\x06resume\x12C\n" +
+	"\bcounters\x18\b \x01(\v2\x1a.verbena.driver.v1.NothingH\x00R\bcounters\x123\n" +
+	"\x06resume\x18\x10 \x01(\v2\x19.verbena.driver.v1.ResumeH\x00R\x06resume\x12C\n" +
 	"\fopen_context\x18\x11 \x01(\v2\x1e.verbena.driver.v1.OpenContextH\x00R\vopenContext\x12%\n" +
 	"\rclose_context\x18\x12 \x01(\x04H\x00R\fcloseContext\x12>\n" +
 	"\fopen_channel\x18\x13 \x01(\v2\x19.verbena.driver.v1.ObjectH\x00R\vopenChannel\x12@\n" +
@@ -3205,13 +3682,18 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\n" +
 	"dealloc_mw\x18. \x01(\v2\x19.verbena.driver.v1.ObjectH\x00R\tdeallocMw\x12F\n" +
 	"\x10attach_multicast\x18/ \x01(\v2\x19.verbena.driver.v1.MemberH\x00R\x0fattachMulticast\x12F\n" +
-	"\x10detach_multicast\x180 \x01(\v2\x19.verbena.driver.v1.MemberH\x00R\x0fdetachMulticastB\x06\n" +
-	"\x04body\"\xa7\x01\n" +
+	"\x10detach_multicast\x180 \x01(\v2\x19.verbena.driver.v1.MemberH\x00R\x0fdetachMulticast\x120\n" +
+	"\x04ping\x18@ \x01(\v2\x1a.verbena.driver.v1.NothingH\x00R\x04ping\x12:\n" +
+	"\tset_rules\x18A \x01(\v2\x1b.verbena.driver.v1.SetRulesH\x00R\bsetRules\x126\n" +
+	"\aproceed\x18B \x01(\v2\x1a.verbena.driver.v1.NothingH\x00R\aproceed\x127\n" +
+	"\bset_port\x18C \x01(\v2\x1a.verbena.driver.v1.SetPortH\x00R\asetPortB\x06\n" +
+	"\x04body\"\xdc\x01\n" +
 	"\bResponse\x120\n" +
 	"\x05reply\x18\x01 \x01(\v2\x18.verbena.driver.v1.ReplyH\x00R\x05reply\x12/\n" +
 	"\x03mad\x18\x02 \x01(\v2\x1b.verbena.driver.v1.DatagramH\x00R\x03mad\x120\n" +
-	"\x05event\x18\x03 \x01(\v2\x18.verbena.driver.v1.EventH\x00R\x05eventB\x06\n" +
-	"\x04body\"\xec\x02\n" +
+	"\x05event\x18\x03 \x01(\v2\x18.verbena.driver.v1.EventH\x00R\x05event\x123\n" +
+	"\x06notice\x18\x04 \x01(\v2\x19.verbena.driver.v1.NoticeH\x00R\x06noticeB\x06\n" +
+	"\x04body\"\xa0\x03\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x124\n" +
 	"\afailure\x18\x02 \x01(\v2\x1a.verbena.driver.v1.FailureR\afailure\x125\n" +
@@ -3221,7 +3703,8 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\aqp_attr\x18\x06 \x01(\v2\x19.verbena.driver.v1.QPAttrR\x06qpAttr\x12\x1f\n" +
 	"\vevents_sent\x18\a \x01(\rR\n" +
 	"eventsSent\x12\x1b\n" +
-	"\tsrq_limit\x18\b \x01(\rR\bsrqLimit\"c\n" +
+	"\tsrq_limit\x18\b \x01(\rR\bsrqLimit\x122\n" +
+	"\atallies\x18\t \x03(\v2\x18.verbena.driver.v1.TallyR\atallies\"c\n" +
 	"\aFailure\x12\x14\n" +
 	"\x05errno\x18\x01 \x01(\rR\x05errno\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x10\n" +
@@ -3230,9 +3713,15 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\aNothing\"H\n" +
 	"\bIdentity\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\"\n" +
-	"\fcapabilities\x18\x02 \x03(\tR\fcapabilities\"$\n" +
+	"\fcapabilities\x18\x02 \x03(\tR\fcapabilities\"C\n" +
 	"\x05Start\x12\x1b\n" +
-	"\tlog_level\x18\x01 \x01(\tR\blogLevel\"\xb8\x01\n" +
+	"\tlog_level\x18\x01 \x01(\tR\blogLevel\x12\x1d\n" +
+	"\n" +
+	"time_scale\x18\x02 \x01(\x01R\ttimeScale\"?\n" +
+	"\x06Resume\x12\x1f\n" +
+	"\vevents_seen\x18\x01 \x01(\x04R\n" +
+	"eventsSeen\x12\x14\n" +
+	"\x05flush\x18\x02 \x01(\bR\x05flush\"\xb8\x01\n" +
 	"\x06Device\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -3433,7 +3922,30 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\valt_timeout\x18\x15 \x01(\rR\n" +
 	"altTimeout\x12'\n" +
 	"\x0fmigration_state\x18\x16 \x01(\rR\x0emigrationState\x12\x1a\n" +
-	"\bdraining\x18\x17 \x01(\bR\bdraining2P\n" +
+	"\bdraining\x18\x17 \x01(\bR\bdraining\"M\n" +
+	"\bSetRules\x12\x12\n" +
+	"\x04seed\x18\x01 \x01(\x06R\x04seed\x12-\n" +
+	"\x05rules\x18\x02 \x03(\v2\x17.verbena.driver.v1.RuleR\x05rules\"*\n" +
+	"\x04Rule\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\"K\n" +
+	"\x05Tally\x12\x12\n" +
+	"\x04rule\x18\x01 \x01(\rR\x04rule\x12\x18\n" +
+	"\amatched\x18\x02 \x01(\x04R\amatched\x12\x14\n" +
+	"\x05fired\x18\x03 \x01(\x04R\x05fired\"_\n" +
+	"\aSetPort\x12\x16\n" +
+	"\x06device\x18\x01 \x01(\rR\x06device\x12\x12\n" +
+	"\x04port\x18\x02 \x01(\rR\x04port\x12\x14\n" +
+	"\x05state\x18\x03 \x01(\rR\x05state\x12\x12\n" +
+	"\x04gids\x18\x04 \x03(\fR\x04gids\"\x9a\x01\n" +
+	"\x06Notice\x12\x16\n" +
+	"\x06device\x18\x01 \x01(\rR\x06device\x12\x12\n" +
+	"\x04port\x18\x02 \x01(\rR\x04port\x12\x10\n" +
+	"\x03qpn\x18\x03 \x01(\rR\x03qpn\x12\x12\n" +
+	"\x04rule\x18\x04 \x01(\rR\x04rule\x12\x16\n" +
+	"\x06status\x18\x05 \x01(\rR\x06status\x12\x12\n" +
+	"\x04work\x18\x06 \x01(\x06R\x04work\x12\x12\n" +
+	"\x04text\x18\a \x01(\tR\x04text2P\n" +
 	"\x06Driver\x12F\n" +
 	"\aSession\x12\x1a.verbena.driver.v1.Request\x1a\x1b.verbena.driver.v1.Response(\x010\x01B5Z3github.com/verbena-rdma/verbena/plugins/internal/pbb\x06proto3"
 
@@ -3449,7 +3961,7 @@ func file_v1_driver_proto_rawDescGZIP() []byte {
 	return file_v1_driver_proto_rawDescData
 }
 
-var file_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
 var file_v1_driver_proto_goTypes = []any{
 	(*Request)(nil),      // 0: verbena.driver.v1.Request
 	(*Response)(nil),     // 1: verbena.driver.v1.Response
@@ -3458,105 +3970,119 @@ var file_v1_driver_proto_goTypes = []any{
 	(*Nothing)(nil),      // 4: verbena.driver.v1.Nothing
 	(*Identity)(nil),     // 5: verbena.driver.v1.Identity
 	(*Start)(nil),        // 6: verbena.driver.v1.Start
-	(*Device)(nil),       // 7: verbena.driver.v1.Device
-	(*Peer)(nil),         // 8: verbena.driver.v1.Peer
-	(*Port)(nil),         // 9: verbena.driver.v1.Port
-	(*DeviceAttr)(nil),   // 10: verbena.driver.v1.DeviceAttr
-	(*Limits)(nil),       // 11: verbena.driver.v1.Limits
-	(*PortAttr)(nil),     // 12: verbena.driver.v1.PortAttr
-	(*PortCounters)(nil), // 13: verbena.driver.v1.PortCounters
-	(*Datagram)(nil),     // 14: verbena.driver.v1.Datagram
-	(*Route)(nil),        // 15: verbena.driver.v1.Route
-	(*Event)(nil),        // 16: verbena.driver.v1.Event
-	(*Object)(nil),       // 17: verbena.driver.v1.Object
-	(*OpenContext)(nil),  // 18: verbena.driver.v1.OpenContext
-	(*RegisterMR)(nil),   // 19: verbena.driver.v1.RegisterMR
-	(*CreateAH)(nil),     // 20: verbena.driver.v1.CreateAH
-	(*Ring)(nil),         // 21: verbena.driver.v1.Ring
-	(*CreateCQ)(nil),     // 22: verbena.driver.v1.CreateCQ
-	(*CreateQP)(nil),     // 23: verbena.driver.v1.CreateQP
-	(*ResizeCQ)(nil),     // 24: verbena.driver.v1.ResizeCQ
-	(*CreateSRQ)(nil),    // 25: verbena.driver.v1.CreateSRQ
-	(*ModifySRQ)(nil),    // 26: verbena.driver.v1.ModifySRQ
-	(*AllocMW)(nil),      // 27: verbena.driver.v1.AllocMW
-	(*Member)(nil),       // 28: verbena.driver.v1.Member
-	(*ModifyQP)(nil),     // 29: verbena.driver.v1.ModifyQP
-	(*Address)(nil),      // 30: verbena.driver.v1.Address
-	(*QPAttr)(nil),       // 31: verbena.driver.v1.QPAttr
-	nil,                  // 32: verbena.driver.v1.PortCounters.ValuesEntry
+	(*Resume)(nil),       // 7: verbena.driver.v1.Resume
+	(*Device)(nil),       // 8: verbena.driver.v1.Device
+	(*Peer)(nil),         // 9: verbena.driver.v1.Peer
+	(*Port)(nil),         // 10: verbena.driver.v1.Port
+	(*DeviceAttr)(nil),   // 11: verbena.driver.v1.DeviceAttr
+	(*Limits)(nil),       // 12: verbena.driver.v1.Limits
+	(*PortAttr)(nil),     // 13: verbena.driver.v1.PortAttr
+	(*PortCounters)(nil), // 14: verbena.driver.v1.PortCounters
+	(*Datagram)(nil),     // 15: verbena.driver.v1.Datagram
+	(*Route)(nil),        // 16: verbena.driver.v1.Route
+	(*Event)(nil),        // 17: verbena.driver.v1.Event
+	(*Object)(nil),       // 18: verbena.driver.v1.Object
+	(*OpenContext)(nil),  // 19: verbena.driver.v1.OpenContext
+	(*RegisterMR)(nil),   // 20: verbena.driver.v1.RegisterMR
+	(*CreateAH)(nil),     // 21: verbena.driver.v1.CreateAH
+	(*Ring)(nil),         // 22: verbena.driver.v1.Ring
+	(*CreateCQ)(nil),     // 23: verbena.driver.v1.CreateCQ
+	(*CreateQP)(nil),     // 24: verbena.driver.v1.CreateQP
+	(*ResizeCQ)(nil),     // 25: verbena.driver.v1.ResizeCQ
+	(*CreateSRQ)(nil),    // 26: verbena.driver.v1.CreateSRQ
+	(*ModifySRQ)(nil),    // 27: verbena.driver.v1.ModifySRQ
+	(*AllocMW)(nil),      // 28: verbena.driver.v1.AllocMW
+	(*Member)(nil),       // 29: verbena.driver.v1.Member
+	(*ModifyQP)(nil),     // 30: verbena.driver.v1.ModifyQP
+	(*Address)(nil),      // 31: verbena.driver.v1.Address
+	(*QPAttr)(nil),       // 32: verbena.driver.v1.QPAttr
+	(*SetRules)(nil),     // 33: verbena.driver.v1.SetRules
+	(*Rule)(nil),         // 34: verbena.driver.v1.Rule
+	(*Tally)(nil),        // 35: verbena.driver.v1.Tally
+	(*SetPort)(nil),      // 36: verbena.driver.v1.SetPort
+	(*Notice)(nil),       // 37: verbena.driver.v1.Notice
+	nil,                  // 38: verbena.driver.v1.PortCounters.ValuesEntry
 }
 var file_v1_driver_proto_depIdxs = []int32{
 	4,  // 0: verbena.driver.v1.Request.identify:type_name -> verbena.driver.v1.Nothing
-	7,  // 1: verbena.driver.v1.Request.describe:type_name -> verbena.driver.v1.Device
+	8,  // 1: verbena.driver.v1.Request.describe:type_name -> verbena.driver.v1.Device
 	6,  // 2: verbena.driver.v1.Request.start:type_name -> verbena.driver.v1.Start
-	7,  // 3: verbena.driver.v1.Request.add_device:type_name -> verbena.driver.v1.Device
-	14, // 4: verbena.driver.v1.Request.send_mad:type_name -> verbena.driver.v1.Datagram
+	8,  // 3: verbena.driver.v1.Request.add_device:type_name -> verbena.driver.v1.Device
+	15, // 4: verbena.driver.v1.Request.send_mad:type_name -> verbena.driver.v1.Datagram
 	4,  // 5: verbena.driver.v1.Request.counters:type_name -> verbena.driver.v1.Nothing
-	18, // 6: verbena.driver.v1.Request.open_context:type_name -> verbena.driver.v1.OpenContext
-	17, // 7: verbena.driver.v1.Request.open_channel:type_name -> verbena.driver.v1.Object
-	17, // 8: verbena.driver.v1.Request.close_channel:type_name -> verbena.driver.v1.Object
-	19, // 9: verbena.driver.v1.Request.register_mr:type_name -> verbena.driver.v1.RegisterMR
-	17, // 10: verbena.driver.v1.Request.deregister_mr:type_name -> verbena.driver.v1.Object
-	20, // 11: verbena.driver.v1.Request.create_ah:type_name -> verbena.driver.v1.CreateAH
-	17, // 12: verbena.driver.v1.Request.destroy_ah:type_name -> verbena.driver.v1.Object
-	22, // 13: verbena.driver.v1.Request.create_cq:type_name -> verbena.driver.v1.CreateCQ
-	17, // 14: verbena.driver.v1.Request.destroy_cq:type_name -> verbena.driver.v1.Object
-	23, // 15: verbena.driver.v1.Request.create_qp:type_name -> verbena.driver.v1.CreateQP
-	29, // 16: verbena.driver.v1.Request.modify_qp:type_name -> verbena.driver.v1.ModifyQP
-	17, // 17: verbena.driver.v1.Request.query_qp:type_name -> verbena.driver.v1.Object
-	17, // 18: verbena.driver.v1.Request.destroy_qp:type_name -> verbena.driver.v1.Object
-	24, // 19: verbena.driver.v1.Request.resize_cq:type_name -> verbena.driver.v1.ResizeCQ
-	25, // 20: verbena.driver.v1.Request.create_srq:type_name -> verbena.driver.v1.CreateSRQ
-	26, // 21: verbena.driver.v1.Request.modify_srq:type_name -> verbena.driver.v1.ModifySRQ
-	17, // 22: verbena.driver.v1.Request.query_srq:type_name -> verbena.driver.v1.Object
-	17, // 23: verbena.driver.v1.Request.destroy_srq:type_name -> verbena.driver.v1.Object
-	27, // 24: verbena.driver.v1.Request.alloc_mw:type_name -> verbena.driver.v1.AllocMW
-	17, // 25: verbena.driver.v1.Request.dealloc_mw:type_name -> verbena.driver.v1.Object
-	28, // 26: verbena.driver.v1.Request.attach_multicast:type_name -> verbena.driver.v1.Member
-	28, // 27: verbena.driver.v1.Request.detach_multicast:type_name -> verbena.driver.v1.Member
-	2,  // 28: verbena.driver.v1.Response.reply:type_name -> verbena.driver.v1.Reply
-	14, // 29: verbena.driver.v1.Response.mad:type_name -> verbena.driver.v1.Datagram
-	16, // 30: verbena.driver.v1.Response.event:type_name -> verbena.driver.v1.Event
-	3,  // 31: verbena.driver.v1.Reply.failure:type_name -> verbena.driver.v1.Failure
-	10, // 32: verbena.driver.v1.Reply.device:type_name -> verbena.driver.v1.DeviceAttr
-	5,  // 33: verbena.driver.v1.Reply.identity:type_name -> verbena.driver.v1.Identity
-	13, // 34: verbena.driver.v1.Reply.counters:type_name -> verbena.driver.v1.PortCounters
-	31, // 35: verbena.driver.v1.Reply.qp_attr:type_name -> verbena.driver.v1.QPAttr
-	9,  // 36: verbena.driver.v1.Device.ports:type_name -> verbena.driver.v1.Port
-	8,  // 37: verbena.driver.v1.Device.peers:type_name -> verbena.driver.v1.Peer
-	11, // 38: verbena.driver.v1.DeviceAttr.limits:type_name -> verbena.driver.v1.Limits
-	12, // 39: verbena.driver.v1.DeviceAttr.ports:type_name -> verbena.driver.v1.PortAttr
-	8,  // 40: verbena.driver.v1.PortAttr.peers:type_name -> verbena.driver.v1.Peer
-	32, // 41: verbena.driver.v1.PortCounters.values:type_name -> verbena.driver.v1.PortCounters.ValuesEntry
-	15, // 42: verbena.driver.v1.Datagram.route:type_name -> verbena.driver.v1.Route
-	17, // 43: verbena.driver.v1.Event.object:type_name -> verbena.driver.v1.Object
-	17, // 44: verbena.driver.v1.RegisterMR.mr:type_name -> verbena.driver.v1.Object
-	17, // 45: verbena.driver.v1.CreateAH.ah:type_name -> verbena.driver.v1.Object
-	30, // 46: verbena.driver.v1.CreateAH.address:type_name -> verbena.driver.v1.Address
-	17, // 47: verbena.driver.v1.CreateCQ.cq:type_name -> verbena.driver.v1.Object
-	21, // 48: verbena.driver.v1.CreateCQ.ring:type_name -> verbena.driver.v1.Ring
-	17, // 49: verbena.driver.v1.CreateQP.qp:type_name -> verbena.driver.v1.Object
-	21, // 50: verbena.driver.v1.CreateQP.send_ring:type_name -> verbena.driver.v1.Ring
-	21, // 51: verbena.driver.v1.CreateQP.recv_ring:type_name -> verbena.driver.v1.Ring
-	17, // 52: verbena.driver.v1.ResizeCQ.cq:type_name -> verbena.driver.v1.Object
-	21, // 53: verbena.driver.v1.ResizeCQ.ring:type_name -> verbena.driver.v1.Ring
-	17, // 54: verbena.driver.v1.CreateSRQ.srq:type_name -> verbena.driver.v1.Object
-	21, // 55: verbena.driver.v1.CreateSRQ.ring:type_name -> verbena.driver.v1.Ring
-	17, // 56: verbena.driver.v1.ModifySRQ.srq:type_name -> verbena.driver.v1.Object
-	21, // 57: verbena.driver.v1.ModifySRQ.ring:type_name -> verbena.driver.v1.Ring
-	17, // 58: verbena.driver.v1.AllocMW.mw:type_name -> verbena.driver.v1.Object
-	17, // 59: verbena.driver.v1.Member.qp:type_name -> verbena.driver.v1.Object
-	17, // 60: verbena.driver.v1.ModifyQP.qp:type_name -> verbena.driver.v1.Object
-	31, // 61: verbena.driver.v1.ModifyQP.attr:type_name -> verbena.driver.v1.QPAttr
-	30, // 62: verbena.driver.v1.QPAttr.address:type_name -> verbena.driver.v1.Address
-	30, // 63: verbena.driver.v1.QPAttr.alt_address:type_name -> verbena.driver.v1.Address
-	0,  // 64: verbena.driver.v1.Driver.Session:input_type -> verbena.driver.v1.Request
-	1,  // 65: verbena.driver.v1.Driver.Session:output_type -> verbena.driver.v1.Response
-	65, // [65:66] is the sub-list for method output_type
-	64, // [64:65] is the sub-list for method input_type
-	64, // [64:64] is the sub-list for extension type_name
-	64, // [64:64] is the sub-list for extension extendee
-	0,  // [0:64] is the sub-list for field type_name
+	7,  // 6: verbena.driver.v1.Request.resume:type_name -> verbena.driver.v1.Resume
+	19, // 7: verbena.driver.v1.Request.open_context:type_name -> verbena.driver.v1.OpenContext
+	18, // 8: verbena.driver.v1.Request.open_channel:type_name -> verbena.driver.v1.Object
+	18, // 9: verbena.driver.v1.Request.close_channel:type_name -> verbena.driver.v1.Object
+	20, // 10: verbena.driver.v1.Request.register_mr:type_name -> verbena.driver.v1.RegisterMR
+	18, // 11: verbena.driver.v1.Request.deregister_mr:type_name -> verbena.driver.v1.Object
+	21, // 12: verbena.driver.v1.Request.create_ah:type_name -> verbena.driver.v1.CreateAH
+	18, // 13: verbena.driver.v1.Request.destroy_ah:type_name -> verbena.driver.v1.Object
+	23, // 14: verbena.driver.v1.Request.create_cq:type_name -> verbena.driver.v1.CreateCQ
+	18, // 15: verbena.driver.v1.Request.destroy_cq:type_name -> verbena.driver.v1.Object
+	24, // 16: verbena.driver.v1.Request.create_qp:type_name -> verbena.driver.v1.CreateQP
+	30, // 17: verbena.driver.v1.Request.modify_qp:type_name -> verbena.driver.v1.ModifyQP
+	18, // 18: verbena.driver.v1.Request.query_qp:type_name -> verbena.driver.v1.Object
+	18, // 19: verbena.driver.v1.Request.destroy_qp:type_name -> verbena.driver.v1.Object
+	25, // 20: verbena.driver.v1.Request.resize_cq:type_name -> verbena.driver.v1.ResizeCQ
+	26, // 21: verbena.driver.v1.Request.create_srq:type_name -> verbena.driver.v1.CreateSRQ
+	27, // 22: verbena.driver.v1.Request.modify_srq:type_name -> verbena.driver.v1.ModifySRQ
+	18, // 23: verbena.driver.v1.Request.query_srq:type_name -> verbena.driver.v1.Object
+	18, // 24: verbena.driver.v1.Request.destroy_srq:type_name -> verbena.driver.v1.Object
+	28, // 25: verbena.driver.v1.Request.alloc_mw:type_name -> verbena.driver.v1.AllocMW
+	18, // 26: verbena.driver.v1.Request.dealloc_mw:type_name -> verbena.driver.v1.Object
+	29, // 27: verbena.driver.v1.Request.attach_multicast:type_name -> verbena.driver.v1.Member
+	29, // 28: verbena.driver.v1.Request.detach_multicast:type_name -> verbena.driver.v1.Member
+	4,  // 29: verbena.driver.v1.Request.ping:type_name -> verbena.driver.v1.Nothing
+	33, // 30: verbena.driver.v1.Request.set_rules:type_name -> verbena.driver.v1.SetRules
+	4,  // 31: verbena.driver.v1.Request.proceed:type_name -> verbena.driver.v1.Nothing
+	36, // 32: verbena.driver.v1.Request.set_port:type_name -> verbena.driver.v1.SetPort
+	2,  // 33: verbena.driver.v1.Response.reply:type_name -> verbena.driver.v1.Reply
+	15, // 34: verbena.driver.v1.Response.mad:type_name -> verbena.driver.v1.Datagram
+	17, // 35: verbena.driver.v1.Response.event:type_name -> verbena.driver.v1.Event
+	37, // 36: verbena.driver.v1.Response.notice:type_name -> verbena.driver.v1.Notice
+	3,  // 37: verbena.driver.v1.Reply.failure:type_name -> verbena.driver.v1.Failure
+	11, // 38: verbena.driver.v1.Reply.device:type_name -> verbena.driver.v1.DeviceAttr
+	5,  // 39: verbena.driver.v1.Reply.identity:type_name -> verbena.driver.v1.Identity
+	14, // 40: verbena.driver.v1.Reply.counters:type_name -> verbena.driver.v1.PortCounters
+	32, // 41: verbena.driver.v1.Reply.qp_attr:type_name -> verbena.driver.v1.QPAttr
+	35, // 42: verbena.driver.v1.Reply.tallies:type_name -> verbena.driver.v1.Tally
+	10, // 43: verbena.driver.v1.Device.ports:type_name -> verbena.driver.v1.Port
+	9,  // 44: verbena.driver.v1.Device.peers:type_name -> verbena.driver.v1.Peer
+	12, // 45: verbena.driver.v1.DeviceAttr.limits:type_name -> verbena.driver.v1.Limits
+	13, // 46: verbena.driver.v1.DeviceAttr.ports:type_name -> verbena.driver.v1.PortAttr
+	9,  // 47: verbena.driver.v1.PortAttr.peers:type_name -> verbena.driver.v1.Peer
+	38, // 48: verbena.driver.v1.PortCounters.values:type_name -> verbena.driver.v1.PortCounters.ValuesEntry
+	16, // 49: verbena.driver.v1.Datagram.route:type_name -> verbena.driver.v1.Route
+	18, // 50: verbena.driver.v1.Event.object:type_name -> verbena.driver.v1.Object
+	18, // 51: verbena.driver.v1.RegisterMR.mr:type_name -> verbena.driver.v1.Object
+	18, // 52: verbena.driver.v1.CreateAH.ah:type_name -> verbena.driver.v1.Object
+	31, // 53: verbena.driver.v1.CreateAH.address:type_name -> verbena.driver.v1.Address
+	18, // 54: verbena.driver.v1.CreateCQ.cq:type_name -> verbena.driver.v1.Object
+	22, // 55: verbena.driver.v1.CreateCQ.ring:type_name -> verbena.driver.v1.Ring
+	18, // 56: verbena.driver.v1.CreateQP.qp:type_name -> verbena.driver.v1.Object
+	22, // 57: verbena.driver.v1.CreateQP.send_ring:type_name -> verbena.driver.v1.Ring
+	22, // 58: verbena.driver.v1.CreateQP.recv_ring:type_name -> verbena.driver.v1.Ring
+	18, // 59: verbena.driver.v1.ResizeCQ.cq:type_name -> verbena.driver.v1.Object
+	22, // 60: verbena.driver.v1.ResizeCQ.ring:type_name -> verbena.driver.v1.Ring
+	18, // 61: verbena.driver.v1.CreateSRQ.srq:type_name -> verbena.driver.v1.Object
+	22, // 62: verbena.driver.v1.CreateSRQ.ring:type_name -> verbena.driver.v1.Ring
+	18, // 63: verbena.driver.v1.ModifySRQ.srq:type_name -> verbena.driver.v1.Object
+	22, // 64: verbena.driver.v1.ModifySRQ.ring:type_name -> verbena.driver.v1.Ring
+	18, // 65: verbena.driver.v1.AllocMW.mw:type_name -> verbena.driver.v1.Object
+	18, // 66: verbena.driver.v1.Member.qp:type_name -> verbena.driver.v1.Object
+	18, // 67: verbena.driver.v1.ModifyQP.qp:type_name -> verbena.driver.v1.Object
+	32, // 68: verbena.driver.v1.ModifyQP.attr:type_name -> verbena.driver.v1.QPAttr
+	31, // 69: verbena.driver.v1.QPAttr.address:type_name -> verbena.driver.v1.Address
+	31, // 70: verbena.driver.v1.QPAttr.alt_address:type_name -> verbena.driver.v1.Address
+	34, // 71: verbena.driver.v1.SetRules.rules:type_name -> verbena.driver.v1.Rule
+	0,  // 72: verbena.driver.v1.Driver.Session:input_type -> verbena.driver.v1.Request
+	1,  // 73: verbena.driver.v1.Driver.Session:output_type -> verbena.driver.v1.Response
+	73, // [73:74] is the sub-list for method output_type
+	72, // [72:73] is the sub-list for method input_type
+	72, // [72:72] is the sub-list for extension type_name
+	72, // [72:72] is the sub-list for extension extendee
+	0,  // [0:72] is the sub-list for field type_name
 }
 
 func init() { file_v1_driver_proto_init() }
@@ -3596,11 +4122,16 @@ func file_v1_driver_proto_init() {
 		(*Request_DeallocMw)(nil),
 		(*Request_AttachMulticast)(nil),
 		(*Request_DetachMulticast)(nil),
+		(*Request_Ping)(nil),
+		(*Request_SetRules)(nil),
+		(*Request_Proceed)(nil),
+		(*Request_SetPort)(nil),
 	}
 	file_v1_driver_proto_msgTypes[1].OneofWrappers = []any{
 		(*Response_Reply)(nil),
 		(*Response_Mad)(nil),
 		(*Response_Event)(nil),
+		(*Response_Notice)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -3608,7 +4139,7 @@ func file_v1_driver_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_v1_driver_proto_rawDesc), len(file_v1_driver_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   33,
+			NumMessages:   39,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

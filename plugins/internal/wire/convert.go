@@ -122,9 +122,7 @@ func ToDeviceAttr(d ib.DeviceAttr) *pb.DeviceAttr {
 			State: uint32(p.State), LinkLayer: uint32(p.LinkLayer), Mtu: uint32(p.MTU), Lid: uint32(p.LID), Segment: p.Segment,
 			Address: p.Address.AsSlice(), Peers: ToPeers(p.Peers),
 		}
-		for _, gid := range p.GIDs {
-			port.Gids = append(port.Gids, gid[:])
-		}
+		port.Gids = ToGIDs(p.GIDs)
 		for _, pkey := range p.PKeys {
 			port.Pkeys = append(port.Pkeys, uint32(pkey))
 		}
@@ -148,13 +146,27 @@ func FromDeviceAttr(d *pb.DeviceAttr) ib.DeviceAttr {
 			MTU: ib.MTU(p.GetMtu()), LID: ib.LID(p.GetLid()), Segment: p.GetSegment(), Peers: FromPeers(p.GetPeers()),
 		}
 		port.Address, _ = netip.AddrFromSlice(p.GetAddress())
-		for _, gid := range p.GetGids() {
-			port.GIDs = append(port.GIDs, fromGID(gid))
-		}
+		port.GIDs = FromGIDs(p.GetGids())
 		for _, pkey := range p.GetPkeys() {
 			port.PKeys = append(port.PKeys, ib.PKey(pkey))
 		}
 		out.Ports = append(out.Ports, port)
 	}
 	return out
+}
+
+// ToGIDs converts a GID table.
+func ToGIDs(gids []ib.GID) (out [][]byte) {
+	for _, gid := range gids {
+		out = append(out, gid[:])
+	}
+	return out
+}
+
+// FromGIDs undoes ToGIDs.
+func FromGIDs(in [][]byte) (gids []ib.GID) {
+	for _, gid := range in {
+		gids = append(gids, fromGID(gid))
+	}
+	return gids
 }
