@@ -1,6 +1,7 @@
 package preload
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -50,6 +51,8 @@ var agreed = map[string]uintptr{
 	"ARM_SOLICITED":     uintptr(queue.ArmSolicited),
 	"ARM_ALL":           uintptr(queue.ArmAll),
 	"MIN_INLINE":        queue.MinInline,
+	"MAX_INLINE":        queue.MaxInline,
+	"SHARED_SLOT":       uintptr(queue.SharedSlot),
 
 	"VERBS_MAJOR":       sysfs.VerbsMajor,
 	"VERBS_FIRST_MINOR": sysfs.FirstVerbsMinor,
@@ -77,5 +80,29 @@ func TestEveryNumberInTheHeaderIsChecked(t *testing.T) {
 		if _, checked := agreed[string(definition[1])]; !checked {
 			t.Errorf("%s is not held to Go's value", definition[1])
 		}
+	}
+}
+
+func TestStructuresAgreeWithLibibverbs(t *testing.T) {
+	members := map[string]string{
+		"pd": "handle", "srq": "context", "cq": "context", "cq_ex": "start_poll", "qp": "pd handle",
+		"qp_ex":    "wr_set_inline_data wr_set_inline_data_list wr_complete wr_abort",
+		"data_buf": "address=addr length", "sge": "address=addr length key=lkey",
+		"send_wr": "next list=sg_list count=num_sge opcode flags=send_flags target=wr",
+		"context": "poll_cq=ops.poll_cq post_srq_recv=ops.post_srq_recv post_send=ops.post_send post_recv=ops.post_recv fd=cmd_fd",
+	}
+	var rename, restore, claims strings.Builder
+	for name, list := range members {
+		fmt.Fprintf(&rename, "#define ibv_%s our_%[1]s\n", name)
+		fmt.Fprintf(&restore, "#undef ibv_%s\n", name)
+		for member := range strings.FieldsSeq(list) {
+			ours, theirs, _ := strings.Cut(member, "=")
+			fmt.Fprintf(&claims, "_Static_assert(offsetof(struct our_%s, %s) == offsetof(struct ibv_%[1]s, %[3]s), \"%[1]s.%[2]s\");\n", name, ours, cmp.Or(theirs, ours))
+		}
+	}
+	cc := exec.Command("cc", "-fsyntax-only", "-I", "src", "-x", "c", "-")
+	cc.Stdin = strings.NewReader(rename.String() + "#include \"ibverbs.h\"\n" + restore.String() + "#include <infiniband/verbs.h>\n" + claims.String())
+	if output, err := cc.CombinedOutput(); err != nil {
+		t.Errorf("cc, which needs libibverbs-dev: %v\n%s", err, output)
 	}
 }

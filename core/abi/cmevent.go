@@ -25,6 +25,7 @@ const (
 	Established
 	Disconnected
 	DeviceRemoval
+	MulticastJoin
 	TimewaitExit CMEventType = 15
 )
 
@@ -32,7 +33,7 @@ var cmEventNames = map[CMEventType]string{
 	AddrResolved: "ADDR_RESOLVED", AddrError: "ADDR_ERROR", RouteResolved: "ROUTE_RESOLVED", RouteError: "ROUTE_ERROR",
 	ConnectRequest: "CONNECT_REQUEST", ConnectResponse: "CONNECT_RESPONSE", ConnectError: "CONNECT_ERROR",
 	Unreachable: "UNREACHABLE", Rejected: "REJECTED", Established: "ESTABLISHED", Disconnected: "DISCONNECTED",
-	DeviceRemoval: "DEVICE_REMOVAL", TimewaitExit: "TIMEWAIT_EXIT",
+	DeviceRemoval: "DEVICE_REMOVAL", MulticastJoin: "MULTICAST_JOIN", TimewaitExit: "TIMEWAIT_EXIT",
 }
 
 func (t CMEventType) String() string {

@@ -52,7 +52,7 @@ func TestEventParametersRoundTrip(t *testing.T) {
 	same(t, "connection", ParamOf[ConnParam](&event), connection)
 	SetParam(&event, datagram)
 	same(t, "datagram", ParamOf[DatagramParam](&event), datagram)
-	same(t, "names", []string{Established.String(), TimewaitExit.String(), CMEventType(12).String()}, []string{"ESTABLISHED", "TIMEWAIT_EXIT", "EVENT_12"})
+	same(t, "names", []string{Established.String(), TimewaitExit.String(), CMEventType(13).String()}, []string{"ESTABLISHED", "TIMEWAIT_EXIT", "EVENT_13"})
 }
 
 func TestPrivateDataHolds255Bytes(t *testing.T) {

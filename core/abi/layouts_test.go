@@ -102,6 +102,8 @@ var cmLayouts = []commandLayout{
 	cmCommand(&GetEvent{}, "get_event", "GET_EVENT", "offsetof(struct rdma_ucm_event_resp, reserved)", ""),
 	cmCommand(&SetOption{}, "set_option", "SET_OPTION", "0", "ID=id Level=level Name=optname Length=optlen"),
 	cmCommand(&Notify{}, "notify", "NOTIFY", "0", "ID=id Event=event"),
+	cmCommand(&JoinMulticast{}, "join_ip_mcast", "JOIN_IP_MCAST", "sizeof(struct rdma_ucm_create_id_resp)", "Cookie=uid Addr=addr ID=id"),
+	cmCommand(&LeaveMulticast{}, "destroy_id", "LEAVE_MCAST", "sizeof(struct rdma_ucm_destroy_id_resp)", "Membership=id"),
 	cmCommand(&MigrateID{}, "migrate_id", "MIGRATE_ID", "sizeof(struct rdma_ucm_migrate_resp)", "ID=id"),
 }
 

@@ -22,6 +22,7 @@ type cmHeader struct {
 var cmCommands = tableOf(
 	&CreateID{}, &DestroyID{}, &Bind{}, &ResolveAddr{}, &ResolveRoute{}, &QueryRoute{}, &Connect{}, &Listen{},
 	&Accept{}, &Reject{}, &Disconnect{}, &InitQPAttr{}, &GetEvent{}, &SetOption{}, &Notify{}, &MigrateID{},
+	&JoinMulticast{}, &LeaveMulticast{},
 )
 
 // DecodeCM reads what was written to the rdma_cm device.
@@ -185,6 +186,17 @@ type (
 		ID    Handle
 		Event ib.AsyncEvent
 	}
+	// JoinMulticast has an id join a group. Cookie comes back in the event.
+	JoinMulticast struct {
+		Cookie uint64
+		Addr   Sockaddr
+		ID     Handle
+	}
+	// LeaveMulticast undoes that.
+	LeaveMulticast struct {
+		Membership Handle
+		_          uint32
+	}
 	// MigrateID moves an id to the channel written to. The frame has the
 	// handle of the channel that it leaves.
 	MigrateID struct {
@@ -193,19 +205,21 @@ type (
 	}
 )
 
-func (*CreateID) form() form     { return form{code: 0, responseLen: 4, pointerAt: 8} }
-func (*DestroyID) form() form    { return form{code: 1, responseLen: 4} }
-func (*Bind) form() form         { return form{code: 2} }
-func (*ResolveAddr) form() form  { return form{code: 3} }
-func (*ResolveRoute) form() form { return form{code: 4} }
-func (*QueryRoute) form() form   { return form{code: 5, responseLen: 200} }
-func (*Connect) form() form      { return form{code: 6, optionalLen: eceLen} }
-func (*Listen) form() form       { return form{code: 7} }
-func (*Accept) form() form       { return form{code: 8, optionalLen: eceLen} }
-func (*Reject) form() form       { return form{code: 9} }
-func (*Disconnect) form() form   { return form{code: 10} }
-func (*InitQPAttr) form() form   { return form{code: 11, responseLen: 144} }
-func (*GetEvent) form() form     { return form{code: 12, responseLen: 324} }
-func (*SetOption) form() form    { return form{code: 14} }
-func (*Notify) form() form       { return form{code: 15} }
-func (*MigrateID) form() form    { return form{code: 18, responseLen: 4} }
+func (*CreateID) form() form       { return form{code: 0, responseLen: 4, pointerAt: 8} }
+func (*DestroyID) form() form      { return form{code: 1, responseLen: 4} }
+func (*Bind) form() form           { return form{code: 2} }
+func (*ResolveAddr) form() form    { return form{code: 3} }
+func (*ResolveRoute) form() form   { return form{code: 4} }
+func (*QueryRoute) form() form     { return form{code: 5, responseLen: 200} }
+func (*Connect) form() form        { return form{code: 6, optionalLen: eceLen} }
+func (*Listen) form() form         { return form{code: 7} }
+func (*Accept) form() form         { return form{code: 8, optionalLen: eceLen} }
+func (*Reject) form() form         { return form{code: 9} }
+func (*Disconnect) form() form     { return form{code: 10} }
+func (*InitQPAttr) form() form     { return form{code: 11, responseLen: 144} }
+func (*GetEvent) form() form       { return form{code: 12, responseLen: 324} }
+func (*SetOption) form() form      { return form{code: 14} }
+func (*Notify) form() form         { return form{code: 15} }
+func (*JoinMulticast) form() form  { return form{code: 16, responseLen: 4} }
+func (*LeaveMulticast) form() form { return form{code: 17, responseLen: 4} }
+func (*MigrateID) form() form      { return form{code: 18, responseLen: 4} }

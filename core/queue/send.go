@@ -12,6 +12,9 @@ const SGELen = 16
 // MinInline is the room for data that even the smallest send slot has.
 const MinInline = 256 - sendHeadLen
 
+// MaxInline is the most inline data that a device may allow.
+const MaxInline = 512
+
 const (
 	sendID      = 0
 	sendOpcode  = 12

@@ -21,7 +21,9 @@ func (fabric) Describe(spec plugins.DeviceSpec) (adapter.Model, error) {
 	if err != nil {
 		return adapter.Model{}, err
 	}
-	return o.Describe(spec)
+	model, err := o.Describe(spec)
+	model.Multicast = true
+	return model, err
 }
 
 func (f fabric) Connect(spec plugins.DeviceSpec, port *adapter.Port) (adapter.Link, error) {

@@ -22,7 +22,7 @@ const limitsKey = "limits"
 var mostLimits = ib.Limits{
 	PDs: 1 << 17, MRs: 1 << 18, AHs: 1 << 17, CQs: queue.MaxSlots - 1, QPs: queue.MaxSlots - 1,
 	CQEntries: 1<<20 - 1, WorkRequests: 1<<15 - 1,
-	SGEs: maxSpans, InlineBytes: 512, MessageBytes: 1 << 30, ReadDepth: qp.MaxReadDepth,
+	SGEs: maxSpans, InlineBytes: queue.MaxInline, MessageBytes: 1 << 30, ReadDepth: qp.MaxReadDepth,
 	SRQs: 1 << 16, Windows: 1 << 17, Groups: 256, GroupQPs: 256, AtomicWrite: true,
 }
 

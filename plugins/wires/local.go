@@ -15,7 +15,10 @@ var LocalTuning = adapter.Tuning{Window: 8192, AckInterval: 2048, BurstBytes: 64
 
 // localWire joins the ports of one driver process, by GID. A burst crosses it
 // as a function call.
-type localWire map[ib.GID]Port
+type localWire struct {
+	ports  map[ib.GID]Port
+	groups map[ib.GID][]*localLink
+}
 
 type localLink struct {
 	wire    localWire
@@ -28,12 +31,12 @@ type localLink struct {
 
 func (w localWire) connect(port Port) (adapter.Link, error) {
 	for _, gid := range port.Attr().GIDs {
-		if w[gid] != nil {
+		if w.ports[gid] != nil {
 			return nil, fmt.Errorf("another port on the local wire has address %v: %w", gid.Addr(), syscall.EADDRINUSE)
 		}
 	}
 	for _, gid := range port.Attr().GIDs {
-		w[gid] = port
+		w.ports[gid] = port
 	}
 	return &localLink{wire: w, port: port, noRoute: port.Counter("drops/no_route"), recorder: recorder{port: port}}, nil
 }
@@ -42,8 +45,10 @@ func (l *localLink) Send(b *packet.Burst) {
 	if l.port.Capturing() {
 		l.capture(b)
 	}
-	if peer := l.wire[b.Dest]; peer != nil {
+	if peer := l.wire.ports[b.Dest]; peer != nil {
 		peer.Deliver(b)
+	} else if b.Dest.IsMulticast() {
+		l.sendToGroup(b)
 	} else {
 		*l.noRoute += adapter.Counter(b.Packets())
 	}
@@ -63,7 +68,7 @@ func (l *localLink) capture(b *packet.Burst) {
 
 func (l *localLink) Close() error {
 	for _, gid := range l.port.Attr().GIDs {
-		delete(l.wire, gid)
+		delete(l.wire.ports, gid)
 	}
 	return nil
 }

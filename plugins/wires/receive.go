@@ -27,8 +27,6 @@ type receiver struct {
 	inMemory [receiveBatch]message
 	decoded  packet.Burst
 	joiner   *packet.Joiner
-	// overflows is the kernel's count of datagrams that found the socket full.
-	overflows uint32
 
 	overflowed, truncated, badICRC, badOpcode, malformed *adapter.Counter
 }
@@ -51,14 +49,14 @@ func (r *receiver) offer(i int) {
 }
 
 // receive reads and delivers one batch.
-func (l *udpLink) receive() {
-	n, _ := l.socket.transfer(unix.SYS_RECVMMSG, l.in[:]) // An error only means that nothing came.
+func (l *udpLink) receive(from *inlet) {
+	n, _ := from.transfer(unix.SYS_RECVMMSG, l.in[:]) // An error only means that nothing came.
 	for i := range n {
 		data, m := l.buffer(i)[:l.in[i].length], &l.inMemory[i]
 		peer, _ := m.name.Value() // The kernel wrote it.
 		route := &l.decoded.Route
-		*route = packet.Route{Source: ib.GIDOf(peer.Addr()), Dest: l.gid}
-		segment := l.readControl(m.control[:l.in[i].Controllen], route)
+		*route = packet.Route{Source: ib.GIDOf(peer.Addr()), Dest: from.dest}
+		segment := l.readControl(from, m.control[:l.in[i].Controllen], route)
 		envelope := packet.EnvelopeOf(route)
 		envelope.Source = peer
 
@@ -75,7 +73,7 @@ func (l *udpLink) receive() {
 
 // readControl takes in what the kernel says of a datagram, and returns the
 // size of its segments, if it has any.
-func (l *udpLink) readControl(control []byte, route *packet.Route) (segment int) {
+func (l *udpLink) readControl(from *inlet, control []byte, route *packet.Route) (segment int) {
 	type kind struct{ level, name int32 }
 	for len(control) > unix.CmsgLen(0) {
 		h := (*unix.Cmsghdr)(unsafe.Pointer(&control[0]))
@@ -92,8 +90,8 @@ func (l *udpLink) readControl(control []byte, route *packet.Route) (segment int)
 		case kind{unix.SOL_UDP, unix.UDP_GRO}:
 			segment = int(value)
 		case kind{unix.SOL_SOCKET, unix.SO_RXQ_OVFL}:
-			*l.overflowed += adapter.Counter(value - l.overflows)
-			l.overflows = value
+			*l.overflowed += adapter.Counter(value - from.overflows)
+			from.overflows = value
 		}
 		control = control[min(unix.CmsgSpace(len(data)), len(control)):]
 	}

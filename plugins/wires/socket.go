@@ -25,7 +25,7 @@ type socket struct {
 
 type socketOption struct{ level, name, value int }
 
-func openSocket(addr netip.Addr, offload bool) (_ socket, err error) {
+func openSocket(addr netip.Addr, offload bool, more ...socketOption) (_ socket, err error) {
 	s := socket{is6: addr.Is6()}
 	var (
 		local  unix.Sockaddr = &unix.SockaddrInet6{Addr: addr.As16(), Port: packet.UDPPort}
@@ -53,7 +53,7 @@ func openSocket(addr netip.Addr, offload bool) (_ socket, err error) {
 	for _, o := range useful {
 		_ = unix.SetsockoptInt(s.fd, o.level, o.name, o.value) // The wire works without any of them.
 	}
-	for _, o := range vital {
+	for _, o := range append(vital, more...) {
 		err = errors.Join(err, unix.SetsockoptInt(s.fd, o.level, o.name, o.value))
 	}
 	if err == nil {

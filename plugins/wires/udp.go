@@ -20,6 +20,9 @@ type udpLink struct {
 	siblings map[ib.GID]bool
 	recorder recorder
 
+	own    inlet
+	groups groups
+
 	sender
 	receiver
 }
@@ -30,9 +33,11 @@ func connectUDP(port Port, addr netip.Addr, offload bool, siblings map[ib.GID]bo
 		return nil, err
 	}
 	l := &udpLink{port: port, socket: s, gid: ib.GIDOf(addr), siblings: siblings, recorder: recorder{port: port}}
+	l.own = inlet{socket: s, dest: l.gid}
+	s.aimMulticast(addr)
 	l.sender.init(port, offload && s.canSegment())
 	l.receiver.init(port)
-	if err := port.Watch(s.fd, l.receive); err != nil {
+	if err := port.Watch(s.fd, func() { l.receive(&l.own) }); err != nil {
 		l.Close()
 		return nil, err
 	}
@@ -42,6 +47,7 @@ func connectUDP(port Port, addr netip.Addr, offload bool, siblings map[ib.GID]bo
 
 func (l *udpLink) Close() error {
 	l.Flush()
+	l.groups.close()
 	delete(l.siblings, l.gid)
 	return unix.Close(l.socket.fd)
 }

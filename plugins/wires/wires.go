@@ -77,9 +77,11 @@ type RoCE struct {
 }
 
 // NewRoCE returns wires with nothing plugged in.
-func NewRoCE() *RoCE { return &RoCE{local: localWire{}, udp: map[ib.GID]bool{}} }
+func NewRoCE() *RoCE {
+	return &RoCE{local: localWire{map[ib.GID]Port{}, map[ib.GID][]*localLink{}}, udp: map[ib.GID]bool{}}
+}
 
-// Connect plugs in a port that has address.
+// Connect plugs in a port that has address. The link is an [adapter.Multicaster].
 func (w *RoCE) Connect(o Options, address netip.Addr, port Port) (adapter.Link, error) {
 	if o.Wire == UDP {
 		return connectUDP(port, address, o.Offload, w.udp)

@@ -29,7 +29,9 @@ type event struct {
 	// subject is the id that the event is about. For a request that is the new
 	// id, and the event is counted as its listener's.
 	subject *rdmaID
-	place   *list.Element
+	// membership is set for a multicast event, which counts as its own too.
+	membership *membership
+	place      *list.Element
 }
 
 func (c *cmClient) openChannel(r *request) (err error) {
@@ -90,6 +92,9 @@ func (ch *channel) getEvent(r *request) error {
 		e.subject.leaveBacklog()
 	}
 	owner.reported++
+	if e.membership != nil {
+		e.membership.reported++
+	}
 	r.ok(&e.CMEvent)
 	return nil
 }

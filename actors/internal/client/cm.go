@@ -21,8 +21,9 @@ const (
 // cmClient is one process's RDMA-CM: its event channels and its ids.
 type cmClient struct {
 	base
-	channels handles.Table[channel]
-	ids      handles.Table[rdmaID]
+	channels    handles.Table[channel]
+	ids         handles.Table[rdmaID]
+	memberships handles.Table[membership]
 	// listeners are by serial, and conns finds the id that a cm_id serves.
 	listeners  map[uint64]*rdmaID
 	conns      map[connKey]*rdmaID
@@ -156,6 +157,10 @@ func (c *cmClient) command(ch *channel, other abi.Handle, r *request) error {
 		return on(cmd.ID, func(id *rdmaID) error { return id.disconnect(r) })
 	case *abi.InitQPAttr:
 		return on(cmd.ID, func(id *rdmaID) error { return id.initQPAttr(cmd, r) })
+	case *abi.JoinMulticast:
+		return on(cmd.ID, func(id *rdmaID) error { return id.join(cmd, r) })
+	case *abi.LeaveMulticast:
+		return c.leave(ch, cmd.Membership, r)
 	case *abi.Notify:
 		return on(cmd.ID, func(id *rdmaID) error { return id.notify(cmd, r) })
 	}

@@ -55,9 +55,10 @@ type rdmaID struct {
 	// path has its port from the moment that there is a device.
 	path cm.Path
 
-	conn mad.CommID
-	psn  ib.PSN
-	qkey ib.QKey
+	conn        mad.CommID
+	psn         ib.PSN
+	qkey        ib.QKey
+	memberships []*membership
 
 	// A listener has requests that the program has not read, at most backlog,
 	// and each of those has its listener.
@@ -120,11 +121,12 @@ func (id *rdmaID) raise(e abi.CMEvent) {
 	}
 }
 
-func (id *rdmaID) queue(e abi.CMEvent) {
+func (id *rdmaID) queue(e abi.CMEvent) *event {
 	e.ID = id.handle
 	queued := &event{CMEvent: e, subject: id}
 	id.unread = append(id.unread, queued)
 	id.channel.push(queued)
+	return queued
 }
 
 // destroy drops the id's unread events, and the requests among them.
@@ -135,6 +137,9 @@ func (id *rdmaID) destroy() {
 	}
 	for _, e := range id.unread {
 		id.channel.remove(e)
+	}
+	for _, m := range id.memberships {
+		c.memberships.Remove(m.handle)
 	}
 	id.leaveBacklog()
 	id.unbind()

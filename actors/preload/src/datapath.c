@@ -3,7 +3,7 @@
  * system call only to wake a driver that sleeps, to let it run, or to check a
  * small payload before it is copied.
  */
-#include "preload.h"
+#include "ibverbs.h"
 
 #include <sched.h>
 #include <sys/syscall.h>
@@ -11,60 +11,10 @@
 enum { VERB_ARM = 23, ARM_SIZE = 16, ARM_CQ = 8, ARM_SOLICITED_ONLY = 12 };
 enum { VERB_DOORBELL = 28, DOORBELL_SIZE = 32, DOORBELL_QP = 16, DOORBELL_COUNT = 20 };
 
-/*
- * The parts of libibverbs' structures that are needed here. Programs have
- * them compiled in, so they cannot change; spelling them out means that this
- * library builds without rdma-core's headers.
- */
-struct ibv_cq {
-	struct ibv_context *context;
-};
-
-struct ibv_pd {
-	struct ibv_context *context;
-	uint32_t handle;
-};
-
-struct ibv_qp {
-	struct ibv_context *context;
-	void *user;
-	struct ibv_pd *pd;
-	void *queues[3];
-	uint32_t handle;
-};
-
-struct ibv_sge {
-	uint64_t address;
-	uint32_t length, key;
-};
-
-struct ibv_send_wr {
-	uint64_t id;
-	struct ibv_send_wr *next;
-	struct ibv_sge *list;
-	int count;
-	uint32_t opcode, flags, immediate;
-	/* The real structure goes on, but not for a SEND or a WRITE. */
-	uint64_t target[4];
-};
-
-enum { WR_LAST_WITH_PAYLOAD = 3, SEND_FENCE = 1, SEND_INLINE = 8 };
-
-typedef int poll_function(struct ibv_cq *cq, int room, void *completions);
-typedef int post_function(struct ibv_qp *qp, void *list, void **refused);
-
-struct ibv_context {
-	void *unused_first[12];
-	poll_function *poll_cq;
-	void *unused_second[13];
-	post_function *post_send, *post_recv;
-	void *unused_third[5];
-	int fd;
-};
-
 /* The provider's own functions. Every device has the same provider. */
 static poll_function *provider_poll_cq;
 static post_function *provider_post_send, *provider_post_recv;
+static post_shared_function *provider_post_srq_recv;
 
 static _Atomic uint32_t *word(const struct file *file, size_t table, uint32_t slot)
 {
@@ -130,6 +80,11 @@ static int refusal(const struct file *file, const struct ibv_qp *qp, uint32_t ri
 	return error;
 }
 
+int send_refusal(const struct ibv_qp *qp)
+{
+	return refusal(file_peek(qp->context->fd), qp, QP_MAY_SEND, NULL, NULL);
+}
+
 /*
  * Reaching into this process costs the driver far more than a few bytes do, so
  * a small payload travels in the queue. Anything doubtful goes the usual way,
@@ -161,6 +116,14 @@ static int post_send(struct ibv_qp *qp, void *list, void **refused)
 	return error;
 }
 
+static void announce_receive(const struct file *file, uint32_t slot)
+{
+	/* Either we see that the driver waits, or it sees the receive. */
+	atomic_thread_fence(memory_order_seq_cst);
+	if (qp_has(file, slot, QP_AWAITS_RECEIVE))
+		ring(file, slot);
+}
+
 static int post_recv(struct ibv_qp *qp, void *list, void **refused)
 {
 	const struct file *file = file_peek(qp->context->fd);
@@ -168,35 +131,44 @@ static int post_recv(struct ibv_qp *qp, void *list, void **refused)
 	if (error)
 		return error;
 	error = provider_post_recv(qp, list, refused);
-	/* Either we see that the driver waits, or it sees the receive. */
-	atomic_thread_fence(memory_order_seq_cst);
-	if (qp_has(file, qp->handle, QP_AWAITS_RECEIVE))
-		ring(file, qp->handle);
+	announce_receive(file, qp->handle);
 	return error;
 }
 
-/*
- * The cookie in CREATE_CQ is libibverbs' own ibv_cq, which leads to the table
- * that the inline verbs call through. A program that writes commands itself
- * may give any cookie, so nothing is followed unchecked.
- */
+static int post_srq_recv(struct ibv_srq *srq, void *list, void **refused)
+{
+	const struct file *file = file_peek(srq->context->fd);
+	if (!file || file->inherited) {
+		*refused = list;
+		return file ? EACCES : EBADF;
+	}
+	int error = provider_post_srq_recv(srq, list, refused);
+	announce_receive(file, SHARED_SLOT);
+	return error;
+}
+
+struct ibv_context *context_of(int fd, uint64_t cookie, size_t size)
+{
+	if (cookie % sizeof(void *) || !pages_usable(cookie, size, true))
+		return NULL;
+	uint64_t address = u64_at((void *)(uintptr_t)cookie, 0);
+	struct ibv_context *context = (struct ibv_context *)(uintptr_t)address;
+	return address % sizeof(void *) || !pages_usable(address, sizeof(*context), true) || context->fd != fd ? NULL : context;
+}
+
+/* The context has the table that the inline verbs call through. */
 void datapath_hook(int fd, uint64_t ibv_cq)
 {
-	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-
-	if (!pages_usable(ibv_cq, sizeof(struct ibv_cq), false))
-		return;
-	uint64_t address = u64_at((void *)(uintptr_t)ibv_cq, offsetof(struct ibv_cq, context));
-	struct ibv_context *context = (struct ibv_context *)(uintptr_t)address;
-	if (address % sizeof(void *) || !pages_usable(address, sizeof(*context), true) || context->fd != fd)
+	struct ibv_context *context = context_of(fd, ibv_cq, sizeof(struct ibv_cq));
+	if (!context)
 		return;
 
-	pthread_mutex_lock(&lock);
 	if (context->poll_cq != poll_cq) {
 		/* Taken once: in a later context they may be another tool's wrappers of ours. */
 		provider_poll_cq = provider_poll_cq ?: context->poll_cq;
 		provider_post_send = provider_post_send ?: context->post_send;
 		provider_post_recv = provider_post_recv ?: context->post_recv;
+		provider_post_srq_recv = provider_post_srq_recv ?: context->post_srq_recv;
 		atomic_thread_fence(memory_order_release);
 		if (context->poll_cq == provider_poll_cq)
 			context->poll_cq = poll_cq;
@@ -204,6 +176,7 @@ void datapath_hook(int fd, uint64_t ibv_cq)
 			context->post_send = post_send;
 		if (context->post_recv == provider_post_recv)
 			context->post_recv = post_recv;
+		if (context->post_srq_recv == provider_post_srq_recv)
+			context->post_srq_recv = post_srq_recv;
 	}
-	pthread_mutex_unlock(&lock);
 }

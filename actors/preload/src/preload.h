@@ -9,6 +9,7 @@
  *   link.c      the socket to the stack
  *   verbs.c     /dev/infiniband/uverbsN
  *   datapath.c  posting, polling and arming, which never reach the stack
+ *   extended.c  the same for ibv_start_poll and the ibv_wr_ calls
  *   regions.c   which memory a small send may be copied from at once
  *   cm.c        /dev/infiniband/rdma_cm
  */
@@ -128,8 +129,11 @@ struct file {
 	char *control;
 	void *guard;
 	int doorbell;
-	/* fenced is set for good once the program has posted a fence. */
+	/* fenced is set for good once the program may have posted a fence. */
 	atomic_bool fenced;
+	/* cq_cookies holds, by handle, the completion queues that are yet to be hooked. */
+	uint64_t *cq_cookies;
+	uint32_t cq_room;
 
 	struct file *next_free;
 };
@@ -151,13 +155,20 @@ int verbs_open(uint32_t number);
 ssize_t verbs_write(int fd, const void *command, size_t size);
 void verbs_release(struct file *file);
 void completion_channel_release(struct file *file);
+void verbs_forget_parent(void);
 bool pages_usable(uint64_t address, uint64_t length, bool writable);
 
 /* datapath.c */
 
 /* datapath_write handles a doorbell or an arming, and returns 0 for the rest. */
 ssize_t datapath_write(struct file *file, const void *command, size_t size);
+/* The calls that hook, here and in extended.c, are made one at a time. */
 void datapath_hook(int fd, uint64_t ibv_cq);
+
+/* extended.c */
+
+void extended_note_cq(struct file *file, uint32_t handle, uint64_t cookie);
+void extended_hook_qp(int fd, struct file *file, uint64_t cookie, uint32_t send_cq, uint32_t recv_cq);
 
 /* regions.c */
 

@@ -39,7 +39,10 @@ struct reply_header {
 #define QP_MAY_RECEIVE 2
 #define QP_AWAITS_RECEIVE 4
 
+#define SHARED_SLOT 0
+
 #define MIN_INLINE 48
+#define MAX_INLINE 512
 
 #define ARM_SOLICITED 1
 #define ARM_ALL 2

@@ -155,6 +155,7 @@ static void in_child(void)
 	pthread_mutex_unlock(&lock);
 	each_fd(0, ~0U, disown);
 	cm_forget_parent();
+	verbs_forget_parent();
 }
 
 __attribute__((constructor)) static void watch_forks(void)

@@ -1,6 +1,7 @@
 /* /dev/infiniband/uverbsN. The descriptor is the memory that holds the queues. */
 #include "preload.h"
 
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
@@ -16,7 +17,12 @@
 enum { VERB_REG_MR = 9, REG_MR_SIZE = 48, REG_MR_ADDRESS = 16, REG_MR_LENGTH = 24, REG_MR_IOVA = 32 };
 enum { REG_MR_PD = 40, REG_MR_ACCESS = 44, REGISTERED_HANDLE = 0, REGISTERED_KEY = 4 };
 enum { VERB_DEREG_MR = 13, DEREG_MR_SIZE = 12, DEREG_MR_HANDLE = 8 };
-enum { VERB_CREATE_CQ = 18, CREATE_CQ_SIZE = 40, CREATE_CQ_COOKIE = 16, CREATE_CQ_CHANNEL = 32 };
+enum { VERB_ALLOC_MW = 14 };
+/* These two have a plain and an extended form. Their fields are counted from the cookie. */
+enum { VERB_CREATE_CQ = 18, CREATE_CQ_SIZE = 24, CREATE_CQ_CHANNEL = 16 };
+enum { VERB_CREATE_QP = 24, CREATE_QP_SIZE = 48, CREATE_QP_SEND_CQ = 12, CREATE_QP_RECV_CQ = 16 };
+enum { COOKIE = 16, EXTENDED_COOKIE = 24 };
+#define EXTENDED 0x80000000U
 /* Local write, remote write, remote atomic and window binding. */
 enum { ACCESS_WRITES = 1 | 2 | 8 | 16 };
 
@@ -98,6 +104,7 @@ int verbs_open(uint32_t number)
 void verbs_release(struct file *file)
 {
 	region_remove(file, 0);
+	free(file->cq_cookies);
 	link_close(&file->link);
 	if (file->control)
 		munmap(file->control, CONTROL_BYTES);
@@ -147,13 +154,51 @@ bool pages_usable(uint64_t address, uint64_t length, bool writable)
 	return madvise((void *)(uintptr_t)start, length, writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) == 0;
 }
 
+/* creation returns a command from its cookie on, if it is verb in either form. */
+static const char *creation(const char *command, size_t size, uint32_t verb, size_t least)
+{
+	if (size < COOKIE || (u32_at(command, 0) & ~EXTENDED) != verb)
+		return NULL;
+	size_t cookie = u32_at(command, 0) & EXTENDED ? EXTENDED_COOKIE : COOKIE;
+	return size >= cookie + least ? command + cookie : NULL;
+}
+
+static pthread_mutex_t hooking = PTHREAD_MUTEX_INITIALIZER;
+
+void verbs_forget_parent(void)
+{
+	hooking = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+}
+
+/* hook puts the library in the way of the provider, once a command has made a queue. */
+static void hook(int fd, struct file *file, const void *command, size_t size, const void *response)
+{
+	const char *cq = creation(command, size, VERB_CREATE_CQ, CREATE_CQ_SIZE);
+	const char *qp = creation(command, size, VERB_CREATE_QP, CREATE_QP_SIZE);
+	int cancel;
+	if (!cq && !qp)
+		return;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel);
+	pthread_mutex_lock(&hooking);
+	if (cq) {
+		datapath_hook(fd, u64_at(cq, 0));
+		extended_note_cq(file, u32_at(response, 0), u64_at(cq, 0));
+	} else {
+		extended_hook_qp(fd, file, u64_at(qp, 0), u32_at(qp, CREATE_QP_SEND_CQ), u32_at(qp, CREATE_QP_RECV_CQ));
+	}
+	pthread_mutex_unlock(&hooking);
+	pthread_setcancelstate(cancel, NULL);
+}
+
 static uint64_t look_up(const struct file *context, uint32_t verb, const void *command, size_t size)
 {
 	if (verb == VERB_REG_MR && size >= REG_MR_SIZE)
 		return !pages_usable(u64_at(command, REG_MR_ADDRESS), u64_at(command, REG_MR_LENGTH),
 				     u32_at(command, REG_MR_ACCESS) & ACCESS_WRITES);
-	if (verb == VERB_CREATE_CQ && size >= CREATE_CQ_SIZE) {
-		const struct file *channel = file_peek((int)u32_at(command, CREATE_CQ_CHANNEL));
+	const char *cq = creation(command, size, VERB_CREATE_CQ, CREATE_CQ_SIZE);
+	if (cq) {
+		const struct file *channel = file_peek((int)u32_at(cq, CREATE_CQ_CHANNEL));
 		return channel && channel->context == context ? channel->handle : 0;
 	}
 	return 0;
@@ -178,8 +223,11 @@ ssize_t verbs_write(int fd, const void *command, size_t size)
 		if (x.file && (result = adopt_channel(file, x.received[0], x.file)) < 0)
 			NEXT(close)(x.received[0]);
 	}
-	if (result == 0 && verb == VERB_CREATE_CQ)
-		datapath_hook(fd, u64_at(command, CREATE_CQ_COOKIE));
+	if (result == 0)
+		hook(fd, file, command, size, x.stored);
+	/* A bind can be fenced, and the provider posts it by itself. */
+	if (verb == VERB_ALLOC_MW)
+		file->fenced = true;
 	if (result == 0 && verb == VERB_REG_MR && u64_at(command, REG_MR_ADDRESS) == u64_at(command, REG_MR_IOVA))
 		region_add(file, u32_at(command, REG_MR_PD), u32_at(x.stored, REGISTERED_HANDLE), u32_at(x.stored, REGISTERED_KEY),
 			   u64_at(command, REG_MR_ADDRESS), u64_at(command, REG_MR_LENGTH));
