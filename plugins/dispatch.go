@@ -57,6 +57,11 @@ func (s *server) dispatch(request *pb.Request, files []*os.File, reply *pb.Reply
 		copy(d.MAD[:], in.GetMad())
 		s.driver.SendMAD(d)
 		return nil
+	case *pb.Request_List:
+		if listing, ok := s.driver.(Listing); ok {
+			reply.Tables = toTables(listing.List(DeviceID(body.List)))
+		}
+		return nil
 	case *pb.Request_Counters:
 		if counting, ok := s.driver.(Counting); ok {
 			for _, c := range counting.Counters() {

@@ -44,6 +44,7 @@ type Reply struct {
 	Err      error
 	Device   ib.DeviceAttr
 	Counters []plugins.PortCounters
+	Tables   []plugins.Table
 	Result   plugins.Result
 	identity Identity
 }
@@ -72,7 +73,7 @@ func fromReply(in *pb.Reply) Reply {
 		return Reply{Err: driverError{message, syscall.Errno(f.GetErrno())}}
 	}
 	out := Reply{
-		Device: wire.FromDeviceAttr(in.GetDevice()), identity: fromIdentity(in.GetIdentity()),
+		Device: wire.FromDeviceAttr(in.GetDevice()), identity: fromIdentity(in.GetIdentity()), Tables: fromTables(in.GetTables()),
 		Result: plugins.Result{
 			Attr: wire.FromQPAttr(in.GetQpAttr()), EventsSent: in.GetEventsSent(), Limit: in.GetSrqLimit(), Tallies: fromTallies(in.GetTallies()),
 		},

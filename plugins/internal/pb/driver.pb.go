@@ -46,6 +46,7 @@ type Request struct {
 	//	*Request_RemoveDevice
 	//	*Request_SendMad
 	//	*Request_Counters
+	//	*Request_List
 	//	*Request_Resume
 	//	*Request_OpenContext
 	//	*Request_CloseContext
@@ -191,6 +192,15 @@ func (x *Request) GetCounters() *Nothing {
 		}
 	}
 	return nil
+}
+
+func (x *Request) GetList() uint32 {
+	if x != nil {
+		if x, ok := x.Body.(*Request_List); ok {
+			return x.List
+		}
+	}
+	return 0
 }
 
 func (x *Request) GetResume() *Resume {
@@ -479,6 +489,11 @@ type Request_Counters struct {
 	Counters *Nothing `protobuf:"bytes,8,opt,name=counters,proto3,oneof"`
 }
 
+type Request_List struct {
+	// The device whose tables are wanted.
+	List uint32 `protobuf:"varint,9,opt,name=list,proto3,oneof"`
+}
+
 type Request_Resume struct {
 	Resume *Resume `protobuf:"bytes,16,opt,name=resume,proto3,oneof"`
 }
@@ -610,6 +625,8 @@ func (*Request_RemoveDevice) isRequest_Body() {}
 func (*Request_SendMad) isRequest_Body() {}
 
 func (*Request_Counters) isRequest_Body() {}
+
+func (*Request_List) isRequest_Body() {}
 
 func (*Request_Resume) isRequest_Body() {}
 
@@ -794,6 +811,7 @@ type Reply struct {
 	EventsSent    uint32          `protobuf:"varint,7,opt,name=events_sent,json=eventsSent,proto3" json:"events_sent,omitempty"`
 	SrqLimit      uint32          `protobuf:"varint,8,opt,name=srq_limit,json=srqLimit,proto3" json:"srq_limit,omitempty"`
 	Tallies       []*Tally        `protobuf:"bytes,9,rep,name=tallies,proto3" json:"tallies,omitempty"`
+	Tables        []*Table        `protobuf:"bytes,10,rep,name=tables,proto3" json:"tables,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -891,6 +909,83 @@ func (x *Reply) GetTallies() []*Tally {
 	return nil
 }
 
+func (x *Reply) GetTables() []*Table {
+	if x != nil {
+		return x.Tables
+	}
+	return nil
+}
+
+type Table struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Name    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Columns []string               `protobuf:"bytes,2,rep,name=columns,proto3" json:"columns,omitempty"`
+	// Row after row, with one cell for each column.
+	Cells []string `protobuf:"bytes,3,rep,name=cells,proto3" json:"cells,omitempty"`
+	// How many more rows there are, which did not fit the reply.
+	Omitted       uint32 `protobuf:"varint,4,opt,name=omitted,proto3" json:"omitted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Table) Reset() {
+	*x = Table{}
+	mi := &file_v1_driver_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Table) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Table) ProtoMessage() {}
+
+func (x *Table) ProtoReflect() protoreflect.Message {
+	mi := &file_v1_driver_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Table.ProtoReflect.Descriptor instead.
+func (*Table) Descriptor() ([]byte, []int) {
+	return file_v1_driver_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Table) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Table) GetColumns() []string {
+	if x != nil {
+		return x.Columns
+	}
+	return nil
+}
+
+func (x *Table) GetCells() []string {
+	if x != nil {
+		return x.Cells
+	}
+	return nil
+}
+
+func (x *Table) GetOmitted() uint32 {
+	if x != nil {
+		return x.Omitted
+	}
+	return 0
+}
+
 type Failure struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Errno   uint32                 `protobuf:"varint,1,opt,name=errno,proto3" json:"errno,omitempty"`
@@ -904,7 +999,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_v1_driver_proto_msgTypes[3]
+	mi := &file_v1_driver_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -916,7 +1011,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[3]
+	mi := &file_v1_driver_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -929,7 +1024,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{3}
+	return file_v1_driver_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Failure) GetErrno() uint32 {
@@ -968,7 +1063,7 @@ type Nothing struct {
 
 func (x *Nothing) Reset() {
 	*x = Nothing{}
-	mi := &file_v1_driver_proto_msgTypes[4]
+	mi := &file_v1_driver_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -980,7 +1075,7 @@ func (x *Nothing) String() string {
 func (*Nothing) ProtoMessage() {}
 
 func (x *Nothing) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[4]
+	mi := &file_v1_driver_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -993,7 +1088,7 @@ func (x *Nothing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Nothing.ProtoReflect.Descriptor instead.
 func (*Nothing) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{4}
+	return file_v1_driver_proto_rawDescGZIP(), []int{5}
 }
 
 type Identity struct {
@@ -1009,7 +1104,7 @@ type Identity struct {
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_v1_driver_proto_msgTypes[5]
+	mi := &file_v1_driver_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1021,7 +1116,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[5]
+	mi := &file_v1_driver_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1034,7 +1129,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{5}
+	return file_v1_driver_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Identity) GetVersion() string {
@@ -1063,7 +1158,7 @@ type Start struct {
 
 func (x *Start) Reset() {
 	*x = Start{}
-	mi := &file_v1_driver_proto_msgTypes[6]
+	mi := &file_v1_driver_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1075,7 +1170,7 @@ func (x *Start) String() string {
 func (*Start) ProtoMessage() {}
 
 func (x *Start) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[6]
+	mi := &file_v1_driver_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1088,7 +1183,7 @@ func (x *Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Start.ProtoReflect.Descriptor instead.
 func (*Start) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{6}
+	return file_v1_driver_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Start) GetLogLevel() string {
@@ -1117,7 +1212,7 @@ type Resume struct {
 
 func (x *Resume) Reset() {
 	*x = Resume{}
-	mi := &file_v1_driver_proto_msgTypes[7]
+	mi := &file_v1_driver_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1129,7 +1224,7 @@ func (x *Resume) String() string {
 func (*Resume) ProtoMessage() {}
 
 func (x *Resume) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[7]
+	mi := &file_v1_driver_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1142,7 +1237,7 @@ func (x *Resume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resume.ProtoReflect.Descriptor instead.
 func (*Resume) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{7}
+	return file_v1_driver_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Resume) GetEventsSeen() uint64 {
@@ -1174,7 +1269,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_v1_driver_proto_msgTypes[8]
+	mi := &file_v1_driver_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1186,7 +1281,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[8]
+	mi := &file_v1_driver_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1199,7 +1294,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{8}
+	return file_v1_driver_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Device) GetId() uint32 {
@@ -1256,7 +1351,7 @@ type Peer struct {
 
 func (x *Peer) Reset() {
 	*x = Peer{}
-	mi := &file_v1_driver_proto_msgTypes[9]
+	mi := &file_v1_driver_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1268,7 +1363,7 @@ func (x *Peer) String() string {
 func (*Peer) ProtoMessage() {}
 
 func (x *Peer) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[9]
+	mi := &file_v1_driver_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1281,7 +1376,7 @@ func (x *Peer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Peer.ProtoReflect.Descriptor instead.
 func (*Peer) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{9}
+	return file_v1_driver_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Peer) GetAddress() []byte {
@@ -1317,7 +1412,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_v1_driver_proto_msgTypes[10]
+	mi := &file_v1_driver_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1329,7 +1424,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[10]
+	mi := &file_v1_driver_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1342,7 +1437,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{10}
+	return file_v1_driver_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Port) GetAddress() []byte {
@@ -1378,7 +1473,7 @@ type DeviceAttr struct {
 
 func (x *DeviceAttr) Reset() {
 	*x = DeviceAttr{}
-	mi := &file_v1_driver_proto_msgTypes[11]
+	mi := &file_v1_driver_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1390,7 +1485,7 @@ func (x *DeviceAttr) String() string {
 func (*DeviceAttr) ProtoMessage() {}
 
 func (x *DeviceAttr) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[11]
+	mi := &file_v1_driver_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1403,7 +1498,7 @@ func (x *DeviceAttr) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeviceAttr.ProtoReflect.Descriptor instead.
 func (*DeviceAttr) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{11}
+	return file_v1_driver_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *DeviceAttr) GetGuid() uint64 {
@@ -1460,7 +1555,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_v1_driver_proto_msgTypes[12]
+	mi := &file_v1_driver_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1472,7 +1567,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[12]
+	mi := &file_v1_driver_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1485,7 +1580,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{12}
+	return file_v1_driver_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Limits) GetPds() uint32 {
@@ -1618,7 +1713,7 @@ type PortAttr struct {
 
 func (x *PortAttr) Reset() {
 	*x = PortAttr{}
-	mi := &file_v1_driver_proto_msgTypes[13]
+	mi := &file_v1_driver_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1630,7 +1725,7 @@ func (x *PortAttr) String() string {
 func (*PortAttr) ProtoMessage() {}
 
 func (x *PortAttr) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[13]
+	mi := &file_v1_driver_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1643,7 +1738,7 @@ func (x *PortAttr) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PortAttr.ProtoReflect.Descriptor instead.
 func (*PortAttr) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{13}
+	return file_v1_driver_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *PortAttr) GetState() uint32 {
@@ -1720,7 +1815,7 @@ type PortCounters struct {
 
 func (x *PortCounters) Reset() {
 	*x = PortCounters{}
-	mi := &file_v1_driver_proto_msgTypes[14]
+	mi := &file_v1_driver_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1732,7 +1827,7 @@ func (x *PortCounters) String() string {
 func (*PortCounters) ProtoMessage() {}
 
 func (x *PortCounters) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[14]
+	mi := &file_v1_driver_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1745,7 +1840,7 @@ func (x *PortCounters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PortCounters.ProtoReflect.Descriptor instead.
 func (*PortCounters) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{14}
+	return file_v1_driver_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *PortCounters) GetDevice() uint32 {
@@ -1784,7 +1879,7 @@ type Datagram struct {
 
 func (x *Datagram) Reset() {
 	*x = Datagram{}
-	mi := &file_v1_driver_proto_msgTypes[15]
+	mi := &file_v1_driver_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1796,7 +1891,7 @@ func (x *Datagram) String() string {
 func (*Datagram) ProtoMessage() {}
 
 func (x *Datagram) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[15]
+	mi := &file_v1_driver_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1809,7 +1904,7 @@ func (x *Datagram) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Datagram.ProtoReflect.Descriptor instead.
 func (*Datagram) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{15}
+	return file_v1_driver_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Datagram) GetDevice() uint32 {
@@ -1870,7 +1965,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_v1_driver_proto_msgTypes[16]
+	mi := &file_v1_driver_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1882,7 +1977,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[16]
+	mi := &file_v1_driver_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1895,7 +1990,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{16}
+	return file_v1_driver_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Route) GetSource() []byte {
@@ -1967,7 +2062,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_v1_driver_proto_msgTypes[17]
+	mi := &file_v1_driver_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1979,7 +2074,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[17]
+	mi := &file_v1_driver_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1992,7 +2087,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{17}
+	return file_v1_driver_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Event) GetType() uint32 {
@@ -2040,7 +2135,7 @@ type Object struct {
 
 func (x *Object) Reset() {
 	*x = Object{}
-	mi := &file_v1_driver_proto_msgTypes[18]
+	mi := &file_v1_driver_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2052,7 +2147,7 @@ func (x *Object) String() string {
 func (*Object) ProtoMessage() {}
 
 func (x *Object) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[18]
+	mi := &file_v1_driver_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2065,7 +2160,7 @@ func (x *Object) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Object.ProtoReflect.Descriptor instead.
 func (*Object) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{18}
+	return file_v1_driver_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Object) GetContext() uint64 {
@@ -2094,7 +2189,7 @@ type OpenContext struct {
 
 func (x *OpenContext) Reset() {
 	*x = OpenContext{}
-	mi := &file_v1_driver_proto_msgTypes[19]
+	mi := &file_v1_driver_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2106,7 +2201,7 @@ func (x *OpenContext) String() string {
 func (*OpenContext) ProtoMessage() {}
 
 func (x *OpenContext) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[19]
+	mi := &file_v1_driver_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2119,7 +2214,7 @@ func (x *OpenContext) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenContext.ProtoReflect.Descriptor instead.
 func (*OpenContext) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{19}
+	return file_v1_driver_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *OpenContext) GetContext() uint64 {
@@ -2165,7 +2260,7 @@ type RegisterMR struct {
 
 func (x *RegisterMR) Reset() {
 	*x = RegisterMR{}
-	mi := &file_v1_driver_proto_msgTypes[20]
+	mi := &file_v1_driver_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2177,7 +2272,7 @@ func (x *RegisterMR) String() string {
 func (*RegisterMR) ProtoMessage() {}
 
 func (x *RegisterMR) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[20]
+	mi := &file_v1_driver_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2190,7 +2285,7 @@ func (x *RegisterMR) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterMR.ProtoReflect.Descriptor instead.
 func (*RegisterMR) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{20}
+	return file_v1_driver_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RegisterMR) GetMr() *Object {
@@ -2246,7 +2341,7 @@ type CreateAH struct {
 
 func (x *CreateAH) Reset() {
 	*x = CreateAH{}
-	mi := &file_v1_driver_proto_msgTypes[21]
+	mi := &file_v1_driver_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2258,7 +2353,7 @@ func (x *CreateAH) String() string {
 func (*CreateAH) ProtoMessage() {}
 
 func (x *CreateAH) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[21]
+	mi := &file_v1_driver_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2271,7 +2366,7 @@ func (x *CreateAH) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateAH.ProtoReflect.Descriptor instead.
 func (*CreateAH) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{21}
+	return file_v1_driver_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *CreateAH) GetAh() *Object {
@@ -2306,7 +2401,7 @@ type Ring struct {
 
 func (x *Ring) Reset() {
 	*x = Ring{}
-	mi := &file_v1_driver_proto_msgTypes[22]
+	mi := &file_v1_driver_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2318,7 +2413,7 @@ func (x *Ring) String() string {
 func (*Ring) ProtoMessage() {}
 
 func (x *Ring) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[22]
+	mi := &file_v1_driver_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2331,7 +2426,7 @@ func (x *Ring) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ring.ProtoReflect.Descriptor instead.
 func (*Ring) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{22}
+	return file_v1_driver_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Ring) GetOffset() uint64 {
@@ -2367,7 +2462,7 @@ type CreateCQ struct {
 
 func (x *CreateCQ) Reset() {
 	*x = CreateCQ{}
-	mi := &file_v1_driver_proto_msgTypes[23]
+	mi := &file_v1_driver_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2379,7 +2474,7 @@ func (x *CreateCQ) String() string {
 func (*CreateCQ) ProtoMessage() {}
 
 func (x *CreateCQ) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[23]
+	mi := &file_v1_driver_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2392,7 +2487,7 @@ func (x *CreateCQ) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateCQ.ProtoReflect.Descriptor instead.
 func (*CreateCQ) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{23}
+	return file_v1_driver_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *CreateCQ) GetCq() *Object {
@@ -2446,7 +2541,7 @@ type CreateQP struct {
 
 func (x *CreateQP) Reset() {
 	*x = CreateQP{}
-	mi := &file_v1_driver_proto_msgTypes[24]
+	mi := &file_v1_driver_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2458,7 +2553,7 @@ func (x *CreateQP) String() string {
 func (*CreateQP) ProtoMessage() {}
 
 func (x *CreateQP) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[24]
+	mi := &file_v1_driver_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2471,7 +2566,7 @@ func (x *CreateQP) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateQP.ProtoReflect.Descriptor instead.
 func (*CreateQP) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{24}
+	return file_v1_driver_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *CreateQP) GetQp() *Object {
@@ -2590,7 +2685,7 @@ type ResizeCQ struct {
 
 func (x *ResizeCQ) Reset() {
 	*x = ResizeCQ{}
-	mi := &file_v1_driver_proto_msgTypes[25]
+	mi := &file_v1_driver_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2602,7 +2697,7 @@ func (x *ResizeCQ) String() string {
 func (*ResizeCQ) ProtoMessage() {}
 
 func (x *ResizeCQ) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[25]
+	mi := &file_v1_driver_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2615,7 +2710,7 @@ func (x *ResizeCQ) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResizeCQ.ProtoReflect.Descriptor instead.
 func (*ResizeCQ) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{25}
+	return file_v1_driver_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ResizeCQ) GetCq() *Object {
@@ -2650,7 +2745,7 @@ type CreateSRQ struct {
 
 func (x *CreateSRQ) Reset() {
 	*x = CreateSRQ{}
-	mi := &file_v1_driver_proto_msgTypes[26]
+	mi := &file_v1_driver_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2662,7 +2757,7 @@ func (x *CreateSRQ) String() string {
 func (*CreateSRQ) ProtoMessage() {}
 
 func (x *CreateSRQ) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[26]
+	mi := &file_v1_driver_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2675,7 +2770,7 @@ func (x *CreateSRQ) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSRQ.ProtoReflect.Descriptor instead.
 func (*CreateSRQ) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{26}
+	return file_v1_driver_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *CreateSRQ) GetSrq() *Object {
@@ -2714,7 +2809,7 @@ type ModifySRQ struct {
 
 func (x *ModifySRQ) Reset() {
 	*x = ModifySRQ{}
-	mi := &file_v1_driver_proto_msgTypes[27]
+	mi := &file_v1_driver_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2726,7 +2821,7 @@ func (x *ModifySRQ) String() string {
 func (*ModifySRQ) ProtoMessage() {}
 
 func (x *ModifySRQ) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[27]
+	mi := &file_v1_driver_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2739,7 +2834,7 @@ func (x *ModifySRQ) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModifySRQ.ProtoReflect.Descriptor instead.
 func (*ModifySRQ) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{27}
+	return file_v1_driver_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ModifySRQ) GetSrq() *Object {
@@ -2796,7 +2891,7 @@ type AllocMW struct {
 
 func (x *AllocMW) Reset() {
 	*x = AllocMW{}
-	mi := &file_v1_driver_proto_msgTypes[28]
+	mi := &file_v1_driver_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2808,7 +2903,7 @@ func (x *AllocMW) String() string {
 func (*AllocMW) ProtoMessage() {}
 
 func (x *AllocMW) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[28]
+	mi := &file_v1_driver_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2821,7 +2916,7 @@ func (x *AllocMW) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocMW.ProtoReflect.Descriptor instead.
 func (*AllocMW) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{28}
+	return file_v1_driver_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *AllocMW) GetMw() *Object {
@@ -2855,7 +2950,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_v1_driver_proto_msgTypes[29]
+	mi := &file_v1_driver_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2867,7 +2962,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[29]
+	mi := &file_v1_driver_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2880,7 +2975,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{29}
+	return file_v1_driver_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Member) GetQp() *Object {
@@ -2909,7 +3004,7 @@ type ModifyQP struct {
 
 func (x *ModifyQP) Reset() {
 	*x = ModifyQP{}
-	mi := &file_v1_driver_proto_msgTypes[30]
+	mi := &file_v1_driver_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2921,7 +3016,7 @@ func (x *ModifyQP) String() string {
 func (*ModifyQP) ProtoMessage() {}
 
 func (x *ModifyQP) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[30]
+	mi := &file_v1_driver_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2934,7 +3029,7 @@ func (x *ModifyQP) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModifyQP.ProtoReflect.Descriptor instead.
 func (*ModifyQP) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{30}
+	return file_v1_driver_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ModifyQP) GetQp() *Object {
@@ -2984,7 +3079,7 @@ type Address struct {
 
 func (x *Address) Reset() {
 	*x = Address{}
-	mi := &file_v1_driver_proto_msgTypes[31]
+	mi := &file_v1_driver_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2996,7 +3091,7 @@ func (x *Address) String() string {
 func (*Address) ProtoMessage() {}
 
 func (x *Address) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[31]
+	mi := &file_v1_driver_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3009,7 +3104,7 @@ func (x *Address) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Address.ProtoReflect.Descriptor instead.
 func (*Address) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{31}
+	return file_v1_driver_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Address) GetDgid() []byte {
@@ -3120,7 +3215,7 @@ type QPAttr struct {
 
 func (x *QPAttr) Reset() {
 	*x = QPAttr{}
-	mi := &file_v1_driver_proto_msgTypes[32]
+	mi := &file_v1_driver_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3132,7 +3227,7 @@ func (x *QPAttr) String() string {
 func (*QPAttr) ProtoMessage() {}
 
 func (x *QPAttr) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[32]
+	mi := &file_v1_driver_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3145,7 +3240,7 @@ func (x *QPAttr) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QPAttr.ProtoReflect.Descriptor instead.
 func (*QPAttr) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{32}
+	return file_v1_driver_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *QPAttr) GetAddress() *Address {
@@ -3319,7 +3414,7 @@ type SetRules struct {
 
 func (x *SetRules) Reset() {
 	*x = SetRules{}
-	mi := &file_v1_driver_proto_msgTypes[33]
+	mi := &file_v1_driver_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3331,7 +3426,7 @@ func (x *SetRules) String() string {
 func (*SetRules) ProtoMessage() {}
 
 func (x *SetRules) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[33]
+	mi := &file_v1_driver_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3344,7 +3439,7 @@ func (x *SetRules) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRules.ProtoReflect.Descriptor instead.
 func (*SetRules) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{33}
+	return file_v1_driver_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *SetRules) GetSeed() uint64 {
@@ -3372,7 +3467,7 @@ type Rule struct {
 
 func (x *Rule) Reset() {
 	*x = Rule{}
-	mi := &file_v1_driver_proto_msgTypes[34]
+	mi := &file_v1_driver_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3384,7 +3479,7 @@ func (x *Rule) String() string {
 func (*Rule) ProtoMessage() {}
 
 func (x *Rule) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[34]
+	mi := &file_v1_driver_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3397,7 +3492,7 @@ func (x *Rule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rule.ProtoReflect.Descriptor instead.
 func (*Rule) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{34}
+	return file_v1_driver_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Rule) GetId() uint32 {
@@ -3425,7 +3520,7 @@ type Tally struct {
 
 func (x *Tally) Reset() {
 	*x = Tally{}
-	mi := &file_v1_driver_proto_msgTypes[35]
+	mi := &file_v1_driver_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3437,7 +3532,7 @@ func (x *Tally) String() string {
 func (*Tally) ProtoMessage() {}
 
 func (x *Tally) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[35]
+	mi := &file_v1_driver_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3450,7 +3545,7 @@ func (x *Tally) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tally.ProtoReflect.Descriptor instead.
 func (*Tally) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{35}
+	return file_v1_driver_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Tally) GetRule() uint32 {
@@ -3486,7 +3581,7 @@ type SetPort struct {
 
 func (x *SetPort) Reset() {
 	*x = SetPort{}
-	mi := &file_v1_driver_proto_msgTypes[36]
+	mi := &file_v1_driver_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3498,7 +3593,7 @@ func (x *SetPort) String() string {
 func (*SetPort) ProtoMessage() {}
 
 func (x *SetPort) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[36]
+	mi := &file_v1_driver_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3511,7 +3606,7 @@ func (x *SetPort) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPort.ProtoReflect.Descriptor instead.
 func (*SetPort) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{36}
+	return file_v1_driver_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *SetPort) GetDevice() uint32 {
@@ -3558,7 +3653,7 @@ type Notice struct {
 
 func (x *Notice) Reset() {
 	*x = Notice{}
-	mi := &file_v1_driver_proto_msgTypes[37]
+	mi := &file_v1_driver_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3570,7 +3665,7 @@ func (x *Notice) String() string {
 func (*Notice) ProtoMessage() {}
 
 func (x *Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[37]
+	mi := &file_v1_driver_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3583,7 +3678,7 @@ func (x *Notice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Notice.ProtoReflect.Descriptor instead.
 func (*Notice) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{37}
+	return file_v1_driver_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Notice) GetDevice() uint32 {
@@ -3639,7 +3734,7 @@ var File_v1_driver_proto protoreflect.FileDescriptor
 
 const file_v1_driver_proto_rawDesc = "" +
 	"\n" +
-	"\x0fv1/driver.proto\x12\x11verbena.driver.v1\"\xcc\x10\n" +
+	"\x0fv1/driver.proto\x12\x11verbena.driver.v1\"\xe2\x10\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05files\x18\x02 \x01(\rR\x05files\x128\n" +
@@ -3650,7 +3745,8 @@ const file_v1_driver_proto_rawDesc = "" +
 	"add_device\x18\x05 \x01(\v2\x19.verbena.driver.v1.DeviceH\x00R\taddDevice\x12%\n" +
 	"\rremove_device\x18\x06 \x01(\rH\x00R\fremoveDevice\x128\n" +
 	"\bsend_mad\x18\a \x01(\v2\x1b.verbena.driver.v1.DatagramH\x00R\asendMad\x128\n" +
-	"\bcounters\x18\b \x01(\v2\x1a.verbena.driver.v1.NothingH\x00R\bcounters\x123\n" +
+	"\bcounters\x18\b \x01(\v2\x1a.verbena.driver.v1.NothingH\x00R\bcounters\x12\x14\n" +
+	"\x04list\x18\t \x01(\rH\x00R\x04list\x123\n" +
 	"\x06resume\x18\x10 \x01(\v2\x19.verbena.driver.v1.ResumeH\x00R\x06resume\x12C\n" +
 	"\fopen_context\x18\x11 \x01(\v2\x1e.verbena.driver.v1.OpenContextH\x00R\vopenContext\x12%\n" +
 	"\rclose_context\x18\x12 \x01(\x04H\x00R\fcloseContext\x12>\n" +
@@ -3693,7 +3789,7 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\x03mad\x18\x02 \x01(\v2\x1b.verbena.driver.v1.DatagramH\x00R\x03mad\x120\n" +
 	"\x05event\x18\x03 \x01(\v2\x18.verbena.driver.v1.EventH\x00R\x05event\x123\n" +
 	"\x06notice\x18\x04 \x01(\v2\x19.verbena.driver.v1.NoticeH\x00R\x06noticeB\x06\n" +
-	"\x04body\"\xa0\x03\n" +
+	"\x04body\"\xd2\x03\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x124\n" +
 	"\afailure\x18\x02 \x01(\v2\x1a.verbena.driver.v1.FailureR\afailure\x125\n" +
@@ -3704,7 +3800,14 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\vevents_sent\x18\a \x01(\rR\n" +
 	"eventsSent\x12\x1b\n" +
 	"\tsrq_limit\x18\b \x01(\rR\bsrqLimit\x122\n" +
-	"\atallies\x18\t \x03(\v2\x18.verbena.driver.v1.TallyR\atallies\"c\n" +
+	"\atallies\x18\t \x03(\v2\x18.verbena.driver.v1.TallyR\atallies\x120\n" +
+	"\x06tables\x18\n" +
+	" \x03(\v2\x18.verbena.driver.v1.TableR\x06tables\"e\n" +
+	"\x05Table\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\acolumns\x18\x02 \x03(\tR\acolumns\x12\x14\n" +
+	"\x05cells\x18\x03 \x03(\tR\x05cells\x12\x18\n" +
+	"\aomitted\x18\x04 \x01(\rR\aomitted\"c\n" +
 	"\aFailure\x12\x14\n" +
 	"\x05errno\x18\x01 \x01(\rR\x05errno\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x10\n" +
@@ -3961,128 +4064,130 @@ func file_v1_driver_proto_rawDescGZIP() []byte {
 	return file_v1_driver_proto_rawDescData
 }
 
-var file_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
+var file_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
 var file_v1_driver_proto_goTypes = []any{
 	(*Request)(nil),      // 0: verbena.driver.v1.Request
 	(*Response)(nil),     // 1: verbena.driver.v1.Response
 	(*Reply)(nil),        // 2: verbena.driver.v1.Reply
-	(*Failure)(nil),      // 3: verbena.driver.v1.Failure
-	(*Nothing)(nil),      // 4: verbena.driver.v1.Nothing
-	(*Identity)(nil),     // 5: verbena.driver.v1.Identity
-	(*Start)(nil),        // 6: verbena.driver.v1.Start
-	(*Resume)(nil),       // 7: verbena.driver.v1.Resume
-	(*Device)(nil),       // 8: verbena.driver.v1.Device
-	(*Peer)(nil),         // 9: verbena.driver.v1.Peer
-	(*Port)(nil),         // 10: verbena.driver.v1.Port
-	(*DeviceAttr)(nil),   // 11: verbena.driver.v1.DeviceAttr
-	(*Limits)(nil),       // 12: verbena.driver.v1.Limits
-	(*PortAttr)(nil),     // 13: verbena.driver.v1.PortAttr
-	(*PortCounters)(nil), // 14: verbena.driver.v1.PortCounters
-	(*Datagram)(nil),     // 15: verbena.driver.v1.Datagram
-	(*Route)(nil),        // 16: verbena.driver.v1.Route
-	(*Event)(nil),        // 17: verbena.driver.v1.Event
-	(*Object)(nil),       // 18: verbena.driver.v1.Object
-	(*OpenContext)(nil),  // 19: verbena.driver.v1.OpenContext
-	(*RegisterMR)(nil),   // 20: verbena.driver.v1.RegisterMR
-	(*CreateAH)(nil),     // 21: verbena.driver.v1.CreateAH
-	(*Ring)(nil),         // 22: verbena.driver.v1.Ring
-	(*CreateCQ)(nil),     // 23: verbena.driver.v1.CreateCQ
-	(*CreateQP)(nil),     // 24: verbena.driver.v1.CreateQP
-	(*ResizeCQ)(nil),     // 25: verbena.driver.v1.ResizeCQ
-	(*CreateSRQ)(nil),    // 26: verbena.driver.v1.CreateSRQ
-	(*ModifySRQ)(nil),    // 27: verbena.driver.v1.ModifySRQ
-	(*AllocMW)(nil),      // 28: verbena.driver.v1.AllocMW
-	(*Member)(nil),       // 29: verbena.driver.v1.Member
-	(*ModifyQP)(nil),     // 30: verbena.driver.v1.ModifyQP
-	(*Address)(nil),      // 31: verbena.driver.v1.Address
-	(*QPAttr)(nil),       // 32: verbena.driver.v1.QPAttr
-	(*SetRules)(nil),     // 33: verbena.driver.v1.SetRules
-	(*Rule)(nil),         // 34: verbena.driver.v1.Rule
-	(*Tally)(nil),        // 35: verbena.driver.v1.Tally
-	(*SetPort)(nil),      // 36: verbena.driver.v1.SetPort
-	(*Notice)(nil),       // 37: verbena.driver.v1.Notice
-	nil,                  // 38: verbena.driver.v1.PortCounters.ValuesEntry
+	(*Table)(nil),        // 3: verbena.driver.v1.Table
+	(*Failure)(nil),      // 4: verbena.driver.v1.Failure
+	(*Nothing)(nil),      // 5: verbena.driver.v1.Nothing
+	(*Identity)(nil),     // 6: verbena.driver.v1.Identity
+	(*Start)(nil),        // 7: verbena.driver.v1.Start
+	(*Resume)(nil),       // 8: verbena.driver.v1.Resume
+	(*Device)(nil),       // 9: verbena.driver.v1.Device
+	(*Peer)(nil),         // 10: verbena.driver.v1.Peer
+	(*Port)(nil),         // 11: verbena.driver.v1.Port
+	(*DeviceAttr)(nil),   // 12: verbena.driver.v1.DeviceAttr
+	(*Limits)(nil),       // 13: verbena.driver.v1.Limits
+	(*PortAttr)(nil),     // 14: verbena.driver.v1.PortAttr
+	(*PortCounters)(nil), // 15: verbena.driver.v1.PortCounters
+	(*Datagram)(nil),     // 16: verbena.driver.v1.Datagram
+	(*Route)(nil),        // 17: verbena.driver.v1.Route
+	(*Event)(nil),        // 18: verbena.driver.v1.Event
+	(*Object)(nil),       // 19: verbena.driver.v1.Object
+	(*OpenContext)(nil),  // 20: verbena.driver.v1.OpenContext
+	(*RegisterMR)(nil),   // 21: verbena.driver.v1.RegisterMR
+	(*CreateAH)(nil),     // 22: verbena.driver.v1.CreateAH
+	(*Ring)(nil),         // 23: verbena.driver.v1.Ring
+	(*CreateCQ)(nil),     // 24: verbena.driver.v1.CreateCQ
+	(*CreateQP)(nil),     // 25: verbena.driver.v1.CreateQP
+	(*ResizeCQ)(nil),     // 26: verbena.driver.v1.ResizeCQ
+	(*CreateSRQ)(nil),    // 27: verbena.driver.v1.CreateSRQ
+	(*ModifySRQ)(nil),    // 28: verbena.driver.v1.ModifySRQ
+	(*AllocMW)(nil),      // 29: verbena.driver.v1.AllocMW
+	(*Member)(nil),       // 30: verbena.driver.v1.Member
+	(*ModifyQP)(nil),     // 31: verbena.driver.v1.ModifyQP
+	(*Address)(nil),      // 32: verbena.driver.v1.Address
+	(*QPAttr)(nil),       // 33: verbena.driver.v1.QPAttr
+	(*SetRules)(nil),     // 34: verbena.driver.v1.SetRules
+	(*Rule)(nil),         // 35: verbena.driver.v1.Rule
+	(*Tally)(nil),        // 36: verbena.driver.v1.Tally
+	(*SetPort)(nil),      // 37: verbena.driver.v1.SetPort
+	(*Notice)(nil),       // 38: verbena.driver.v1.Notice
+	nil,                  // 39: verbena.driver.v1.PortCounters.ValuesEntry
 }
 var file_v1_driver_proto_depIdxs = []int32{
-	4,  // 0: verbena.driver.v1.Request.identify:type_name -> verbena.driver.v1.Nothing
-	8,  // 1: verbena.driver.v1.Request.describe:type_name -> verbena.driver.v1.Device
-	6,  // 2: verbena.driver.v1.Request.start:type_name -> verbena.driver.v1.Start
-	8,  // 3: verbena.driver.v1.Request.add_device:type_name -> verbena.driver.v1.Device
-	15, // 4: verbena.driver.v1.Request.send_mad:type_name -> verbena.driver.v1.Datagram
-	4,  // 5: verbena.driver.v1.Request.counters:type_name -> verbena.driver.v1.Nothing
-	7,  // 6: verbena.driver.v1.Request.resume:type_name -> verbena.driver.v1.Resume
-	19, // 7: verbena.driver.v1.Request.open_context:type_name -> verbena.driver.v1.OpenContext
-	18, // 8: verbena.driver.v1.Request.open_channel:type_name -> verbena.driver.v1.Object
-	18, // 9: verbena.driver.v1.Request.close_channel:type_name -> verbena.driver.v1.Object
-	20, // 10: verbena.driver.v1.Request.register_mr:type_name -> verbena.driver.v1.RegisterMR
-	18, // 11: verbena.driver.v1.Request.deregister_mr:type_name -> verbena.driver.v1.Object
-	21, // 12: verbena.driver.v1.Request.create_ah:type_name -> verbena.driver.v1.CreateAH
-	18, // 13: verbena.driver.v1.Request.destroy_ah:type_name -> verbena.driver.v1.Object
-	23, // 14: verbena.driver.v1.Request.create_cq:type_name -> verbena.driver.v1.CreateCQ
-	18, // 15: verbena.driver.v1.Request.destroy_cq:type_name -> verbena.driver.v1.Object
-	24, // 16: verbena.driver.v1.Request.create_qp:type_name -> verbena.driver.v1.CreateQP
-	30, // 17: verbena.driver.v1.Request.modify_qp:type_name -> verbena.driver.v1.ModifyQP
-	18, // 18: verbena.driver.v1.Request.query_qp:type_name -> verbena.driver.v1.Object
-	18, // 19: verbena.driver.v1.Request.destroy_qp:type_name -> verbena.driver.v1.Object
-	25, // 20: verbena.driver.v1.Request.resize_cq:type_name -> verbena.driver.v1.ResizeCQ
-	26, // 21: verbena.driver.v1.Request.create_srq:type_name -> verbena.driver.v1.CreateSRQ
-	27, // 22: verbena.driver.v1.Request.modify_srq:type_name -> verbena.driver.v1.ModifySRQ
-	18, // 23: verbena.driver.v1.Request.query_srq:type_name -> verbena.driver.v1.Object
-	18, // 24: verbena.driver.v1.Request.destroy_srq:type_name -> verbena.driver.v1.Object
-	28, // 25: verbena.driver.v1.Request.alloc_mw:type_name -> verbena.driver.v1.AllocMW
-	18, // 26: verbena.driver.v1.Request.dealloc_mw:type_name -> verbena.driver.v1.Object
-	29, // 27: verbena.driver.v1.Request.attach_multicast:type_name -> verbena.driver.v1.Member
-	29, // 28: verbena.driver.v1.Request.detach_multicast:type_name -> verbena.driver.v1.Member
-	4,  // 29: verbena.driver.v1.Request.ping:type_name -> verbena.driver.v1.Nothing
-	33, // 30: verbena.driver.v1.Request.set_rules:type_name -> verbena.driver.v1.SetRules
-	4,  // 31: verbena.driver.v1.Request.proceed:type_name -> verbena.driver.v1.Nothing
-	36, // 32: verbena.driver.v1.Request.set_port:type_name -> verbena.driver.v1.SetPort
+	5,  // 0: verbena.driver.v1.Request.identify:type_name -> verbena.driver.v1.Nothing
+	9,  // 1: verbena.driver.v1.Request.describe:type_name -> verbena.driver.v1.Device
+	7,  // 2: verbena.driver.v1.Request.start:type_name -> verbena.driver.v1.Start
+	9,  // 3: verbena.driver.v1.Request.add_device:type_name -> verbena.driver.v1.Device
+	16, // 4: verbena.driver.v1.Request.send_mad:type_name -> verbena.driver.v1.Datagram
+	5,  // 5: verbena.driver.v1.Request.counters:type_name -> verbena.driver.v1.Nothing
+	8,  // 6: verbena.driver.v1.Request.resume:type_name -> verbena.driver.v1.Resume
+	20, // 7: verbena.driver.v1.Request.open_context:type_name -> verbena.driver.v1.OpenContext
+	19, // 8: verbena.driver.v1.Request.open_channel:type_name -> verbena.driver.v1.Object
+	19, // 9: verbena.driver.v1.Request.close_channel:type_name -> verbena.driver.v1.Object
+	21, // 10: verbena.driver.v1.Request.register_mr:type_name -> verbena.driver.v1.RegisterMR
+	19, // 11: verbena.driver.v1.Request.deregister_mr:type_name -> verbena.driver.v1.Object
+	22, // 12: verbena.driver.v1.Request.create_ah:type_name -> verbena.driver.v1.CreateAH
+	19, // 13: verbena.driver.v1.Request.destroy_ah:type_name -> verbena.driver.v1.Object
+	24, // 14: verbena.driver.v1.Request.create_cq:type_name -> verbena.driver.v1.CreateCQ
+	19, // 15: verbena.driver.v1.Request.destroy_cq:type_name -> verbena.driver.v1.Object
+	25, // 16: verbena.driver.v1.Request.create_qp:type_name -> verbena.driver.v1.CreateQP
+	31, // 17: verbena.driver.v1.Request.modify_qp:type_name -> verbena.driver.v1.ModifyQP
+	19, // 18: verbena.driver.v1.Request.query_qp:type_name -> verbena.driver.v1.Object
+	19, // 19: verbena.driver.v1.Request.destroy_qp:type_name -> verbena.driver.v1.Object
+	26, // 20: verbena.driver.v1.Request.resize_cq:type_name -> verbena.driver.v1.ResizeCQ
+	27, // 21: verbena.driver.v1.Request.create_srq:type_name -> verbena.driver.v1.CreateSRQ
+	28, // 22: verbena.driver.v1.Request.modify_srq:type_name -> verbena.driver.v1.ModifySRQ
+	19, // 23: verbena.driver.v1.Request.query_srq:type_name -> verbena.driver.v1.Object
+	19, // 24: verbena.driver.v1.Request.destroy_srq:type_name -> verbena.driver.v1.Object
+	29, // 25: verbena.driver.v1.Request.alloc_mw:type_name -> verbena.driver.v1.AllocMW
+	19, // 26: verbena.driver.v1.Request.dealloc_mw:type_name -> verbena.driver.v1.Object
+	30, // 27: verbena.driver.v1.Request.attach_multicast:type_name -> verbena.driver.v1.Member
+	30, // 28: verbena.driver.v1.Request.detach_multicast:type_name -> verbena.driver.v1.Member
+	5,  // 29: verbena.driver.v1.Request.ping:type_name -> verbena.driver.v1.Nothing
+	34, // 30: verbena.driver.v1.Request.set_rules:type_name -> verbena.driver.v1.SetRules
+	5,  // 31: verbena.driver.v1.Request.proceed:type_name -> verbena.driver.v1.Nothing
+	37, // 32: verbena.driver.v1.Request.set_port:type_name -> verbena.driver.v1.SetPort
 	2,  // 33: verbena.driver.v1.Response.reply:type_name -> verbena.driver.v1.Reply
-	15, // 34: verbena.driver.v1.Response.mad:type_name -> verbena.driver.v1.Datagram
-	17, // 35: verbena.driver.v1.Response.event:type_name -> verbena.driver.v1.Event
-	37, // 36: verbena.driver.v1.Response.notice:type_name -> verbena.driver.v1.Notice
-	3,  // 37: verbena.driver.v1.Reply.failure:type_name -> verbena.driver.v1.Failure
-	11, // 38: verbena.driver.v1.Reply.device:type_name -> verbena.driver.v1.DeviceAttr
-	5,  // 39: verbena.driver.v1.Reply.identity:type_name -> verbena.driver.v1.Identity
-	14, // 40: verbena.driver.v1.Reply.counters:type_name -> verbena.driver.v1.PortCounters
-	32, // 41: verbena.driver.v1.Reply.qp_attr:type_name -> verbena.driver.v1.QPAttr
-	35, // 42: verbena.driver.v1.Reply.tallies:type_name -> verbena.driver.v1.Tally
-	10, // 43: verbena.driver.v1.Device.ports:type_name -> verbena.driver.v1.Port
-	9,  // 44: verbena.driver.v1.Device.peers:type_name -> verbena.driver.v1.Peer
-	12, // 45: verbena.driver.v1.DeviceAttr.limits:type_name -> verbena.driver.v1.Limits
-	13, // 46: verbena.driver.v1.DeviceAttr.ports:type_name -> verbena.driver.v1.PortAttr
-	9,  // 47: verbena.driver.v1.PortAttr.peers:type_name -> verbena.driver.v1.Peer
-	38, // 48: verbena.driver.v1.PortCounters.values:type_name -> verbena.driver.v1.PortCounters.ValuesEntry
-	16, // 49: verbena.driver.v1.Datagram.route:type_name -> verbena.driver.v1.Route
-	18, // 50: verbena.driver.v1.Event.object:type_name -> verbena.driver.v1.Object
-	18, // 51: verbena.driver.v1.RegisterMR.mr:type_name -> verbena.driver.v1.Object
-	18, // 52: verbena.driver.v1.CreateAH.ah:type_name -> verbena.driver.v1.Object
-	31, // 53: verbena.driver.v1.CreateAH.address:type_name -> verbena.driver.v1.Address
-	18, // 54: verbena.driver.v1.CreateCQ.cq:type_name -> verbena.driver.v1.Object
-	22, // 55: verbena.driver.v1.CreateCQ.ring:type_name -> verbena.driver.v1.Ring
-	18, // 56: verbena.driver.v1.CreateQP.qp:type_name -> verbena.driver.v1.Object
-	22, // 57: verbena.driver.v1.CreateQP.send_ring:type_name -> verbena.driver.v1.Ring
-	22, // 58: verbena.driver.v1.CreateQP.recv_ring:type_name -> verbena.driver.v1.Ring
-	18, // 59: verbena.driver.v1.ResizeCQ.cq:type_name -> verbena.driver.v1.Object
-	22, // 60: verbena.driver.v1.ResizeCQ.ring:type_name -> verbena.driver.v1.Ring
-	18, // 61: verbena.driver.v1.CreateSRQ.srq:type_name -> verbena.driver.v1.Object
-	22, // 62: verbena.driver.v1.CreateSRQ.ring:type_name -> verbena.driver.v1.Ring
-	18, // 63: verbena.driver.v1.ModifySRQ.srq:type_name -> verbena.driver.v1.Object
-	22, // 64: verbena.driver.v1.ModifySRQ.ring:type_name -> verbena.driver.v1.Ring
-	18, // 65: verbena.driver.v1.AllocMW.mw:type_name -> verbena.driver.v1.Object
-	18, // 66: verbena.driver.v1.Member.qp:type_name -> verbena.driver.v1.Object
-	18, // 67: verbena.driver.v1.ModifyQP.qp:type_name -> verbena.driver.v1.Object
-	32, // 68: verbena.driver.v1.ModifyQP.attr:type_name -> verbena.driver.v1.QPAttr
-	31, // 69: verbena.driver.v1.QPAttr.address:type_name -> verbena.driver.v1.Address
-	31, // 70: verbena.driver.v1.QPAttr.alt_address:type_name -> verbena.driver.v1.Address
-	34, // 71: verbena.driver.v1.SetRules.rules:type_name -> verbena.driver.v1.Rule
-	0,  // 72: verbena.driver.v1.Driver.Session:input_type -> verbena.driver.v1.Request
-	1,  // 73: verbena.driver.v1.Driver.Session:output_type -> verbena.driver.v1.Response
-	73, // [73:74] is the sub-list for method output_type
-	72, // [72:73] is the sub-list for method input_type
-	72, // [72:72] is the sub-list for extension type_name
-	72, // [72:72] is the sub-list for extension extendee
-	0,  // [0:72] is the sub-list for field type_name
+	16, // 34: verbena.driver.v1.Response.mad:type_name -> verbena.driver.v1.Datagram
+	18, // 35: verbena.driver.v1.Response.event:type_name -> verbena.driver.v1.Event
+	38, // 36: verbena.driver.v1.Response.notice:type_name -> verbena.driver.v1.Notice
+	4,  // 37: verbena.driver.v1.Reply.failure:type_name -> verbena.driver.v1.Failure
+	12, // 38: verbena.driver.v1.Reply.device:type_name -> verbena.driver.v1.DeviceAttr
+	6,  // 39: verbena.driver.v1.Reply.identity:type_name -> verbena.driver.v1.Identity
+	15, // 40: verbena.driver.v1.Reply.counters:type_name -> verbena.driver.v1.PortCounters
+	33, // 41: verbena.driver.v1.Reply.qp_attr:type_name -> verbena.driver.v1.QPAttr
+	36, // 42: verbena.driver.v1.Reply.tallies:type_name -> verbena.driver.v1.Tally
+	3,  // 43: verbena.driver.v1.Reply.tables:type_name -> verbena.driver.v1.Table
+	11, // 44: verbena.driver.v1.Device.ports:type_name -> verbena.driver.v1.Port
+	10, // 45: verbena.driver.v1.Device.peers:type_name -> verbena.driver.v1.Peer
+	13, // 46: verbena.driver.v1.DeviceAttr.limits:type_name -> verbena.driver.v1.Limits
+	14, // 47: verbena.driver.v1.DeviceAttr.ports:type_name -> verbena.driver.v1.PortAttr
+	10, // 48: verbena.driver.v1.PortAttr.peers:type_name -> verbena.driver.v1.Peer
+	39, // 49: verbena.driver.v1.PortCounters.values:type_name -> verbena.driver.v1.PortCounters.ValuesEntry
+	17, // 50: verbena.driver.v1.Datagram.route:type_name -> verbena.driver.v1.Route
+	19, // 51: verbena.driver.v1.Event.object:type_name -> verbena.driver.v1.Object
+	19, // 52: verbena.driver.v1.RegisterMR.mr:type_name -> verbena.driver.v1.Object
+	19, // 53: verbena.driver.v1.CreateAH.ah:type_name -> verbena.driver.v1.Object
+	32, // 54: verbena.driver.v1.CreateAH.address:type_name -> verbena.driver.v1.Address
+	19, // 55: verbena.driver.v1.CreateCQ.cq:type_name -> verbena.driver.v1.Object
+	23, // 56: verbena.driver.v1.CreateCQ.ring:type_name -> verbena.driver.v1.Ring
+	19, // 57: verbena.driver.v1.CreateQP.qp:type_name -> verbena.driver.v1.Object
+	23, // 58: verbena.driver.v1.CreateQP.send_ring:type_name -> verbena.driver.v1.Ring
+	23, // 59: verbena.driver.v1.CreateQP.recv_ring:type_name -> verbena.driver.v1.Ring
+	19, // 60: verbena.driver.v1.ResizeCQ.cq:type_name -> verbena.driver.v1.Object
+	23, // 61: verbena.driver.v1.ResizeCQ.ring:type_name -> verbena.driver.v1.Ring
+	19, // 62: verbena.driver.v1.CreateSRQ.srq:type_name -> verbena.driver.v1.Object
+	23, // 63: verbena.driver.v1.CreateSRQ.ring:type_name -> verbena.driver.v1.Ring
+	19, // 64: verbena.driver.v1.ModifySRQ.srq:type_name -> verbena.driver.v1.Object
+	23, // 65: verbena.driver.v1.ModifySRQ.ring:type_name -> verbena.driver.v1.Ring
+	19, // 66: verbena.driver.v1.AllocMW.mw:type_name -> verbena.driver.v1.Object
+	19, // 67: verbena.driver.v1.Member.qp:type_name -> verbena.driver.v1.Object
+	19, // 68: verbena.driver.v1.ModifyQP.qp:type_name -> verbena.driver.v1.Object
+	33, // 69: verbena.driver.v1.ModifyQP.attr:type_name -> verbena.driver.v1.QPAttr
+	32, // 70: verbena.driver.v1.QPAttr.address:type_name -> verbena.driver.v1.Address
+	32, // 71: verbena.driver.v1.QPAttr.alt_address:type_name -> verbena.driver.v1.Address
+	35, // 72: verbena.driver.v1.SetRules.rules:type_name -> verbena.driver.v1.Rule
+	0,  // 73: verbena.driver.v1.Driver.Session:input_type -> verbena.driver.v1.Request
+	1,  // 74: verbena.driver.v1.Driver.Session:output_type -> verbena.driver.v1.Response
+	74, // [74:75] is the sub-list for method output_type
+	73, // [73:74] is the sub-list for method input_type
+	73, // [73:73] is the sub-list for extension type_name
+	73, // [73:73] is the sub-list for extension extendee
+	0,  // [0:73] is the sub-list for field type_name
 }
 
 func init() { file_v1_driver_proto_init() }
@@ -4098,6 +4203,7 @@ func file_v1_driver_proto_init() {
 		(*Request_RemoveDevice)(nil),
 		(*Request_SendMad)(nil),
 		(*Request_Counters)(nil),
+		(*Request_List)(nil),
 		(*Request_Resume)(nil),
 		(*Request_OpenContext)(nil),
 		(*Request_CloseContext)(nil),
@@ -4139,7 +4245,7 @@ func file_v1_driver_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_v1_driver_proto_rawDesc), len(file_v1_driver_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   39,
+			NumMessages:   40,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
