@@ -100,10 +100,12 @@ type Burst struct {
 	Immediate                   ib.Immediate
 	Invalidate                  ib.Key
 
-	// VendorOpcode and VendorHeader are set for OpVendor, and only the driver
-	// that adds the opcode reads them.
-	VendorOpcode Opcode
-	VendorHeader []byte
+	// The rest are set for OpVendor. VendorOpcode is that of the last packet, and
+	// VendorEarlier that of any before it. VendorOffset rises with the payload
+	// from one packet to the next, and VendorHeader is the same in all.
+	VendorOpcode, VendorEarlier Opcode
+	VendorOffset                uint32
+	VendorHeader                [6]uint32
 
 	// MTU is the payload size of every packet but the last. Zero means that
 	// the burst is one packet.
@@ -136,11 +138,14 @@ func (b *Burst) Narrow(space ib.PSNSpace, from, to int) {
 	if to < b.Packets() {
 		b.Payload = b.Payload[:to*b.MTU]
 		b.Last, b.Solicited, b.AckRequest = false, false, false
-		b.HasImmediate, b.HasInvalidate = false, false
+		b.HasImmediate, b.HasInvalidate, b.VendorOpcode = false, false, b.VendorEarlier
 	}
 	if from > 0 {
 		b.Payload = b.Payload[from*b.MTU:]
 		b.PSN = space.Add(b.PSN, from)
 		b.First = false
+		if b.Op == OpVendor {
+			b.VendorOffset += uint32(from * b.MTU)
+		}
 	}
 }

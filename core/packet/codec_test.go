@@ -95,7 +95,7 @@ func TestDecodeKeepsOnlyTheRouteOfAReusedBurst(t *testing.T) {
 	for _, before := range layouts {
 		for _, after := range layouts {
 			b := before.burst
-			b.Route, b.MTU, b.VendorHeader = route, 256, []byte{1}
+			b.Route, b.MTU, b.VendorHeader = route, 256, [6]uint32{1}
 			if err := packet.Decode(unhex(t, after.wire), &b); err != nil {
 				t.Fatal(err)
 			}

@@ -25,6 +25,7 @@ func (j *Joiner) Add(p *Burst) {
 		h.Payload = append(h.Payload, p.Payload...)
 		h.Last, h.Solicited, h.AckRequest = p.Last, p.Solicited, h.AckRequest || p.AckRequest
 		h.HasImmediate, h.Immediate, h.HasInvalidate, h.Invalidate = p.HasImmediate, p.Immediate, p.HasInvalidate, p.Invalidate
+		h.VendorOpcode = p.VendorOpcode
 		if p.Last || len(p.Payload) < h.MTU {
 			j.Flush()
 		}
@@ -43,7 +44,9 @@ func (j *Joiner) continues(p *Burst) bool {
 	h := &j.held
 	return h.Op != 0 && !p.First && p.Op == h.Op && p.DestQP == h.DestQP && p.Service == h.Service &&
 		p.PKey == h.PKey && p.Route == h.Route && p.PSN == j.space.Add(h.PSN, h.Packets()) &&
-		len(p.Payload) > 0 && len(p.Payload) <= min(h.MTU, cap(j.buffer)-len(h.Payload))
+		len(p.Payload) > 0 && len(p.Payload) <= min(h.MTU, cap(j.buffer)-len(h.Payload)) &&
+		(p.Op != OpVendor || p.VendorEarlier == h.VendorOpcode && p.VendorHeader == h.VendorHeader &&
+			p.VendorOffset == h.VendorOffset+uint32(len(h.Payload)))
 }
 
 // Flush delivers the run that is held, if any. Call it when no more packets

@@ -43,6 +43,22 @@ const (
 	AtomicWrite Opcode = 0x1D
 )
 
+// The opcodes of Omni-Path's TID RDMA. This package only names them.
+const (
+	TIDWriteRequest Opcode = 0xE0 + iota
+	TIDWriteResponse
+	TIDWriteData
+	TIDWriteDataLast
+	TIDReadRequest
+	TIDReadResponse
+	TIDResync
+	TIDAck
+)
+
+var tidNames = [...]string{
+	"tid_write_req", "tid_write_resp", "tid_write_data", "tid_write_data_last", "tid_read_req", "tid_read_resp", "tid_resync", "tid_ack",
+}
+
 // traits say where a packet lies in its message and what follows its BTH.
 type traits uint16
 
@@ -155,6 +171,9 @@ func (o Opcode) Op() Op { return formats[o].op }
 // String returns a name such as "send_only", which is the same in every
 // service.
 func (o Opcode) String() string {
+	if o >= TIDWriteRequest && o <= TIDAck {
+		return tidNames[o-TIDWriteRequest]
+	}
 	if !o.Known() {
 		return fmt.Sprintf("opcode_%#02x", uint8(o))
 	}

@@ -38,7 +38,9 @@ func (q *QP) receiveResponse(now Time, b *packet.Burst) {
 	if acked := space.Sub(q.Progress.UnackedPSN, before); acked > 0 {
 		q.progressed(now, acked)
 	}
-	switch {
+	switch s := &q.requester; {
+	case b.Op == packet.OpAck && s.head != s.tail && s.oldest().claimedWrite():
+		q.answerClaimedWrite(now, b.Syndrome)
 	case !inOrder:
 		// The answer to a READ or an atomic was lost.
 		q.retryOnce()
@@ -48,13 +50,13 @@ func (q *QP) receiveResponse(now Time, b *packet.Burst) {
 }
 
 // acknowledge completes the packets before through. It stops, and reports
-// false, at a READ or an atomic, which needs an answer of its own.
+// false, at a READ, an atomic or a claimed request, which need their own answers.
 func (q *QP) acknowledge(through ib.PSN) bool {
 	space := q.Profile.PSNSpace
 	for through != q.Progress.UnackedPSN {
 		r := q.requester.oldest()
 		switch {
-		case r.fetchesData():
+		case r.fetchesData(), r.claimed():
 			return false
 		case space.Sub(through, r.psn) < r.packets:
 			q.Progress.UnackedPSN = through
@@ -86,7 +88,7 @@ func (q *QP) receiveResult(b *packet.Burst) {
 		fits = r.Opcode == ib.WRRead && done+packets <= q.segmentEnd(r, done) &&
 			len(data) == min(packets*mtu, int(r.length-offset))
 	}
-	if !fits {
+	if !fits || r.claimed() {
 		q.failRequest(ib.WCBadResponse, errBadResponse)
 		return
 	}

@@ -19,7 +19,7 @@ type Extension interface {
 	// Serve may answer an atomic request in place of memory. It is asked once
 	// for each, in order; duplicates get the same answer from the History.
 	Serve(b *packet.Burst) (original uint64, served bool)
-	// Answered gives the result of [QP.PostHidden].
+	// Answered gives the result of [QP.PostHidden], or 0 if its retries ran out.
 	Answered(original uint64)
 	// Deadline and Expire are as for the QP itself.
 	Deadline() Time
@@ -45,4 +45,12 @@ func (q *QP) PostHidden(addr, compare, swap uint64) bool {
 	before, _ := q.SendRing.Producer()
 	q.Progress.Hidden = Hidden{Addr: addr, Compare: compare, Swap: swap, Before: before, Posted: true}
 	return true
+}
+
+// giveUpHidden ends a hidden request that nobody answers. Its PSN stays used.
+func (q *QP) giveUpHidden() {
+	q.retire()
+	q.restoreRetries()
+	q.rewind()
+	q.Extension.Answered(0)
 }

@@ -141,3 +141,18 @@ func TestExtensionTimerAndOpcode(t *testing.T) {
 	equal(t, "deadline in ERR", p.a.Deadline(), 0)
 	equal(t, "frames in ERR", len(p.emit(p.a)), 0)
 }
+
+func TestUnansweredHiddenRequestIsGivenUpQuietly(t *testing.T) {
+	p := newPair(t)
+	a, _ := extend(p)
+	p.mute(p.b)
+	p.a.PostHidden(toyAddr, 0, 5)
+	p.run(20 * timeout)
+	equal(t, "transmissions", len(p.sentBy(p.a)), 8)
+	sequence(t, "answers", a.answers, 0)
+	p.lose = nil
+	p.a.post(work(1, ib.WRWrite, span(0, 8)))
+	p.settle()
+	p.a.wantSends(ib.WCSuccess)
+	p.a.wantEvents()
+}

@@ -68,6 +68,9 @@ func (q *QP) Migrate() bool {
 		q.requester.rewound, q.requester.probes = true, 0
 		q.rewind()
 	}
+	if q.Carrier != nil {
+		q.Carrier.Migrated()
+	}
 	return true
 }
 

@@ -105,6 +105,8 @@ func (q *QP) Modify(attr *ib.QPAttr, mask ib.QPAttrMask) error {
 	}
 	if to != from || to == ib.QPReset {
 		q.enter(to)
+	} else if mask&ib.AttrState != 0 && q.Carrier != nil {
+		q.Carrier.Entered(to)
 	}
 	return nil
 }
@@ -219,6 +221,9 @@ func (q *QP) enter(state ib.QPState) {
 		}
 	case ib.QPSendDrain:
 		q.checkDrained()
+	}
+	if q.Carrier != nil {
+		q.Carrier.Entered(state)
 	}
 }
 

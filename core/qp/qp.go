@@ -101,6 +101,8 @@ type QP struct {
 	Profile  *Profile
 	// Extension is nil unless the driver adds to the transport.
 	Extension Extension
+	// Carrier is the Extension again, if it is one.
+	Carrier Carrier
 	// Shared, if not nil, supplies the receives in place of RecvRing. It needs
 	// Taken, which must survive and is written in place, as History is.
 	Shared *SharedQueue
@@ -120,6 +122,9 @@ func (q *QP) Resume() {
 	q.forget()
 	if q.sending() {
 		q.refetch()
+	}
+	if q.Carrier != nil && q.receiving() {
+		q.Carrier.Resumed()
 	}
 }
 
@@ -150,6 +155,8 @@ func (q *QP) Next(now Time, b *packet.Burst) bool {
 		return false
 	case !q.receiving():
 		return false
+	case q.Carrier != nil:
+		return q.nextCarried(now, b)
 	}
 	// Answers go first: they are what the peer is waiting for.
 	if q.nextResponse(b) || q.sending() && q.nextRequest(now, b) {
@@ -164,20 +171,20 @@ func (q *QP) Next(now Time, b *packet.Burst) bool {
 // Retract takes back an RC burst whose payload could not be read after all. It
 // must not have been transmitted, and nor must any that was made after it.
 func (q *QP) Retract(b *packet.Burst, cause error) {
-	if b.Op == packet.OpReadResponse {
+	switch b.Op {
+	case packet.OpReadResponse:
 		q.abandonReplies(b.PSN, cause)
 		return
+	case packet.OpVendor:
+		q.Carrier.Retract(b, cause)
+		return
 	}
-	s := &q.requester
-	for n := s.head; n != s.tail; n++ {
-		r := s.at(n)
-		if into := q.Profile.PSNSpace.Sub(b.PSN, r.psn); into >= 0 && into < r.packets {
-			r.refuse(ib.WCLocalProtectionError, cause)
-		}
+	if r := q.requestAt(b.PSN); r != nil {
+		r.refuse(ib.WCLocalProtectionError, cause)
 	}
 	// An earlier transmission may yet complete the request, and then the READs
 	// that were dropped with this burst must not count as outstanding.
-	if q.sending() && !s.paused {
+	if q.sending() && !q.requester.paused {
 		q.rewind()
 	}
 }

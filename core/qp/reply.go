@@ -32,6 +32,8 @@ type History [MaxReadDepth + 2]Served
 type reply struct {
 	Served
 	begun bool
+	// claimed is set if the Carrier makes the packets.
+	claimed bool
 }
 
 // serve executes a READ or an atomic at the expected PSN.
@@ -131,9 +133,10 @@ func (q *QP) loadWord(span ib.SGE, need ib.Access) (ib.SGE, uint64, refusal) {
 	return span, binary.NativeEndian.Uint64(data), refusal{}
 }
 
-// repeatReply answers a duplicate READ or atomic from the History.
-func (q *QP) repeatReply(b *packet.Burst) {
-	again, ok := q.recall(b)
+// repeatReply answers a duplicate READ or atomic from the History, and reports
+// whether it could. If whole, a READ must ask for all of the original.
+func (q *QP) repeatReply(b *packet.Burst, whole bool) bool {
+	again, ok := q.recall(b, whole)
 	s, space := &q.responder, q.Profile.PSNSpace
 	if ok {
 		// The peer has gone back, and will ask again for all that follows.
@@ -144,13 +147,14 @@ func (q *QP) repeatReply(b *packet.Burst) {
 	}
 	if !ok || len(s.replies) > MaxReadDepth {
 		q.Host.Count(DropForgottenRequest, 1)
-		return
+		return false
 	}
 	s.replies = append(s.replies, reply{Served: again})
+	return true
 }
 
 // recall finds the request that b repeats, or that it asks for part of.
-func (q *QP) recall(b *packet.Burst) (Served, bool) {
+func (q *QP) recall(b *packet.Burst, whole bool) (Served, bool) {
 	p, size := &q.Progress, len(q.History)
 	for age := 1; age <= int(p.HistoryLen); age++ {
 		old := &q.History[(int(p.HistoryEnd)+size-age)%size]
@@ -168,7 +172,7 @@ func (q *QP) recall(b *packet.Burst) (Served, bool) {
 		inside := b.Length == 0 && old.Range.Length == 0 && skipped == 0 ||
 			b.Length > 0 && b.RKey == old.Range.Key && b.Addr == old.Range.Addr+offset &&
 				offset+uint64(b.Length) <= uint64(old.Range.Length)
-		return Served{PSN: b.PSN, Range: ib.SGE{Addr: b.Addr, Length: b.Length, Key: b.RKey}}, inside
+		return Served{PSN: b.PSN, Range: ib.SGE{Addr: b.Addr, Length: b.Length, Key: b.RKey}}, inside && (!whole || b.Length == old.Range.Length)
 	}
 	return Served{}, false
 }
@@ -178,6 +182,9 @@ func (q *QP) recall(b *packet.Burst) (Served, bool) {
 func (q *QP) nextReply(b *packet.Burst) bool {
 	s := &q.responder
 	r := &s.replies[0]
+	if r.claimed {
+		return q.nextClaimedReply(b, r)
+	}
 	q.Address(b, packet.OpAtomicAck, r.PSN)
 	b.Syndrome, b.MSN, b.Original = packet.AckUnlimited, q.Progress.MSN, r.Original
 	if !r.Atomic {

@@ -14,6 +14,8 @@ type request struct {
 	psn     ib.PSN
 	packets int
 	hidden  bool
+	// note is not zero if the Carrier has claimed the request.
+	note int
 	// cause is set if the request cannot be sent. It then fails with status,
 	// once everything before it has completed.
 	cause  error
@@ -56,7 +58,9 @@ func (q *QP) fetch() bool {
 	} else {
 		err := q.SendRing.Read(s.tailIndex, &r.SendWR)
 		s.tailIndex = q.SendRing.Next(s.tailIndex)
-		q.inspect(r, err)
+		if q.inspect(r, err); q.Carrier != nil {
+			q.offer(r)
+		}
 	}
 	s.tailPSN = q.Profile.PSNSpace.Add(r.psn, r.packets)
 	return true

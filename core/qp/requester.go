@@ -1,7 +1,7 @@
 package qp
 
 import (
-	"errors"
+	"time"
 
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/packet"
@@ -23,8 +23,9 @@ type requester struct {
 	tailPSN     ib.PSN
 	holdsHidden bool
 
-	// reads counts the READ and atomic requests that await their answers.
-	reads int
+	// reads counts the READ and atomic requests that await their answers, and
+	// claimedReads those of them that are the Carrier's.
+	reads, claimedReads int
 	// unasked counts the packets since one asked for an acknowledgement.
 	unasked int
 	window  window
@@ -33,8 +34,9 @@ type requester struct {
 	retriesLeft, rnrRetriesLeft uint8
 	// probeAt, if not zero, comes before deadline. probes counts those since
 	// the peer last gave a sign of life.
-	probeAt Time
-	probes  uint8
+	probeAt    Time
+	probes     uint8
+	probeAfter time.Duration
 	// paused says that deadline ends the wait after an RNR NAK.
 	paused bool
 	// rewound is set from a retry until there is progress. It stops the
@@ -89,7 +91,7 @@ func (q *QP) nextRequest(now Time, b *packet.Burst) bool {
 			}
 			q.executeLocal(r)
 			continue
-		case room <= 0, r.Flags&ib.SendFence != 0 && s.sent == 0 && s.reads > 0:
+		case room <= 0 && !r.claimed(), r.Flags&ib.SendFence != 0 && s.sent == 0 && s.fenced(r), q.Carrier != nil && q.interlocked(r):
 			return false
 		}
 
@@ -104,6 +106,12 @@ func (q *QP) nextRequest(now Time, b *packet.Burst) bool {
 			q.advance(now, r, 1)
 			q.completeUnreliable()
 			continue
+		case r.claimed():
+			var send bool
+			if packets, send = q.ask(b, r); packets > 0 && !send {
+				q.advance(now, r, packets)
+				continue
+			}
 		case r.fetchesData():
 			packets = q.buildFetch(b, r, psn, room)
 		default:
@@ -208,11 +216,7 @@ func (q *QP) buildData(b *packet.Burst, r *request, psn ib.PSN, room int) int {
 	offset := uint32(s.sent * mtu)
 	payload, err := q.gather(r, offset, min(r.length-offset, uint32(packets*mtu)))
 	if err != nil {
-		status := ib.WCLocalProtectionError
-		if errors.Is(err, errKey) {
-			status = ib.WCLocalQPError
-		}
-		r.refuse(status, err)
+		r.refuse(localStatus(r, err), err)
 		return 0
 	}
 

@@ -23,6 +23,8 @@ type responder struct {
 	// starved is set from an RNR NAK until a credit has followed it.
 	starved bool
 	refusal refusal
+	// yields is set when a Carrier's requests go before the next reply.
+	yields bool
 }
 
 // refusal is a request that cannot be executed. The queue pair fails only
@@ -59,14 +61,11 @@ func (q *QP) receiveRequest(b *packet.Burst) {
 		q.Host.Count(DropRefused, packets)
 		return
 	case behind < 0:
-		q.Host.Count(DropOutOfSequence, packets)
-		if !s.stalled {
-			s.nak, s.stalled = packet.NakSequence, true
-		}
+		q.outOfSequence(packets)
 		return
 	case behind > 0 && !isData:
 		q.Host.Count(Duplicates, 1)
-		q.repeatReply(b)
+		q.repeatReply(b, false)
 		return
 	case behind > 0:
 		q.Host.Count(Duplicates, min(behind, packets))
@@ -95,15 +94,28 @@ func (q *QP) receiveRequest(b *packet.Burst) {
 	}
 }
 
+// outOfSequence drops packets that come after a gap, which draws one NAK.
+func (q *QP) outOfSequence(packets int) {
+	q.Host.Count(DropOutOfSequence, packets)
+	if s := &q.responder; !s.stalled {
+		s.nak, s.stalled = packet.NakSequence, true
+	}
+}
+
 // nextResponse fills b with the next answer that the peer is owed.
 func (q *QP) nextResponse(b *packet.Burst) bool {
 	s := &q.responder
-	if len(s.replies) > 0 && q.nextReply(b) {
-		return true
+	for len(s.replies) > 0 {
+		if q.heldBack(s.replies[0].PSN) {
+			return false
+		}
+		if q.nextReply(b) {
+			return true
+		}
 	}
 	psn, syndrome := q.Progress.AckPSN, packet.AckUnlimited
 	switch {
-	case s.refusal.sent:
+	case s.refusal.sent, s.refusal.cause != nil && q.heldBack(s.refusal.psn):
 		return false
 	case s.refusal.cause != nil:
 		psn, syndrome, s.refusal.sent = s.refusal.psn, s.refusal.syndrome, true

@@ -15,17 +15,29 @@ func (q *QP) restoreRetries() {
 }
 
 func (q *QP) armRetry(now Time) {
-	if code := q.Settings.Attr.Timeout; code != 0 {
-		q.requester.deadline = now.Add(max(code.Duration(), q.Profile.MinTimeout))
+	s, timeouts := &q.requester, 1
+	if s.probeAfter = q.Profile.ProbeAfter; q.Carrier != nil && s.oldest().claimed() {
+		timeouts, s.probeAfter = q.Carrier.Patience(s.oldest().claim())
+	}
+	if wait := time.Duration(timeouts) * q.Profile.Timeout(q.Settings.Attr.Timeout); wait != 0 {
+		s.deadline = now.Add(wait)
 		q.armProbe(now)
 	}
+}
+
+// Timeout returns the wait that a timeout code stands for, or 0 for ever.
+func (p *Profile) Timeout(code ib.TimeCode) time.Duration {
+	if code == 0 {
+		return 0
+	}
+	return max(code.Duration(), p.MinTimeout)
 }
 
 // armProbe plans the next probe, unless the timeout would come first.
 func (q *QP) armProbe(now Time) {
 	s := &q.requester
 	s.probeAt = 0
-	if wait := q.Profile.ProbeAfter << s.probes; wait > 0 && wait < time.Duration(s.deadline-now) {
+	if wait := s.probeAfter << s.probes; wait > 0 && wait < time.Duration(s.deadline-now) {
 		s.probeAt = now.Add(wait)
 	}
 }
@@ -52,7 +64,7 @@ func (q *QP) recoverLoss() {
 func (q *QP) rewind() {
 	s := &q.requester
 	s.cursor, s.sent = s.head, q.Profile.PSNSpace.Sub(q.Progress.UnackedPSN, q.Progress.HeadPSN)
-	s.reads, s.unasked, s.deadline, s.probeAt = 0, 0, 0, 0
+	s.reads, s.claimedReads, s.unasked, s.deadline, s.probeAt = 0, 0, 0, 0, 0
 }
 
 func (q *QP) expireRequester() {
@@ -77,7 +89,11 @@ func (q *QP) retryOnce() {
 func (q *QP) retry() {
 	s := &q.requester
 	if s.retriesLeft == 0 {
-		if !q.Migrate() {
+		switch {
+		case q.Migrate():
+		case s.oldest().hidden:
+			q.giveUpHidden()
+		default:
 			q.failRequest(ib.WCRetryExceeded, errRetries)
 		}
 		return

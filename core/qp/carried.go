@@ -1,0 +1,139 @@
+package qp
+
+import (
+	"slices"
+
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/packet"
+)
+
+// This file is the responder's side of a [Carrier].
+
+// Order is where a request stands in the sequence.
+type Order uint8
+
+// Orders.
+const (
+	// Dropped is a request that comes after a gap or a refusal.
+	Dropped Order = iota
+	Duplicate
+	Expected
+)
+
+// OrderOf places a carrier's request. A gap draws a NAK.
+func (q *QP) OrderOf(b *packet.Burst) Order {
+	s := &q.responder
+	switch behind := q.Profile.PSNSpace.Sub(q.Progress.ExpectedPSN, b.PSN); {
+	case behind > 0:
+		q.Host.Count(Duplicates, 1)
+		return Duplicate
+	case s.refusal.cause != nil:
+		q.Host.Count(DropRefused, 1)
+	case behind < 0:
+		q.outOfSequence(1)
+	case q.Progress.Inbound.Op != 0:
+		q.Refuse(b.PSN, packet.NakInvalidRequest, errSequence)
+	default:
+		s.nak, s.stalled, s.starved = 0, false, false
+		return Expected
+	}
+	return Dropped
+}
+
+// Refuse answers the request at psn with a NAK, and then fails the queue pair.
+func (q *QP) Refuse(psn ib.PSN, nak packet.Syndrome, cause error) {
+	problem := invalidRequest(cause)
+	if nak == packet.NakRemoteAccess {
+		problem = accessError(cause)
+	}
+	problem.syndrome, problem.psn = nak, psn
+	q.responder.refusal = problem
+}
+
+// Refusing reports whether the queue pair is about to fail at or before psn.
+func (q *QP) Refusing(psn ib.PSN) bool {
+	r := &q.responder.refusal
+	return r.cause != nil && q.Profile.PSNSpace.Sub(psn, r.psn) >= 0
+}
+
+// AcceptWrite checks the expected request, a WRITE of b's range that takes
+// psns. If it may not be done, AcceptWrite refuses it and reports false.
+func (q *QP) AcceptWrite(b *packet.Burst, psns int) bool {
+	switch err := q.check(ib.SGE{Addr: b.Addr, Length: b.Length, Key: b.RKey}, ib.AccessRemoteWrite); {
+	case q.Settings.Attr.Access&ib.AccessRemoteWrite == 0:
+		q.Refuse(b.PSN, packet.NakInvalidRequest, errQPRights)
+	case err != nil:
+		q.Refuse(b.PSN, packet.NakRemoteAccess, err)
+	case b.Length > q.Profile.Device.Limits.MessageBytes:
+		q.Refuse(b.PSN, packet.NakInvalidRequest, errTooLong)
+	default:
+		q.Progress.ExpectedPSN = q.Profile.PSNSpace.Add(b.PSN, psns)
+		q.finishMessage()
+		return true
+	}
+	return false
+}
+
+// Forget undoes the last AcceptWrite, which was at psn, and any answer to what
+// came after it.
+func (q *QP) Forget(psn ib.PSN) {
+	q.Progress.ExpectedPSN, q.Progress.MSN = psn, (q.Progress.MSN-1)&uint32(ib.PSN24)
+	q.responder.nak, q.responder.stalled, q.responder.refusal = 0, false, refusal{}
+}
+
+// ServeClaimed takes an expected or duplicate request as a READ of b's range,
+// and reports whether [Carrier.Reply] will be asked to answer it.
+func (q *QP) ServeClaimed(b *packet.Burst) bool {
+	s, read := &q.responder, packet.Burst{Op: packet.OpReadRequest, PSN: b.PSN, Addr: b.Addr, RKey: b.RKey, Length: b.Length}
+	switch {
+	case b.PSN != q.Progress.ExpectedPSN:
+		if !q.repeatReply(&read, true) {
+			return false
+		}
+	case len(s.replies) > MaxReadDepth:
+		q.Refuse(b.PSN, packet.NakRemoteOperation, errNoServeDepth)
+		return false
+	default:
+		if problem := q.serve(&read); problem.cause != nil {
+			q.Refuse(b.PSN, problem.syndrome, problem.cause)
+			return false
+		}
+	}
+	s.replies[len(s.replies)-1].claimed = true
+	return true
+}
+
+// AbandonReply refuses the claimed READ whose data at psn cannot be had.
+func (q *QP) AbandonReply(psn ib.PSN, cause error) { q.abandonReplies(psn, cause) }
+
+// Place stores data at the start of list, once the keys have been checked again.
+func (q *QP) Place(list []ib.SGE, data []byte, need ib.Access) error {
+	return q.store(list, 0, data, need)
+}
+
+// heldBack reports whether the answer at psn must wait for the carrier.
+func (q *QP) heldBack(psn ib.PSN) bool {
+	if q.Carrier == nil {
+		return false
+	}
+	unfinished, ok := q.Carrier.Unfinished()
+	return ok && q.Profile.PSNSpace.Sub(psn, unfinished) > 0
+}
+
+// nextClaimedReply is nextReply for a READ that the carrier answers.
+func (q *QP) nextClaimedReply(b *packet.Burst, r *reply) bool {
+	size := q.Carrier.Reply(b, r.PSN, r.Range.Length)
+	if size > 0 {
+		var err error
+		if b.Payload, err = q.payload([]ib.SGE{r.Range}, 0, size, ib.AccessRemoteRead); err != nil {
+			q.abandonReplies(r.PSN, err)
+			return false
+		}
+		r.PSN = q.Profile.PSNSpace.Add(r.PSN, b.Packets())
+		r.Range.Addr, r.Range.Length = r.Range.Addr+uint64(size), r.Range.Length-size
+	}
+	if size == 0 || r.Range.Length == 0 {
+		q.responder.replies = slices.Delete(q.responder.replies, 0, 1)
+	}
+	return size > 0
+}

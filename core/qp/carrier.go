@@ -1,0 +1,253 @@
+package qp
+
+import (
+	"errors"
+	"time"
+
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/packet"
+	"github.com/verbena-rdma/verbena/core/queue"
+)
+
+// Carrier is an [Extension] that moves some of an RC queue pair's READs and
+// WRITEs with packets of its own. The queue pair still orders, retries and
+// completes them. This file has the requester's side, and carried.go the
+// responder's.
+//
+// A claimed READ is asked for in parts, each of which counts as one read. A
+// claimed WRITE is announced, and its data follows later, so nothing but another
+// claimed WRITE may pass it.
+type Carrier interface {
+	// Claim returns how many PSNs the READ or WRITE at psn takes and a note to
+	// keep with it, or zeros to leave it plain. A successor asks again about each
+	// request that had begun, and must get the same answer.
+	Claim(w *queue.SendWR, length uint32, psn ib.PSN) (psns, note int)
+	// Ask moves over PSNs of c from its from'th on, and reports whether that
+	// takes the packet in b. It returns 0 to wait.
+	Ask(c Claim, from int, b *packet.Burst) (psns int, send bool)
+	// Patience says how many timeouts the answer to c, the oldest request, may
+	// take, and when to probe for it. Zero timeouts means that none is due.
+	Patience(c Claim) (timeouts int, probeAfter time.Duration)
+
+	// Respond offers an answer once the transport has none of its own.
+	Respond(now Time, b *packet.Burst) bool
+	// Reply makes b the header of the next part of a READ that [QP.ServeClaimed]
+	// took, and returns the size of that part, or 0 to give the READ up.
+	Reply(b *packet.Burst, psn ib.PSN, left uint32) uint32
+	// Unfinished returns the oldest claimed request that was accepted and has yet
+	// to be acknowledged. Answers to later ones wait for it.
+	Unfinished() (ib.PSN, bool)
+	// Retract is [QP.Retract] for the carrier's bursts.
+	Retract(b *packet.Burst, cause error)
+
+	// Entered is called for each move to a state, even the one already held.
+	Entered(state ib.QPState)
+	// Migrated and Resumed follow [QP.Migrate] and [QP.Resume].
+	Migrated()
+	Resumed()
+}
+
+// Claim is a view of a request that a [Carrier] has taken.
+type Claim struct {
+	*queue.SendWR
+	Length     uint32
+	PSN        ib.PSN
+	PSNs, Note int
+	// Failed is set once the request is bound to end in an error.
+	Failed bool
+}
+
+func (r *request) claimed() bool { return r.note != 0 }
+
+func (r *request) claimedWrite() bool { return r.note != 0 && r.Opcode == ib.WRWrite }
+
+func (r *request) claim() Claim {
+	return Claim{SendWR: &r.SendWR, Length: r.length, PSN: r.psn, PSNs: r.packets, Note: r.note, Failed: r.cause != nil}
+}
+
+// offer lets the carrier take a request that has just been fetched.
+func (q *QP) offer(r *request) {
+	if r.cause == nil && r.Flags&ib.SendInline == 0 && (r.Opcode == ib.WRRead || r.Opcode == ib.WRWrite) {
+		if psns, note := q.Carrier.Claim(&r.SendWR, r.length, r.psn); note != 0 {
+			r.packets, r.note = psns, note
+		}
+	}
+}
+
+// requestAt returns the uncompleted request that has psn, or nil.
+func (q *QP) requestAt(psn ib.PSN) *request {
+	s := &q.requester
+	for n := s.head; n != s.tail; n++ {
+		if into := q.Profile.PSNSpace.Sub(psn, s.at(n).psn); into >= 0 && into < s.at(n).packets {
+			return s.at(n)
+		}
+	}
+	return nil
+}
+
+// ClaimAt returns the claimed request that has asked for psn, if that PSN has
+// yet to be acknowledged.
+func (q *QP) ClaimAt(psn ib.PSN) (Claim, bool) {
+	space := q.Profile.PSNSpace
+	if q.sending() && space.Sub(psn, q.Progress.UnackedPSN) >= 0 && space.Sub(psn, q.Progress.UnsentPSN) < 0 {
+		if r := q.requestAt(psn); r != nil && r.claimed() {
+			return r.claim(), true
+		}
+	}
+	return Claim{}, false
+}
+
+// interlocked reports whether r, which is at the cursor, must wait for the
+// request before it.
+func (q *QP) interlocked(r *request) bool {
+	s := &q.requester
+	if s.cursor == s.head {
+		return false
+	}
+	previous := s.at(s.cursor - 1)
+	if previous.claimedWrite() {
+		return !r.claimedWrite()
+	}
+	return r.claimed() && r.Opcode == ib.WRRead && previous.Opcode == ib.WRRead && !previous.claimed()
+}
+
+// fenced reports whether r, which has not begun, must wait for earlier reads.
+// The parts of claimed READs arrive in order, so one need not wait for another.
+func (s *requester) fenced(r *request) bool {
+	if r.claimed() && r.Opcode == ib.WRRead {
+		return s.reads > s.claimedReads
+	}
+	return s.reads > 0
+}
+
+// ask is buildFetch and buildData for a claimed request.
+func (q *QP) ask(b *packet.Burst, r *request) (psns int, send bool) {
+	s, isRead := &q.requester, r.Opcode == ib.WRRead
+	need := ib.Access(0)
+	if isRead {
+		need = ib.AccessLocalWrite
+	}
+	switch _, err := q.clip(r.SGEs, 0, r.length, need); {
+	case err != nil:
+		r.refuse(localStatus(r, err), err)
+		return 0, false
+	case isRead && q.Settings.Attr.MaxReads == 0:
+		r.refuse(ib.WCLocalQPError, errNoReadDepth)
+		return 0, false
+	case isRead && s.reads >= int(q.Settings.Attr.MaxReads):
+		return 0, false
+	}
+	if psns, send = q.Carrier.Ask(r.claim(), s.sent, b); send && isRead {
+		s.reads, s.claimedReads = s.reads+1, s.claimedReads+1
+	}
+	return psns, send
+}
+
+// localStatus is how r ends if its own list cannot be used.
+func localStatus(r *request, cause error) ib.WCStatus {
+	if !r.fetchesData() && errors.Is(cause, errKey) {
+		return ib.WCLocalQPError
+	}
+	return ib.WCLocalProtectionError
+}
+
+// nextCarried is Next for a queue pair with a carrier.
+func (q *QP) nextCarried(now Time, b *packet.Burst) bool {
+	own := func() bool { return q.nextRequest(now, b) || q.receiving() && q.Extension.Next(now, b) }
+	// The peer holds resources for this end's requests, so a stream of replies
+	// must not starve them.
+	s := &q.responder
+	s.yields = !s.yields && len(s.replies) > 0
+	if !(s.yields && own() || q.receiving() && (q.nextResponse(b) || q.Carrier.Respond(now, b) || own())) {
+		return false
+	}
+	if b.Op != packet.OpVendor {
+		q.Extension.Mark(b)
+	}
+	return true
+}
+
+// answerClaimedWrite handles an ordinary acknowledgement that has met a
+// claimed WRITE. It says nothing of the data, and so completes none.
+func (q *QP) answerClaimedWrite(now Time, syndrome packet.Syndrome) {
+	if syndrome.Kind() == packet.SyndromeRNR {
+		q.requester.rnrRetriesLeft = ib.RetryForever // It is the adapter that is not ready.
+	}
+	if syndrome.Kind() != packet.SyndromeAck {
+		q.receiveNAK(now, syndrome)
+	}
+	q.requester.rnrRetriesLeft = q.Settings.Attr.RNRRetry
+}
+
+// Reach completes what lies before psn, as any answer at psn would. It reports
+// false if an earlier request still needs an answer of its own.
+func (q *QP) Reach(now Time, psn ib.PSN) bool {
+	before := q.Progress.UnackedPSN
+	reached := q.acknowledge(psn)
+	if acked := q.Profile.PSNSpace.Sub(q.Progress.UnackedPSN, before); acked > 0 {
+		q.progressed(now, acked)
+	}
+	return reached
+}
+
+// Settle acknowledges the next psns of the oldest request, a claimed one. For
+// a READ they are one whole part. They stood for that many packets of data.
+func (q *QP) Settle(now Time, psns, packets int) {
+	s, space := &q.requester, q.Profile.PSNSpace
+	r := s.oldest()
+	done := space.Sub(q.Progress.UnackedPSN, r.psn)
+	// After a retry the cursor may not have asked for this part again.
+	if r.Opcode == ib.WRRead && (s.cursor != s.head || s.sent > done) {
+		s.reads, s.claimedReads = s.reads-1, s.claimedReads-1
+	}
+	if q.Progress.UnackedPSN = space.Add(q.Progress.UnackedPSN, psns); done+psns == r.packets {
+		q.retire()
+	}
+	s.window.grow(q.Profile, packets)
+	q.Heard(now)
+}
+
+// Heard restarts the retry machinery, since the carrier has made progress. A
+// pause runs on.
+func (q *QP) Heard(now Time) {
+	s := &q.requester
+	paused, until := s.paused, s.deadline
+	if q.progressed(now, 0); paused {
+		s.paused, s.rewound, s.deadline, s.probeAt = true, true, until, 0
+	}
+}
+
+// Missed says that an answer was lost. Unless a retry is under way, it spends
+// one, and the requests are asked for again from the oldest.
+func (q *QP) Missed() { q.retryOnce() }
+
+// AskAgain has the requests asked for again from the oldest, at no cost.
+func (q *QP) AskAgain() {
+	if !q.requester.paused {
+		q.rewind()
+	}
+}
+
+// InFlightLimit returns how many packets may be on their way.
+func (q *QP) InFlightLimit() int { return q.requester.window.size }
+
+// Congested shrinks the window after a loss that the carrier repairs itself.
+func (q *QP) Congested() { q.requester.window.shrink(q.Profile) }
+
+// Abandon dooms the claimed request at psn, whose own list cannot be read. It
+// fails once those before it have completed.
+func (q *QP) Abandon(psn ib.PSN, cause error) {
+	if r := q.requestAt(psn); r != nil {
+		r.refuse(localStatus(r, cause), cause)
+		q.AskAgain()
+	}
+}
+
+// FailOldest ends the oldest request with an error, and the queue pair with it.
+func (q *QP) FailOldest(status ib.WCStatus, cause error) { q.failRequest(status, cause) }
+
+// PayloadOf returns size bytes of list from offset on, as the payload of the burst
+// that Next is making.
+func (q *QP) PayloadOf(list []ib.SGE, offset, size uint32) ([]byte, error) {
+	return q.payload(list, offset, size, 0)
+}
