@@ -150,6 +150,7 @@ func TestExamplesLoad(t *testing.T) {
 		"examples/dual-port.toml":  {"vb_client", "vb_server"},
 		"examples/own-driver.toml": {"mine0"},
 		"examples/udp-peer.toml":   {"vb0"},
+		"examples/umad.toml":       {"rxe0"},
 	})
 }
 

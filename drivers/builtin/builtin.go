@@ -9,9 +9,11 @@ package builtin
 
 import (
 	"github.com/verbena-rdma/verbena/drivers/roce"
+	"github.com/verbena-rdma/verbena/drivers/umad"
 	"github.com/verbena-rdma/verbena/plugins"
 )
 
 func init() {
 	plugins.Register("roce", roce.New)
+	plugins.Register("umad", umad.New)
 }
