@@ -20,5 +20,8 @@ func identify(driver Driver) *pb.Identity {
 	if _, ok := driver.(Counting); ok {
 		identity.Capabilities = append(identity.Capabilities, "counters")
 	}
+	if _, ok := driver.(Listing); ok {
+		identity.Capabilities = append(identity.Capabilities, "tables")
+	}
 	return identity
 }

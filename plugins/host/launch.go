@@ -85,7 +85,7 @@ func Launch(o Options) (_ *Process, err error) {
 	}
 	p := &Process{
 		options: o, child: newChild(cmd, newOutput(o.Log)), side: side,
-		out: wire.NewOutbox[outgoing](), exited: make(chan struct{}), unasked: budget{burst: eventBurst, perSecond: eventRate},
+		out: wire.NewOutbox[outgoing](), exited: make(chan struct{}),
 	}
 	p.client = plugin.NewClient(p.clientConfig())
 	greeted := make(chan error, 1)

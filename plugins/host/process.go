@@ -27,11 +27,6 @@ type session = grpc.BidiStreamingClient[pb.Request, pb.Response]
 // ErrProtocol is why a process was killed that sent nonsense, or too much.
 var ErrProtocol = errors.New("broke the driver protocol")
 
-// Events cannot be dropped, so a driver that raises too many is killed. It may
-// raise two for every queue pair at once, and more for each command that it
-// answers. MADs have no such limit, since anyone on the network can cause them.
-const eventBurst, eventRate, eventsPerReply = 1 << 18, 1000, 16
-
 // Process is one run of a driver. Its methods may be called from any
 // goroutine, and only Call and Stop block.
 type Process struct {
@@ -44,8 +39,6 @@ type Process struct {
 	// Launch sets these.
 	running  bool
 	identity Identity
-	// unasked belongs to receive.
-	unasked budget
 
 	mu sync.Mutex
 	// waiting holds the callback of each request that has been sent.
@@ -189,15 +182,14 @@ func streamError(err error) error {
 }
 
 func (p *Process) receive(stream session) error {
+	floods := newFloodGate(p.options.Log)
 	for {
 		response, err := stream.Recv()
 		if err != nil {
 			return streamError(err)
 		}
-		if response.GetReply() != nil {
-			p.unasked.refund(eventsPerReply)
-		} else if response.GetMad() == nil && !p.unasked.spend(time.Now()) {
-			return fmt.Errorf("%w: it floods the stack, with over %d events that no command has caused", ErrProtocol, eventBurst)
+		if err := floods.admit(response, time.Now()); err != nil {
+			return err
 		}
 		switch body := response.GetBody().(type) {
 		case *pb.Response_Reply:
