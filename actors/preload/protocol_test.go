@@ -26,6 +26,8 @@ var agreed = map[string]uintptr{
 	"OP_WRITE":         uintptr(abi.OpWrite),
 	"OP_OPEN_CHANNEL":  uintptr(abi.OpOpenChannel),
 	"OP_CLOSE_CHANNEL": uintptr(abi.OpCloseChannel),
+	"OP_OPEN_MAD":      uintptr(abi.OpOpenMAD),
+	"OP_IOCTL":         uintptr(abi.OpIoctl),
 
 	"sizeof(struct request_header)":            abi.HeaderLen,
 	"offsetof(struct request_header, version)": unsafe.Offsetof(abi.RequestHeader{}.Version),

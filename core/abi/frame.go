@@ -29,8 +29,8 @@ var native = binary.NativeEndian
 // Op is what a frame asks for.
 type Op uint16
 
-// A connection starts with OpOpenVerbs, OpOpenCM, OpOpenPlain or OpControl,
-// which fixes its kind. Each request is answered before the next is read.
+// A connection starts with OpOpenVerbs, OpOpenCM, OpOpenPlain, OpOpenMAD or
+// OpControl, which fixes its kind. Each request is answered before the next is read.
 const (
 	// OpOpenVerbs opens device number File. Arg is the client's guard address,
 	// and its /proc/self/mem may come along. The reply brings the context's
@@ -55,6 +55,12 @@ const (
 	// The reply brings a descriptor that gets a record when an id has a new
 	// event. Each OpWrite then carries a [PlainCall].
 	OpOpenPlain
+	// OpOpenMAD opens the umad file of port Arg of device number File. The reply
+	// brings a socket with the records to read, and each OpWrite carries one.
+	OpOpenMAD
+	// OpIoctl carries the argument of a umad file's ioctl number File, which lies
+	// at the address Arg.
+	OpIoctl
 )
 
 // Handle names an object among those of its kind in a connection.

@@ -31,6 +31,8 @@ EXPORT ssize_t write(int fd, const void *data, size_t size)
 		return datapath_write(file, data, size) ?: check_readable(data, size) ?: verbs_write(fd, data, size);
 	case FILE_EVENT_CHANNEL:
 		return check_readable(data, size) ?: cm_write(fd, data, size);
+	case FILE_UMAD:
+		return umad_write(fd, data, size);
 	default:
 		return fail(EBADF);
 	}
@@ -100,7 +102,10 @@ EXPORT int dup3(int from, int to, int flags)
 FCNTL(fcntl)
 FCNTL(fcntl64)
 
-/* libibverbs believes netlink over sysfs, and netlink knows only the host's devices. */
+/*
+ * libibverbs believes netlink over sysfs, and netlink knows only the host's
+ * devices. Asked for rdma_cm, it would also load the kernel's connection manager.
+ */
 EXPORT int socket(int domain, int type, int protocol)
 {
 	if (domain == AF_NETLINK && protocol == NETLINK_RDMA_PROTOCOL && stack_socket())

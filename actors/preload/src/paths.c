@@ -1,6 +1,7 @@
 /*
  * The calls that take a path, and the stat family. RDMA's parts of /sys and
  * /dev are redirected into a tree of ordinary files that the stack writes.
+ * There, a kernel device's files are links to the real ones.
  */
 #include "preload.h"
 
@@ -59,19 +60,26 @@ static const char *join(char *room, const char *path)
 /* The room is taken only when needed: signal handlers run on small stacks. */
 #define REDIRECT(path) (is_ours(path) && strlen(path) < PATH_MAX ? join(alloca(strlen(root) + strlen(path) + 1), path) : (path))
 
+/* numbered returns the device of a name such as uverbs3, or 0. */
+static dev_t numbered(const char *name, const char *kind, unsigned first_minor, unsigned count)
+{
+	const char *digits = after(name, kind);
+	char *end;
+	if (!digits || *digits < '0' || *digits > '9')
+		return 0;
+	unsigned long number = strtoul(digits, &end, 10);
+	return !*end && number < count ? makedev(VERBS_MAJOR, first_minor + number) : 0;
+}
+
 /* device_of returns the device number that a path names, or 0. */
 static dev_t device_of(const char *path)
 {
-	const char *name = after(path, DEVICE_DIR "/"), *digits = after(name, "uverbs");
-	char *end;
+	const char *name = after(path, DEVICE_DIR "/");
 	if (!name || !stack_socket())
 		return 0;
 	if (strcmp(name, "rdma_cm") == 0)
 		return CM_DEVICE;
-	if (!digits || *digits < '0' || *digits > '9')
-		return 0;
-	unsigned long number = strtoul(digits, &end, 10);
-	return !*end && number < 1 << 16 ? makedev(VERBS_MAJOR, VERBS_FIRST_MINOR + number) : 0;
+	return numbered(name, "uverbs", VERBS_FIRST_MINOR, 1 << 16) ?: numbered(name, "umad", 0, VERBS_FIRST_MINOR);
 }
 
 static dev_t device_at(int fd, const char *path)
@@ -81,15 +89,28 @@ static dev_t device_at(int fd, const char *path)
 	const struct file *file = file_peek(fd);
 	if (!file || file->kind == FILE_COMPLETION_CHANNEL)
 		return 0;
+	if (file->kind == FILE_UMAD)
+		return makedev(VERBS_MAJOR, file->handle);
 	return file->kind == FILE_VERBS ? makedev(VERBS_MAJOR, VERBS_FIRST_MINOR + file->handle) : CM_DEVICE;
+}
+
+static bool is_kernels(mode_t mode)
+{
+	return S_ISCHR(mode) || S_ISLNK(mode);
 }
 
 static int open_device(const char *path, int flags)
 {
 	dev_t device = device_of(path);
-	if (NEXT(access)(REDIRECT(path), F_OK) < 0)
+	const char *node = REDIRECT(path);
+	char target;
+	if (NEXT(readlink)(node, &target, 1) > 0)
+		return NEXT(open)(node, flags, 0);
+	if (NEXT(access)(node, F_OK) < 0)
 		return -1;
-	return device == CM_DEVICE ? cm_open(flags) : verbs_open(minor(device) - VERBS_FIRST_MINOR);
+	if (device == CM_DEVICE)
+		return cm_open(flags);
+	return minor(device) < VERBS_FIRST_MINOR ? umad_open(node, flags) : verbs_open(minor(device) - VERBS_FIRST_MINOR);
 }
 
 #define OPEN(name, parameters, ...)                                             \
@@ -126,7 +147,7 @@ OPEN(__openat64_2, (int dir, const char *path, int flags), dir, REDIRECT(path), 
 	{                                                       \
 		int result = NEXT(name)(__VA_ARGS__);           \
 		dev_t device = result == 0 ? device_number : 0; \
-		if (device) {                                   \
+		if (device && !is_kernels(out->st_mode)) {      \
 			out->st_mode = S_IFCHR | 0666;          \
 			out->st_rdev = device;                  \
 			out->st_size = 0;                       \
@@ -163,7 +184,7 @@ EXPORT int statx(int dir, const char *path, int flags, unsigned mask, struct sta
 {
 	int result = NEXT(statx)(dir, REDIRECT(path), flags, mask, out);
 	dev_t device = result == 0 ? device_at(dir, path) : 0;
-	if (device) {
+	if (device && !is_kernels(out->stx_mode)) {
 		out->stx_mode = S_IFCHR | 0666;
 		out->stx_rdev_major = major(device);
 		out->stx_rdev_minor = minor(device);

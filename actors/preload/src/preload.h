@@ -12,6 +12,7 @@
  *   extended.c  the same for ibv_start_poll and the ibv_wr_ calls
  *   regions.c   which memory a small send may be copied from at once
  *   cm.c        /dev/infiniband/rdma_cm
+ *   umad.c      /dev/infiniband/umadN
  */
 #ifndef VERBENA_PRELOAD_H
 #define VERBENA_PRELOAD_H
@@ -107,7 +108,7 @@ void complain(const char *what, const char *why);
 
 /* table.c */
 
-enum file_kind { FILE_VERBS, FILE_COMPLETION_CHANNEL, FILE_EVENT_CHANNEL };
+enum file_kind { FILE_VERBS, FILE_COMPLETION_CHANNEL, FILE_EVENT_CHANNEL, FILE_UMAD };
 
 /*
  * A file is what one or more descriptors stand for. It ends when the last of
@@ -119,13 +120,15 @@ struct file {
 	pid_t owner;
 	bool inherited;
 	atomic_uint users;
-	/* handle is the stack's name for a channel, or the N of uverbsN. */
+	/* handle is the stack's name for a channel, or the N of uverbsN or umadN. */
 	uint32_t handle;
 	/* context is the verbs file that a completion channel belongs to. */
 	struct file *context;
 
-	/* The rest is for a verbs file. */
+	/* A verbs file and a umad file each have a link. */
 	struct link link;
+
+	/* The rest is for a verbs file. */
 	char *control;
 	void *guard;
 	int doorbell;
@@ -184,5 +187,11 @@ int cm_open(int flags);
 ssize_t cm_write(int fd, const void *command, size_t size);
 void event_channel_release(struct file *file);
 void cm_forget_parent(void);
+
+/* umad.c */
+
+/* umad_open takes the path of the file that stands for the node. */
+int umad_open(const char *node, int flags);
+ssize_t umad_write(int fd, const void *record, size_t size);
 
 #endif

@@ -15,6 +15,8 @@
 #define OP_WRITE 4
 #define OP_OPEN_CHANNEL 5
 #define OP_CLOSE_CHANNEL 6
+#define OP_OPEN_MAD 8
+#define OP_IOCTL 9
 
 struct request_header {
 	uint16_t version, op;

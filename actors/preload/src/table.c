@@ -71,6 +71,9 @@ void file_put(struct file *file)
 	case FILE_EVENT_CHANNEL:
 		event_channel_release(file);
 		break;
+	case FILE_UMAD:
+		link_close(&file->link);
+		break;
 	}
 	pthread_mutex_lock(&lock);
 	file->next_free = free_files;
