@@ -25,8 +25,7 @@ type localLink struct {
 	port    Port
 	noRoute *adapter.Counter
 
-	recorder recorder
-	encoded  []byte
+	recorder Recorder
 }
 
 func (w localWire) connect(port Port) (adapter.Link, error) {
@@ -38,12 +37,12 @@ func (w localWire) connect(port Port) (adapter.Link, error) {
 	for _, gid := range port.Attr().GIDs {
 		w.ports[gid] = port
 	}
-	return &localLink{wire: w, port: port, noRoute: port.Counter("drops/no_route"), recorder: recorder{port: port}}, nil
+	return &localLink{wire: w, port: port, noRoute: port.Counter("drops/no_route"), recorder: Recorder{Port: port}}, nil
 }
 
 func (l *localLink) Send(b *packet.Burst) {
 	if l.port.Capturing() {
-		l.capture(b)
+		l.recorder.Burst(b, &b.Route)
 	}
 	if peer := l.wire.ports[b.Dest]; peer != nil {
 		peer.Deliver(b)
@@ -51,18 +50,6 @@ func (l *localLink) Send(b *packet.Burst) {
 		l.sendToGroup(b)
 	} else {
 		*l.noRoute += adapter.Counter(b.Packets())
-	}
-}
-
-// capture records the packets that the UDP wire would have sent.
-func (l *localLink) capture(b *packet.Burst) {
-	envelope := packet.EnvelopeOf(&b.Route)
-	for i := range b.Packets() {
-		one := b.Packet(ib.PSN24, i)
-		if encoded, err := packet.Append(l.encoded[:0], &one); err == nil {
-			l.encoded = envelope.AppendICRC(encoded, encoded)
-			l.recorder.record(&envelope, &b.Route, l.encoded)
-		}
 	}
 }
 

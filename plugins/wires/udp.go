@@ -6,7 +6,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/core/ib"
-	"github.com/verbena-rdma/verbena/core/packet"
 	"github.com/verbena-rdma/verbena/plugins/adapter"
 )
 
@@ -18,7 +17,7 @@ type udpLink struct {
 	// siblings are this driver's addresses. What they send is captured then,
 	// and not again as it arrives.
 	siblings map[ib.GID]bool
-	recorder recorder
+	recorder Recorder
 
 	own    inlet
 	groups groups
@@ -32,7 +31,7 @@ func connectUDP(port Port, addr netip.Addr, offload bool, siblings map[ib.GID]bo
 	if err != nil {
 		return nil, err
 	}
-	l := &udpLink{port: port, socket: s, gid: ib.GIDOf(addr), siblings: siblings, recorder: recorder{port: port}}
+	l := &udpLink{port: port, socket: s, gid: ib.GIDOf(addr), siblings: siblings, recorder: Recorder{Port: port}}
 	l.own = inlet{socket: s, dest: l.gid}
 	s.aimMulticast(addr)
 	l.sender.init(port, offload && s.canSegment())
@@ -50,17 +49,4 @@ func (l *udpLink) Close() error {
 	l.groups.close()
 	delete(l.siblings, l.gid)
 	return unix.Close(l.socket.fd)
-}
-
-// recorder puts a link's packets in the capture.
-type recorder struct {
-	port  Port
-	frame []byte
-}
-
-func (r *recorder) record(e *packet.Envelope, route *packet.Route, datagram []byte) {
-	if r.port.Capturing() {
-		r.frame = e.AppendFrame(r.frame[:0], route, datagram)
-		r.port.Capture(r.frame)
-	}
 }
