@@ -30,6 +30,8 @@ type engine struct {
 	stack  plugins.Stack
 	log    *zap.Logger
 	state  *state
+	// timeScale is that of plugins.Env.
+	timeScale float64
 	// resumed is set once the state's queues have been taken over.
 	resumed bool
 
@@ -75,7 +77,7 @@ func newEngine(env plugins.Env, fabric Fabric) (*engine, error) {
 		return nil, err
 	}
 	e := &engine{
-		fabric: fabric, stack: env.Stack, log: env.Log, state: state,
+		fabric: fabric, stack: env.Stack, log: env.Log, state: state, timeScale: env.TimeScale,
 		devices: map[plugins.DeviceID]*device{}, contexts: map[plugins.ContextID]*context{},
 		capture: newCapture(env.Capture, env.Log), copier: newCopier(), reader: newReader(), origin: time.Now(), tasks: make(chan func(), 256), done: make(chan struct{}),
 	}

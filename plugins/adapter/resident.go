@@ -22,6 +22,9 @@ type Engine struct{ engine *engine }
 // Engine returns the port's engine, which stays valid after the port has gone.
 func (p *Port) Engine() Engine { return Engine{p.engine} }
 
+// TimeScale is that of plugins.Env.
+func (e Engine) TimeScale() float64 { return e.engine.timeScale }
+
 // Watch is like [Port.Watch], but lasts until Unwatch. A busy engine looks at
 // fd less often, so it suits timers and other rare input.
 func (e Engine) Watch(fd int, readable func()) error { return e.engine.poller.add(fd, 0, readable) }
