@@ -6,7 +6,7 @@ LIBRARY := libverbena-preload.so
 # Debian packages, which a target installs if they are missing.
 COMPILER := gcc libc6-dev
 PROGRAMS := ibverbs-providers ibverbs-utils rdmacm-utils
-HEADERS  := libibverbs-dev librdmacm-dev
+HEADERS  := libibverbs-dev librdmacm-dev libibumad-dev
 NEED     := sh .ci/need-packages
 
 # Each tool has a directory for its version, so a new pin takes effect at once.
@@ -40,7 +40,7 @@ demo: ## Run ibv_devinfo and an rping pair, with no card
 	bin/verbena run -- sh .ci/demo bin/verbena
 
 test: ## Run the unit tests under the race detector, then the end-to-end tests
-	@$(NEED) $(COMPILER) $(PROGRAMS) $(HEADERS) perftest
+	@$(NEED) $(COMPILER) $(PROGRAMS) $(HEADERS) perftest infiniband-diags
 	CGO_ENABLED=1 go test -race $$(go list ./... | grep -vxF "$$(go list $(END_TO_END))")
 	go test -count=1 -p 1 $(END_TO_END)
 

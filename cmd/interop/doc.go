@@ -6,6 +6,7 @@
 // Verbena itself runs unprivileged. Run them with `make interop`, or some with
 //
 //	.ci/interop -run 'TestPrograms/linux-server/rping'
+//	LINUX_PEER_CM=0 .ci/interop -run 'TestUmadPrograms'
 //
 // Most tests run on each of four topologies:
 //

@@ -81,7 +81,7 @@ func (l *linux) counter(name counterName) uint64 {
 func (l *linux) readCounters() map[counterName]uint64 {
 	l.t.Helper()
 	counters := map[counterName]uint64{}
-	for _, line := range strings.Fields(l.shell("cd /sys/class/infiniband/rxe0/ports/1 && grep . cm_rx_msgs/* hw_counters/*_pkts")) {
+	for _, line := range strings.Fields(l.shell("cd /sys/class/infiniband/rxe0/ports/1 && shopt -s nullglob && grep . cm_rx_msgs/* hw_counters/*_pkts")) {
 		name, digits, _ := strings.Cut(line, ":")
 		value, err := strconv.ParseUint(digits, 10, 64)
 		if err != nil {

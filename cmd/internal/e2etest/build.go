@@ -68,14 +68,14 @@ func runTool(name string, args ...string) error {
 // compilations holds, by source file, a function that compiles it once.
 var compilations sync.Map
 
-// CompileC builds a C program against libibverbs and librdmacm, once for all
+// CompileC builds a C program against rdma-core's libraries, once for all
 // tests, and returns its path.
 func CompileC(t testing.TB, source string) string {
 	t.Helper()
 	path := filepath.Join(binDir(), strings.TrimSuffix(filepath.Base(source), ".c"))
 	compile, _ := compilations.LoadOrStore(source, sync.OnceValue(func() error {
 		return runTool("cc", "-std=gnu11", "-D_GNU_SOURCE", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread",
-			"-o", path, source, "-libverbs", "-lrdmacm")
+			"-o", path, source, "-libverbs", "-lrdmacm", "-libumad")
 	}))
 	if err := compile.(func() error)(); err != nil {
 		t.Fatal(err)
