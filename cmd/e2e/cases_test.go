@@ -20,17 +20,20 @@ func casesOf(t *testing.T, program string) []string {
 	return names
 }
 
+func passCases(t *testing.T, user *e2etest.User, stack *e2etest.Stack, name string) {
+	program := e2etest.CompileC(t, "testdata/"+name+".c")
+	for _, name := range casesOf(t, program) {
+		t.Run(name, func(t *testing.T) { e2etest.Start(t, user.Command(stack.Argv(program, name)...)).Pass() })
+	}
+}
+
 // The cases of a program share one stack, which must come through unharmed.
 func TestCPrograms(t *testing.T) {
-	for _, name := range []string{"access", "states", "events", "cm", "descriptors", "malformed"} {
+	for _, name := range []string{"access", "states", "events", "cm", "descriptors", "malformed", "shared", "windows", "multicast", "extended"} {
 		t.Run(name, func(t *testing.T) {
-			program, user := e2etest.CompileC(t, "testdata/"+name+".c"), e2etest.NewUser(t)
+			user := e2etest.NewUser(t)
 			stack := user.StartStack()
-			for _, name := range casesOf(t, program) {
-				t.Run(name, func(t *testing.T) {
-					e2etest.Start(t, user.Command(stack.Argv(program, name)...)).Pass()
-				})
-			}
+			passCases(t, user, stack, name)
 			assertUnharmed(t, stack)
 		})
 	}

@@ -1,0 +1,39 @@
+package e2e
+
+import (
+	"testing"
+
+	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
+)
+
+const smallDevices = `
+[[device]]
+name = "vb0"
+port = [{ address = "127.0.0.1" }]
+[device.options.limits]
+max_pd = 2
+max_mr = 3
+max_cq = 4
+max_qp = 5
+max_ah = 6
+max_srq = 7
+max_mw = 8
+max_cqe = 200
+max_qp_wr = 100
+max_sge = 2
+max_inline_data = 64
+max_msg_sz = 8192
+max_qp_rd_atom = 3
+max_mcast_grp = 1
+max_mcast_qp_attach = 2
+
+[[device]]
+name = "vb1"
+port = [{ address = "127.0.0.2" }]
+options = { limits = { max_srq = 0, max_mw = 0, max_mcast_grp = 0 } }
+`
+
+func TestLimitsAreReportedAndEnforced(t *testing.T) {
+	user := e2etest.NewUser(t)
+	passCases(t, user, user.StartStack("-c", user.WriteFile("small.toml", smallDevices, 0o644)), "limits")
+}
