@@ -8,12 +8,14 @@
 package builtin
 
 import (
+	"github.com/verbena-rdma/verbena/drivers/hfi1"
 	"github.com/verbena-rdma/verbena/drivers/roce"
 	"github.com/verbena-rdma/verbena/drivers/umad"
 	"github.com/verbena-rdma/verbena/plugins"
 )
 
 func init() {
+	plugins.Register("hfi1", hfi1.New)
 	plugins.Register("roce", roce.New)
 	plugins.Register("umad", umad.New)
 }

@@ -39,6 +39,9 @@ func (p *queuePair) commit() {
 	if p.Progress != *saved {
 		arena.Stage(state.Arena, saved, &p.Progress)
 	}
+	if p.extension != nil {
+		p.extension.Save()
+	}
 	sharedFreed := p.srq.stage(state.Arena)
 	tx.stageWindows(state.Arena)
 	for _, cq := range tx.cqs {

@@ -13,7 +13,6 @@ import (
 	"github.com/verbena-rdma/verbena/core/packet"
 	"github.com/verbena-rdma/verbena/core/qp"
 	"github.com/verbena-rdma/verbena/plugins"
-	"github.com/verbena-rdma/verbena/plugins/arena"
 )
 
 // Fabric is a way to move packets between ports.
@@ -37,18 +36,6 @@ type Link interface {
 // engine next looks for work.
 type Flusher interface {
 	Flush()
-}
-
-// Extender is a Fabric that adds to the transport. This interface, unlike the
-// rest of the package, may change between releases.
-type Extender interface {
-	// Tables declares the driver's own tables, once, at the start. What is
-	// staged in them is committed with the queue pair that is being served.
-	Tables(state *arena.Arena)
-	// Extend returns the extension of a queue pair, or nil. A successor calls
-	// it again with the same index, which is below MaxQPs and can select the
-	// queue pair's entry in a table; fresh is then false.
-	Extend(q *qp.QP, index int, fresh bool) qp.Extension
 }
 
 // Tuning fits the transport to a link. Zero fields take the values that suit

@@ -133,13 +133,13 @@ func (f *ticketing) Tables(state *arena.Arena) {
 	f.state, f.tickets = state, arena.Table[uint64](state, adapter.MaxQPs)
 }
 
-func (f *ticketing) Extend(_ *qp.QP, index int, fresh bool) qp.Extension {
-	if fresh {
-		arena.Stage(f.state, &f.tickets[index], new(uint64(100)))
+func (f *ticketing) Extend(q adapter.Extended) adapter.Extension {
+	if q.Fresh {
+		arena.Stage(f.state, &f.tickets[q.Index], new(uint64(100)))
 	} else {
 		f.resumed++
 	}
-	return ticketer{f.state, &f.tickets[index]}
+	return ticketer{f.state, &f.tickets[q.Index]}
 }
 
 type ticketer struct {
@@ -154,6 +154,8 @@ func (e ticketer) Serve(*packet.Burst) (uint64, bool) {
 
 func (ticketer) Receive(qp.Time, *packet.Burst) bool { return false }
 func (ticketer) Next(qp.Time, *packet.Burst) bool    { return false }
+func (ticketer) Save()                               {}
+func (ticketer) Close()                              {}
 func (ticketer) Mark(*packet.Burst)                  {}
 func (ticketer) Answered(uint64)                     {}
 func (ticketer) Deadline() qp.Time                   { return 0 }

@@ -20,11 +20,12 @@ type queuePair struct {
 	qp.QP
 	context *context
 	// port is nil until the queue pair has been given one.
-	port   *Port
-	cqs    [2]*completionQueue // By qp.Side.
-	srq    *sharedQueue
-	index  int
-	record *qpRecord
+	port      *Port
+	cqs       [2]*completionQueue // By qp.Side.
+	srq       *sharedQueue
+	index     int
+	record    *qpRecord
+	extension Extension
 	// word is what the control page says of this queue pair.
 	word queue.QPWord
 
@@ -94,9 +95,7 @@ func (c *context) attachQP(index int, spec plugins.CreateQP, fresh bool) (*queue
 	if err := errors.Join(sendErr, recvErr); err != nil {
 		return nil, fmt.Errorf("%w: %w", err, syscall.EINVAL)
 	}
-	if extender, ok := c.engine.fabric.(Extender); ok {
-		p.Extension = extender.Extend(&p.QP, index, fresh)
-	}
+	p.extend(fresh)
 	setEntry(&c.qps, spec.QP, p)
 	c.device.qps[spec.QPN] = p
 	return p, nil
@@ -134,6 +133,9 @@ func (p *queuePair) destroy() {
 	c.qps[p.slot()], p.gone = nil, true
 	delete(c.device.qps, p.QPN)
 	c.engine.timers.cancel(p)
+	if p.extension != nil {
+		p.extension.Close()
+	}
 	if p.starving {
 		c.feedStarving()
 	}

@@ -16,7 +16,7 @@ import (
 // socketBuffer is what each direction asks for. The system may allow less.
 const socketBuffer = 8 << 20
 
-// socket is a non-blocking UDP socket on the RoCEv2 port. It is never
+// socket is a non-blocking UDP socket. It is never
 // connected: only then is the IPv4 identification, which the ICRC covers, known.
 type socket struct {
 	fd  int
@@ -25,10 +25,15 @@ type socket struct {
 
 type socketOption struct{ level, name, value int }
 
-func openSocket(addr netip.Addr, offload bool, more ...socketOption) (_ socket, err error) {
+func openSocket(addr netip.Addr, offload bool, more ...socketOption) (socket, error) {
+	return bindSocket(netip.AddrPortFrom(addr, packet.UDPPort), offload, more...)
+}
+
+func bindSocket(where netip.AddrPort, offload bool, more ...socketOption) (_ socket, err error) {
+	addr, port := where.Addr(), int(where.Port())
 	s := socket{is6: addr.Is6()}
 	var (
-		local  unix.Sockaddr = &unix.SockaddrInet6{Addr: addr.As16(), Port: packet.UDPPort}
+		local  unix.Sockaddr = &unix.SockaddrInet6{Addr: addr.As16(), Port: port}
 		family               = unix.AF_INET6
 	)
 	vital := []socketOption{
@@ -37,7 +42,7 @@ func openSocket(addr netip.Addr, offload bool, more ...socketOption) (_ socket, 
 	}
 	useful := []socketOption{{unix.SOL_IPV6, unix.IPV6_RECVTCLASS, 1}, {unix.SOL_IPV6, unix.IPV6_RECVHOPLIMIT, 1}}
 	if !s.is6 {
-		local, family = &unix.SockaddrInet4{Addr: addr.As4(), Port: packet.UDPPort}, unix.AF_INET
+		local, family = &unix.SockaddrInet4{Addr: addr.As4(), Port: port}, unix.AF_INET
 		vital = []socketOption{{unix.SOL_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_DO}}
 		useful = []socketOption{{unix.SOL_IP, unix.IP_RECVTOS, 1}, {unix.SOL_IP, unix.IP_RECVTTL, 1}}
 	}
@@ -59,9 +64,11 @@ func openSocket(addr netip.Addr, offload bool, more ...socketOption) (_ socket, 
 	if err == nil {
 		err = unix.Bind(s.fd, local)
 	}
-	switch where := netip.AddrPortFrom(addr, packet.UDPPort); {
+	switch {
 	case err == nil:
 		return s, nil
+	case errors.Is(err, unix.EADDRINUSE) && port != packet.UDPPort:
+		err = fmt.Errorf("UDP port %v is taken, perhaps by another stack; stop that, or use another address: %w", where, err)
 	case errors.Is(err, unix.EADDRINUSE):
 		err = fmt.Errorf("UDP port %v is taken, by another stack or by the kernel's Soft-RoCE; stop that, or use another address: %w", where, err)
 	default:

@@ -8,6 +8,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/queue"
+	"github.com/verbena-rdma/verbena/core/tid"
 	"github.com/verbena-rdma/verbena/plugins"
 	"github.com/verbena-rdma/verbena/plugins/host"
 )
@@ -42,7 +43,8 @@ func (d *device) freeQPN() ib.QPN {
 		if d.lastQPN++; d.lastQPN < ib.FirstQPN || d.lastQPN >= ib.MulticastQPN {
 			d.lastQPN = ib.FirstQPN
 		}
-		if d.qps[d.lastQPN] == nil {
+		// Omni-Path keeps these for packets that it places by TID.
+		if d.qps[d.lastQPN] == nil && d.lastQPN>>16 != tid.Prefix {
 			return d.lastQPN
 		}
 	}
