@@ -9,6 +9,7 @@ package builtin
 
 import (
 	"github.com/verbena-rdma/verbena/drivers/hfi1"
+	"github.com/verbena-rdma/verbena/drivers/mlx"
 	"github.com/verbena-rdma/verbena/drivers/roce"
 	"github.com/verbena-rdma/verbena/drivers/umad"
 	"github.com/verbena-rdma/verbena/plugins"
@@ -16,6 +17,7 @@ import (
 
 func init() {
 	plugins.Register("hfi1", hfi1.New)
+	plugins.Register("mlx", mlx.New)
 	plugins.Register("roce", roce.New)
 	plugins.Register("umad", umad.New)
 }
