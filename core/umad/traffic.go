@@ -17,9 +17,8 @@ const maxWaiting = 1024
 type request struct {
 	Datagram
 	agent *agent
-	// header and start are as the program wrote them, to be given back.
+	// header is as the program wrote it, to be given back.
 	header      Header
-	start       [mad.HeaderLen]byte
 	retriesLeft uint32
 	deadline    time.Time
 }
@@ -57,7 +56,7 @@ func (f *File) Write(now time.Time, num ib.PortNum, port *ib.PortAttr, record []
 		if len(f.waiting) == maxWaiting {
 			return Datagram{}, fmt.Errorf("%d MADs are waiting for responses: %w", maxWaiting, syscall.ENOMEM)
 		}
-		r := &request{Datagram: d, agent: a, header: h, start: [mad.HeaderLen]byte(data), retriesLeft: h.Retries}
+		r := &request{Datagram: d, agent: a, header: h, retriesLeft: h.Retries}
 		r.rearm(now)
 		f.waiting = append(f.waiting, r)
 	}
@@ -100,7 +99,7 @@ func (f *File) Expire(now time.Time) (resend []Datagram, records [][]byte) {
 			return false
 		}
 		r.header.Status = uint32(syscall.ETIMEDOUT)
-		records = append(records, Join(r.header, f.headerLen, r.start[:]))
+		records = append(records, Join(r.header, f.headerLen, r.MAD[:mad.HeaderLen]))
 		return true
 	})
 	return resend, records
