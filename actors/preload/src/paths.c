@@ -6,12 +6,16 @@
 #include "preload.h"
 
 #include <dirent.h>
+#include <glob.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/sysmacros.h>
+#include <sys/vfs.h>
+#include <sys/xattr.h>
 
 #define DEVICE_DIR "/dev/infiniband"
 #define CM_DEVICE makedev(10, 58)
@@ -40,10 +44,16 @@ __attribute__((constructor)) static void read_environment_early(void)
 	stack_socket();
 }
 
+/* after returns what follows prefix in path, where a run of slashes counts as one. */
 static const char *after(const char *path, const char *prefix)
 {
-	size_t length = strlen(prefix);
-	return path && strncmp(path, prefix, length) == 0 ? path + length : NULL;
+	for (; path && *prefix; prefix++) {
+		if (*path++ != *prefix)
+			return NULL;
+		while (*prefix == '/' && *path == '/')
+			path++;
+	}
+	return path;
 }
 
 static bool is_ours(const char *path)
@@ -217,5 +227,49 @@ FORWARD(DIR *, opendir, (const char *path), REDIRECT(path))
 FORWARD(ssize_t, readlink, (const char *path, char *target, size_t room), REDIRECT(path), target, room)
 FORWARD(char *, realpath, (const char *path, char *resolved), REDIRECT(path), resolved)
 FORWARD(char *, __realpath_chk, (const char *path, char *resolved, size_t room), REDIRECT(path), resolved, room)
+FORWARD(char *, canonicalize_file_name, (const char *path), REDIRECT(path))
+FORWARD(ssize_t, readlinkat, (int dir, const char *path, char *target, size_t room), dir, REDIRECT(path), target, room)
+FORWARD(int, euidaccess, (const char *path, int rights), REDIRECT(path), RIGHTS)
+FORWARD(int, eaccess, (const char *path, int rights), REDIRECT(path), RIGHTS)
+FORWARD(int, chdir, (const char *path), REDIRECT(path))
+FORWARD(int, statfs, (const char *path, struct statfs *out), REDIRECT(path), out)
+FORWARD(int, statfs64, (const char *path, struct statfs64 *out), REDIRECT(path), out)
+FORWARD(int, statvfs, (const char *path, struct statvfs *out), REDIRECT(path), out)
+FORWARD(int, statvfs64, (const char *path, struct statvfs64 *out), REDIRECT(path), out)
+FORWARD(ssize_t, getxattr, (const char *path, const char *key, void *value, size_t room), REDIRECT(path), key, value, room)
+FORWARD(ssize_t, lgetxattr, (const char *path, const char *key, void *value, size_t room), REDIRECT(path), key, value, room)
+FORWARD(ssize_t, listxattr, (const char *path, char *keys, size_t room), REDIRECT(path), keys, room)
+FORWARD(ssize_t, llistxattr, (const char *path, char *keys, size_t room), REDIRECT(path), keys, room)
 SCANDIR(scandir, dirent)
 SCANDIR(scandir64, dirent64)
+
+static void *open_directory(const char *path)
+{
+	return opendir(path);
+}
+
+static void close_directory(void *dir)
+{
+	closedir(dir);
+}
+
+/* glob is given our functions, and not another pattern, so that it finds the names that were asked for. */
+#define GLOB(suffix)                                                                                             \
+	static struct dirent##suffix *read_directory##suffix(void *dir)                                          \
+	{                                                                                                        \
+		return readdir##suffix(dir);                                                                     \
+	}                                                                                                        \
+	EXPORT int glob##suffix(const char *pattern, int flags, int (*failed)(const char *, int), glob##suffix##_t *out) \
+	{                                                                                                        \
+		if (is_ours(pattern) && !(flags & GLOB_ALTDIRFUNC)) {                                            \
+			flags |= GLOB_ALTDIRFUNC;                                                                \
+			out->gl_opendir = open_directory;                                                        \
+			out->gl_readdir = read_directory##suffix;                                                \
+			out->gl_closedir = close_directory;                                                      \
+			out->gl_stat = stat##suffix;                                                             \
+			out->gl_lstat = lstat##suffix;                                                           \
+		}                                                                                                \
+		return NEXT(glob##suffix)(pattern, flags, failed, out);                                          \
+	}
+GLOB()
+GLOB(64)

@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest/host"
@@ -12,7 +13,9 @@ import (
 // User runs a test's commands without privileges, with verbena in its PATH.
 type User struct {
 	*host.Account
-	t testing.TB
+	// Launcher, if set, is a command that starts each of the others.
+	Launcher []string
+	t        testing.TB
 }
 
 // NewUser returns a user whose Home and Tmp are new and empty.
@@ -50,7 +53,7 @@ func (u *User) Command(argv ...string) *exec.Cmd {
 	if argv[0] == "verbena" {
 		argv = append([]string{Verbena()}, argv[1:]...)
 	}
-	return u.Account.Command(argv...)
+	return u.Account.Command(slices.Concat(u.Launcher, argv)...)
 }
 
 // Start starts a command.
