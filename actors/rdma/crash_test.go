@@ -148,7 +148,6 @@ func TestWorkSurvivesAKilledDriver(t *testing.T) {
 		repeat(&rounds, x.round)
 		repeat(&made, r.join().makeAndDestroy)
 	}
-	// A MAD that dies with the driver stalls its connection for seconds.
 	for range 6 {
 		s := r.join()
 		l := s.listen(addr1)
@@ -158,16 +157,9 @@ func TestWorkSurvivesAKilledDriver(t *testing.T) {
 		})
 	}
 
-	pid := r.nextDriver(0)
 	for kill := 0; kill < *kills && !t.Failed(); kill++ {
-		// The moment is random, but some must grow old or the stack gives up.
-		life := rand.N(40 * time.Millisecond)
-		if kill%8 == 0 {
-			life += 250 * time.Millisecond
-		}
-		time.Sleep(life)
-		check(syscall.Kill(pid, syscall.SIGKILL))
-		pid = r.nextDriver(pid)
+		time.Sleep(rand.N(40 * time.Millisecond))
+		must(r.Kill(r.ctx, "driver/roce"))
 	}
 	stop.Store(true)
 	running.Wait()
@@ -244,7 +236,7 @@ func testGivingUp(t *testing.T, r *rig) {
 	wantError(t, "the listener again", errorOf(l.Next(r.ctx)), rdma.ErrLost)
 	<-client.Done()
 	wantError(t, "the connection", client.Err(), rdma.ErrLost)
-	if driver := r.actors(abi.KindDriver)[0]; driver.State != "FAILED" || !strings.Contains(driver.Detail, "died young 11 times in a row") {
+	if driver := r.actors(abi.KindDriver)[0]; driver.State != "FAILED" || !strings.Contains(driver.Detail, "crashed 11 times in a row") {
 		t.Errorf("the driver is %+v", driver)
 	}
 	wantError(t, "opening the device", errorOf(r.Device(r.ctx, "vb0")), rdma.ErrNoDevice)

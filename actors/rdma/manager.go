@@ -42,7 +42,13 @@ func (s *Session) manager(ctx context.Context) (*manager, error) {
 		return nil, ErrClosed
 	}
 	if s.cm != nil {
-		return s.cm, nil
+		select {
+		case <-s.cm.stopped: // Its client was killed, and the stack may live on.
+			s.cm.close()
+			s.cm = nil
+		default:
+			return s.cm, nil
+		}
 	}
 	l, err := link.Dial(ctx, s.socket)
 	if err != nil {

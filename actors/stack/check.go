@@ -1,6 +1,7 @@
 package stack
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -17,7 +18,7 @@ func Check(ctx context.Context, o Options) error {
 		return err
 	}
 	devices, err := devicesOf(config)
-	errs := []error{err}
+	errs := []error{cmp.Or(err, checkFaults(config, devices))}
 	dir, err := makeRuntimeDir()
 	if err != nil {
 		return err

@@ -7,6 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/verbena-rdma/verbena/actors/internal/paths"
+	"github.com/verbena-rdma/verbena/core/fault"
+
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/conf"
 	"github.com/verbena-rdma/verbena/core/abi"
@@ -30,7 +33,17 @@ func devicesOf(config *conf.Config) ([]msg.AddDevice, error) {
 			mtu, _ := ib.MTUOf(p.MTU)
 			spec.Ports = append(spec.Ports, plugins.PortSpec{Address: p.Address, MTU: mtu, LID: p.LID})
 		}
-		devices = append(devices, msg.AddDevice{Driver: program, Spec: spec, Number: abi.Handle(i)})
+		own := config.Drivers[d.Driver]
+		recovery := msg.Recovery{Fatal: own.OnCrash == conf.CrashFatal, Watchdog: own.Watchdog}
+		devices = append(devices, msg.AddDevice{Driver: program, Recovery: recovery, Spec: spec, Number: abi.Handle(i)})
+	}
+	for _, name := range slices.Sorted(maps.Keys(config.Drivers)) {
+		if config.Drivers[name].Path == "" && !slices.Contains(plugins.Registered(), name) {
+			errs = append(errs, &conf.Error{
+				Source: config.Source, Key: fmt.Sprintf("driver %q: path", name), Problem: "is missing",
+				Remedy: "add the driver's executable, or name a built-in driver: " + strings.Join(plugins.Registered(), ", "),
+			})
+		}
 	}
 	return devices, errors.Join(errs...)
 }
@@ -62,4 +75,27 @@ func deviceError(config *conf.Config, device string, err error) error {
 		return fmt.Errorf("%s: device %q: %w", config.Source, device, err)
 	}
 	return nil
+}
+
+// checkFaults finds the rules that name what the configuration lacks.
+func checkFaults(config *conf.Config, devices []msg.AddDevice) error {
+	var (
+		known []*msg.AddDevice
+		errs  []error
+	)
+	for i := range devices {
+		known = append(known, &devices[i])
+	}
+	for i, rule := range config.Faults {
+		errs = append(errs, faultError(config, i, paths.Check(rule, known)))
+	}
+	return errors.Join(errs...)
+}
+
+// faultError says which rule of which file an error is about.
+func faultError(config *conf.Config, index int, err error) error {
+	if mistake, ok := errors.AsType[*fault.Error](err); ok {
+		return &conf.Error{Source: config.Source, Key: fmt.Sprintf("fault %d: %s", index+1, mistake.Key), Problem: mistake.Problem, Remedy: mistake.Remedy}
+	}
+	return err
 }

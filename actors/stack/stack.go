@@ -15,6 +15,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/verbena-rdma/verbena/core/abi"
+
 	"go.uber.org/zap"
 
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
@@ -59,6 +61,8 @@ type Stack struct {
 	// background is the goroutines that look after driver processes.
 	background sync.WaitGroup
 	close      func() error
+	// lastReport waits until the root has stopped.
+	lastReport func() *abi.Report
 }
 
 // Start brings up every configured device, and returns once programs can use
@@ -70,7 +74,7 @@ func Start(ctx context.Context, o Options) (*Stack, error) {
 		return nil, err
 	}
 	devices, err := devicesOf(config)
-	if err != nil {
+	if err = cmp.Or(err, checkFaults(config, devices)); err != nil {
 		return nil, err
 	}
 	s := new(Stack)
@@ -81,7 +85,12 @@ func Start(ctx context.Context, o Options) (*Stack, error) {
 		fdpass.CloseAll(s.capture)
 		return nil, err
 	}
-	s.root = root.Spawn(node.NewSystem(log), root.Config{SocketDir: s.dir, Capture: s.capture, Log: log, Background: s.background.Go})
+	last := make(chan *abi.Report, 1)
+	s.root = root.Spawn(node.NewSystem(log), root.Config{
+		SocketDir: s.dir, Capture: s.capture, Log: log, Background: s.background.Go,
+		View: &sysfs.View{Root: s.view()}, Seed: config.Seed, TimeScale: config.TimeScale, LastReport: last,
+	})
+	s.lastReport = sync.OnceValue(func() *abi.Report { return <-last })
 	s.close = sync.OnceValue(s.shutDown)
 	if err := s.start(ctx, config, devices, log); err != nil {
 		s.Close()
@@ -109,15 +118,28 @@ func (s *Stack) start(ctx context.Context, config *conf.Config, devices []msg.Ad
 		return err
 	}
 
-	view := filepath.Join(s.dir, "root")
-	present, err := server.Devices(ctx, s.root)
-	if err == nil {
-		err = sysfs.Write(view, present)
+	for i, rule := range config.Faults {
+		_, err := server.AddRule(ctx, s.root, rule)
+		errs = append(errs, faultError(config, i, err))
 	}
+	err := errors.Join(errs...)
 	if err == nil {
-		s.server, err = server.Listen(server.Config{Socket: s.Socket(), View: view, Root: s.root, Log: log})
+		s.server, err = server.Listen(server.Config{Socket: s.Socket(), View: s.view(), Root: s.root, Log: log})
 	}
 	return err
+}
+
+// view is the directory that stands in for / in the paths of devices.
+func (s *Stack) view() string { return filepath.Join(s.dir, "root") }
+
+// Report says what has gone wrong so far, or before the stack stopped. Its type
+// is rdma.Report.
+func (s *Stack) Report(ctx context.Context) (*abi.Report, error) {
+	report, err := server.Report(ctx, s.root)
+	if errors.Is(err, node.ErrStopped) {
+		return s.lastReport(), nil
+	}
+	return report, err
 }
 
 // Socket returns the path of the stack's socket. Programs find it in the

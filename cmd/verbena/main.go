@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -34,6 +35,7 @@ func main() {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	root.AddCommand(run, checkCommand(), pingCommand(), psCommand(), countersCommand(), eventsCommand(), driversCommand(), versionCommand())
+	root.AddCommand(killCommand(), linkCommand(), unplugCommand(), replugCommand(), faultCommand())
 
 	cmd, err := root.ExecuteC()
 	if status, ok := errors.AsType[exitStatus](err); ok {
@@ -56,7 +58,7 @@ func report(err error) {
 }
 
 // stackFlags say which stack a command uses.
-type stackFlags struct{ config, socket, logLevel, pcap string }
+type stackFlags struct{ config, socket, logLevel, pcap, seed, timeScale string }
 
 func (f *stackFlags) addConfig(cmd *cobra.Command) {
 	cmd.Flags().StringVarP(&f.config, "config", "c", "", "configuration `file` (default: devices vb0 and vb1 on the local wire)")
@@ -72,7 +74,9 @@ func (f *stackFlags) addAll(cmd *cobra.Command) {
 	f.addSocket(cmd)
 	cmd.Flags().StringVar(&f.logLevel, "log-level", "", "`level` of the log on standard error: debug, info, warn or error")
 	cmd.Flags().StringVar(&f.pcap, "pcap", "", "record every packet in this pcap `file`")
-	for _, needsOwnStack := range []string{"config", "log-level", "pcap"} {
+	cmd.Flags().StringVar(&f.seed, "seed", "", "the `number` that decides what rules leave to chance (default: a new one)")
+	cmd.Flags().StringVar(&f.timeScale, "time-scale", "", "multiply every protocol timer by this `factor`, such as 0.01")
+	for _, needsOwnStack := range []string{"config", "log-level", "pcap", "seed", "time-scale"} {
 		cmd.MarkFlagsMutuallyExclusive(needsOwnStack, "socket")
 	}
 }
@@ -84,6 +88,18 @@ func (f *stackFlags) options() (o stack.Options, err error) {
 		}
 	}
 	o.Capture = f.pcap
+	if f.seed != "" {
+		seed, err := strconv.ParseUint(f.seed, 10, 63)
+		if o.Config.Seed = &seed; err != nil {
+			return o, fmt.Errorf("--seed: %q is not a whole number below 2^63", f.seed)
+		}
+	}
+	if f.timeScale != "" {
+		o.Config.TimeScale, _ = strconv.ParseFloat(f.timeScale, 64)
+		if _, err := o.Config.Resolved(); err != nil || o.Config.TimeScale == 0 {
+			return o, fmt.Errorf("--time-scale: %q is not a number from 0.000001 to 1000", f.timeScale)
+		}
+	}
 	switch level := conf.LogLevel(f.logLevel); level {
 	case "":
 	case conf.LogDebug, conf.LogInfo, conf.LogWarn, conf.LogError:
@@ -94,10 +110,15 @@ func (f *stackFlags) options() (o stack.Options, err error) {
 	return o, nil
 }
 
-// open joins the stack that is named, or starts one. A flag that only a new
-// stack can honour wins over the variable.
+// joins reports whether a running stack is named. A flag that only a new stack
+// can honour wins over the variable.
+func (f *stackFlags) joins() bool {
+	return f.socket != "" || *f == (stackFlags{}) && os.Getenv(abi.SocketEnv) != ""
+}
+
+// open joins the stack that is named, or starts one.
 func (f *stackFlags) open(ctx context.Context) (*rdma.Session, error) {
-	if f.socket != "" || *f == (stackFlags{}) && os.Getenv(abi.SocketEnv) != "" {
+	if f.joins() {
 		return f.join(ctx)
 	}
 	options, err := f.options()

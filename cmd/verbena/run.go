@@ -23,28 +23,36 @@ const (
 )
 
 func runCommand() *cobra.Command {
-	var flags stackFlags
+	var (
+		flags  stackFlags
+		faults trial
+	)
 	cmd := &cobra.Command{
 		Use:   "run [flags] -- COMMAND [ARG...]",
 		Short: "Run a program with RDMA devices",
 		Long: `Run a program, and whatever it starts, with Verbena's RDMA devices.
 
 It gets a private stack that ends with it, unless --socket or VERBENA_SOCKET
-names one to join. The exit status is the program's, or 125 if Verbena fails.`,
+names one to join. The exit status is the program's, or 125 if Verbena fails,
+a fault rule never fires, or --require-traffic sees none.`,
 		Example: "  verbena run -- ibv_devinfo",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return errors.New("nothing to run; try `verbena run -- ibv_devinfo`")
 			}
-			return run(cmd.Context(), &flags, args)
+			return run(cmd.Context(), &flags, &faults, args)
 		},
 	}
 	flags.addAll(cmd)
+	faults.addFlags(cmd)
 	cmd.Flags().SetInterspersed(false)
 	return cmd
 }
 
-func run(ctx context.Context, flags *stackFlags, args []string) error {
+func run(ctx context.Context, flags *stackFlags, faults *trial, args []string) error {
+	if err := faults.prepare(); err != nil {
+		return err
+	}
 	// From here on a signal must not end this process before it has cleaned up.
 	signals := make(chan os.Signal, 16)
 	signal.Notify(signals, append(endingSignals(), unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2)...)
@@ -59,6 +67,7 @@ func run(ctx context.Context, flags *stackFlags, args []string) error {
 		return orInterrupted(err, signals)
 	}
 	defer session.Close()
+	defer faults.end(ctx, session)
 
 	program := exec.Command(args[0], args[1:]...)
 	program.Stdin, program.Stdout, program.Stderr = os.Stdin, os.Stdout, os.Stderr
@@ -66,6 +75,10 @@ func run(ctx context.Context, flags *stackFlags, args []string) error {
 		program.Err = nil // A shell would run it.
 	}
 	program.Env, err = session.Environ(starting, os.Environ())
+	// Last, since the clock of a time rule starts now.
+	if err == nil {
+		err = faults.begin(starting, session, flags.joins())
+	}
 	cancel()
 	if err = orInterrupted(err, signals); err != nil {
 		return err
@@ -77,7 +90,11 @@ func run(ctx context.Context, flags *stackFlags, args []string) error {
 		}
 		return notExecutable
 	}
-	return supervise(program, signals)
+	err = supervise(program, signals)
+	if status, ended := errors.AsType[exitStatus](err); ended {
+		return faults.judge(ctx, session, status)
+	}
+	return err
 }
 
 // endingSignals returns the signals that ask a command to end. One that was

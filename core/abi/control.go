@@ -13,6 +13,14 @@ type Query struct {
 	// Events asks for the timeline, from after the entry with serial After.
 	Events bool   `json:"events,omitempty"`
 	After  uint64 `json:"after,omitempty"`
+	// Report asks for the report.
+	Report bool `json:"report,omitempty"`
+
+	// AddRule is the text of a rule to add, and Act that of one whose action is
+	// to be done at once. RemoveRule is a name. They are in effect on the answer.
+	AddRule    string `json:"add_rule,omitempty"`
+	Act        string `json:"act,omitempty"`
+	RemoveRule string `json:"remove_rule,omitempty"`
 }
 
 // Answer describes a running stack.
@@ -25,6 +33,9 @@ type Answer struct {
 	// Counters are by actor path, then by name.
 	Counters map[string]map[string]uint64 `json:"counters,omitempty"`
 	Events   []Event                      `json:"events,omitempty"`
+	Report   *Report                      `json:"report,omitempty"`
+	// Names has the name of the rule, or the paths that were acted on.
+	Names []string `json:"names,omitempty"`
 }
 
 // Device is one device that is present.
@@ -71,6 +82,11 @@ const (
 	EventReceived EventKind = "received"
 	EventState    EventKind = "state"
 	EventNotice   EventKind = "notice"
+	// EventFault is something done on purpose, by a rule or a command.
+	EventFault EventKind = "fault"
+	// EventRaised is an asynchronous event, and EventFailed a queue pair's failure.
+	EventRaised EventKind = "event"
+	EventFailed EventKind = "error"
 )
 
 // Event is one line of `verbena events`. Its JSON form is promised to users.
@@ -78,10 +94,11 @@ type Event struct {
 	// Serial counts a stack's entries from 1.
 	Serial uint64    `json:"serial"`
 	Time   time.Time `json:"time"`
-	// Path is the cm_id or, for a message that concerns none, the port.
+	// Path is the cm_id or, for what concerns none, some other actor.
 	Path string    `json:"path"`
 	Kind EventKind `json:"kind"`
-	// What names the message, the new state or the notice.
+	// What names the message, the new state, the notice, the action, the event
+	// or the completion's status.
 	What string `json:"what"`
 	// Peer is the other end's address, for a message.
 	Peer string `json:"peer,omitempty"`

@@ -2,6 +2,7 @@ package abi
 
 import (
 	"maps"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -30,3 +31,11 @@ func Word(c Command) string { return commandWords[Name(c)] }
 
 // Words returns what users call each verbs and RDMA-CM command, in order.
 func Words() []string { return slices.Compact(slices.Sorted(maps.Values(commandWords))) }
+
+// HandleIn returns the handle in a command's field of that name, or 0.
+func HandleIn(c Command, field string) Handle {
+	if value := reflect.ValueOf(c).Elem().FieldByName(field); value.IsValid() && value.Type() == reflect.TypeFor[Handle]() {
+		return Handle(value.Uint())
+	}
+	return 0
+}

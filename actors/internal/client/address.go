@@ -29,7 +29,7 @@ func (id *rdmaID) bindTo(source, dest netip.AddrPort, r *request, then func(msg.
 				r.fail(msg.Errorf(syscall.ENODEV, "the id's device has been removed"))
 				return
 			}
-			id.state, id.source, id.device = bound, b.Source, b.Device
+			id.state, id.source, id.device, id.attr = bound, b.Source, b.Device, b.Attr
 			id.path = cm.Path{Addr: cm.Addr{Port: b.Port, LocalGID: ib.GIDOf(b.Source.Addr())}, MTU: b.MTU}
 			if port := id.subnetPort(); port != nil {
 				id.path = cm.SubnetPath(b.Port, port.AsPeer(b.Source.Addr()), b.Peer, b.MTU)
@@ -49,7 +49,7 @@ func (id *rdmaID) partition() ib.PKey {
 	if id.device == nil {
 		return ib.DefaultPKey
 	}
-	return id.device.Attr.Port(id.path.Port).PKeys[0]
+	return id.attr.Port(id.path.Port).PKeys[0]
 }
 
 // subnetPort returns the id's port if it has one, and that is an InfiniBand one.
@@ -97,7 +97,7 @@ func (id *rdmaID) resolveAddr(cmd *abi.ResolveAddr, r *request) error {
 		return id.wrongState()
 	case !dest.IsValid() || source.Addr().Is4() != dest.Addr().Is4():
 		return msg.Errorf(syscall.EINVAL, "%v and %v are not of one family", source, dest)
-	case len(id.unread) >= maxUnread:
+	case len(id.unread)+id.line.Waiting() >= maxUnread:
 		return msg.Errorf(syscall.ENOMEM, "the id has %d unread events", maxUnread)
 	}
 	id.bindTo(source, dest, r, func(b msg.Bound) {

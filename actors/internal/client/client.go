@@ -23,6 +23,9 @@ import (
 // Number tells a stack's clients apart. None is used twice.
 type Number uint64
 
+// Path returns that of the client's actor.
+func (n Number) Path() string { return fmt.Sprintf("client/%d", n) }
+
 // Config is what a client's actor starts with.
 type Config struct {
 	Number Number
@@ -31,6 +34,7 @@ type Config struct {
 	// Op is that of the first frame, and Device is nil for RDMA-CM.
 	Op     abi.Op
 	Device *msg.Device
+	Rules  *msg.Rules
 	Log    *zap.Logger
 }
 
@@ -55,7 +59,7 @@ type request struct {
 
 // Spawn starts a client's actor.
 func Spawn(parent actor.Context, c Config) node.Ref {
-	path := fmt.Sprintf("client/%d", c.Number)
+	path := c.Number.Path()
 	c.Log = c.Log.Named(path)
 	return node.Spawn(parent, c.Log, func(self node.Ref) actor.Actor {
 		b := base{Config: c, self: self, path: path}

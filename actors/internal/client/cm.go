@@ -54,16 +54,19 @@ func (c *cmClient) Receive(ctx actor.Context) {
 		}
 	case *msg.ConnLost:
 		if id := c.conns[connKey{m.Device, m.ID}]; id != nil {
-			id.connLost(m.State)
+			id.connLost(m)
 		}
 	case *msg.DeviceLost:
 		c.deviceLost(m.Device)
 		for id := range c.ids.All() {
 			id.deviceLost(m.Device)
 		}
+	case *msg.Rules:
+		c.Rules = m
 	case *msg.Inspect:
 		m.Reply.Send(c.inspect())
 	case *actor.Stopped:
+		c.Root.Send(&msg.Leftovers{Client: c.self, Objects: c.census()})
 		// The stack releases the ports and the cm_ids.
 		for ch := range c.channels.All() {
 			ch.pipe.Close()
@@ -100,7 +103,7 @@ func (c *cmClient) frame(f *msg.Frame, r *request) (err error) {
 		r.ok(nil)
 	default:
 		if r.Call, err = abi.DecodeCM(f.Body); err == nil {
-			err = c.command(ch, abi.Handle(f.Header.Arg), r)
+			c.admitCommand(ch, abi.Handle(f.Header.Arg), r)
 		}
 	}
 	return err

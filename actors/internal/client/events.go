@@ -51,7 +51,7 @@ func (c *cmClient) connRequest(m *msg.ConnRequest) {
 		return
 	}
 	id.options, id.listener, listener.requests[id] = listener.options, listener, struct{}{}
-	id.source, id.dest, id.device, id.path = own, peer, m.Device, m.Conn.Path()
+	id.source, id.dest, id.device, id.attr, id.path = own, peer, m.Device, m.Attr, m.Conn.Path()
 	id.adopt(m.Conn.ID())
 
 	e := datagramEvent(abi.ConnectRequest, &abi.DatagramParam{}, private)
@@ -95,7 +95,7 @@ func (id *rdmaID) connEvent(n *cm.Notify) {
 
 // resolvedEvent returns the event for the answer to a datagram id's request.
 func (id *rdmaID) resolvedEvent(n *cm.Notify) abi.CMEvent {
-	address, err := id.path.Address(&id.device.Attr)
+	address, err := id.path.Address(id.attr)
 	switch {
 	case n.Status != mad.SIDRSuccess:
 		e := datagramEvent(abi.Unreachable, &abi.DatagramParam{}, n.PrivateData)
@@ -109,15 +109,16 @@ func (id *rdmaID) resolvedEvent(n *cm.Notify) abi.CMEvent {
 
 // connLost gives the program the last event that it is waiting for, now that
 // the cm_id which would have raised it has died.
-func (id *rdmaID) connLost(last cm.State) {
+func (id *rdmaID) connLost(m *msg.ConnLost) {
 	const aborted = -int32(syscall.ECONNABORTED)
-	delete(id.client.conns, connKey{id.device, id.conn})
-	id.conn = 0
+	last := m.State
+	if !m.Timewait {
+		delete(id.client.conns, connKey{id.device, id.conn})
+		id.conn = 0
+	}
 	switch {
 	case id.listener != nil:
 		id.destroy() // The program never heard of it.
-	case id.state == disconnected && last != cm.Idle:
-		id.raise(abi.CMEvent{Type: abi.TimewaitExit})
 	case id.state != connecting || last == cm.Idle || last == cm.Timewait:
 	case last == cm.Established || last == cm.DREQSent:
 		id.state = disconnected

@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"syscall"
 
+	"github.com/verbena-rdma/verbena/actors/internal/intercept"
+
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/cm"
@@ -43,6 +45,9 @@ type rdmaID struct {
 	// reported counts the events that the program has read.
 	reported uint32
 	unread   []*event
+	// line holds the events that wait for a fault rule.
+	line      intercept.Line
+	destroyed bool
 
 	state  idState
 	space  cm.PortSpace
@@ -52,6 +57,8 @@ type rdmaID struct {
 	holdsPort    bool
 	source, dest netip.AddrPort
 	device       *msg.Device
+	// attr has the device's ports as they were when the id came to it.
+	attr *ib.DeviceAttr
 	// path has its port from the moment that there is a device.
 	path cm.Path
 
@@ -124,14 +131,14 @@ func (id *rdmaID) raise(e abi.CMEvent) {
 func (id *rdmaID) queue(e abi.CMEvent) *event {
 	e.ID = id.handle
 	queued := &event{CMEvent: e, subject: id}
-	id.unread = append(id.unread, queued)
-	id.channel.push(queued)
+	id.admitEvent(queued)
 	return queued
 }
 
 // destroy drops the id's unread events, and the requests among them.
 func (id *rdmaID) destroy() {
 	c := id.client
+	id.destroyed = true
 	for request := range id.requests {
 		request.destroy()
 	}

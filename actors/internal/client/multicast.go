@@ -58,7 +58,7 @@ func (id *rdmaID) groupAddress(group netip.Addr) (ib.Address, error) {
 	}
 	path := id.path
 	path.RemoteGID, path.HopLimit, path.TrafficClass = ib.GIDOf(group), groupHopLimit, id.tos
-	return path.Address(&id.device.Attr)
+	return path.Address(id.attr)
 }
 
 func (c *cmClient) leave(ch *channel, h abi.Handle, r *request) error {

@@ -79,7 +79,8 @@ func (w *world) Receive(ctx actor.Context) {
 			w.ports[d.Route.Dest].Send(&msg.Arrival{Datagram: d})
 		}
 	case *msg.Bind:
-		m.Reply.Send(msg.Bound{Source: m.Source, Dest: m.Dest, Device: w.devices[m.Source.Addr()], Port: 1, MTU: ib.MTU1024})
+		d := w.devices[m.Source.Addr()]
+		m.Reply.Send(msg.Bound{Source: m.Source, Dest: m.Dest, Device: d, Attr: &d.Attr, Port: 1, MTU: ib.MTU1024})
 		w.space = m.Space
 	case *msg.Unbind:
 		if m.Owner.Client == w.passive.actor {

@@ -5,8 +5,14 @@ package cmid
 
 import (
 	"fmt"
+	"strings"
 	"syscall"
 	"time"
+
+	"github.com/verbena-rdma/verbena/actors/internal/intercept"
+	"github.com/verbena-rdma/verbena/core/fault"
+	"github.com/verbena-rdma/verbena/core/fault/judge"
+	"github.com/verbena-rdma/verbena/core/ib"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"go.uber.org/zap"
@@ -19,21 +25,68 @@ import (
 type cmID struct {
 	self   node.Ref
 	device *msg.Device
-	conn   cm.Conn
-	timer  node.Timer
+	attr   *ib.DeviceAttr
+	rules  *msg.Rules
+	// line holds the id in a state for as long as a rule on it is being carried out.
+	line  intercept.Line
+	conn  cm.Conn
+	timer node.Timer
 	// wakeAt is what the timer is set for.
 	wakeAt time.Time
 }
 
 type wake struct{}
 
+// Config is what a cm_id's actor starts with.
+type Config struct {
+	Device *msg.Device
+	Attr   *ib.DeviceAttr
+	Rules  *msg.Rules
+	Log    *zap.Logger
+}
+
 // Spawn starts the actor that owns conn.
-func Spawn(parent actor.Context, log *zap.Logger, device *msg.Device, conn cm.Conn) node.Ref {
-	return node.Spawn(parent, log, func(self node.Ref) actor.Actor { return &cmID{self: self, device: device, conn: conn} })
+func Spawn(parent actor.Context, c Config, conn cm.Conn) node.Ref {
+	return node.Spawn(parent, c.Log, func(self node.Ref) actor.Actor {
+		return &cmID{self: self, device: c.Device, attr: c.Attr, rules: c.Rules, conn: conn}
+	})
 }
 
 func (a *cmID) Receive(ctx actor.Context) {
 	switch m := ctx.Message().(type) {
+	case *actor.Started:
+		a.entered(cm.Idle)
+	case *msg.Rules:
+		a.rules = m
+	case *msg.PortsChanged:
+		a.attr = m.Attr
+	case *actor.Stopped:
+		a.timer.Stop()
+	default:
+		a.line.Do(func() {
+			before := a.conn.State()
+			if !a.handle(m) {
+				a.entered(before)
+			}
+		})
+	}
+}
+
+// entered applies the rules on the id's state, if that is a new one.
+func (a *cmID) entered(before cm.State) {
+	if state := a.conn.State(); state != before {
+		a.line.Ask(a.self, a.rules, fault.State, func() *msg.Consult {
+			return &msg.Consult{
+				Subject: judge.Subject{Name: strings.ToLower(state.String()), Device: a.device.Name, Port: a.conn.Path().Port, QP: a.conn.LocalQPN()},
+				Path:    a.device.ConnPath(a.conn.ID()), What: state.String(),
+			}
+		}, func(judge.Firing) {})
+	}
+}
+
+// handle takes a step, and reports whether it was the last.
+func (a *cmID) handle(m node.Message) (destroyed bool) {
+	switch m := m.(type) {
 	case *msg.ConnInbound:
 		a.step(&msg.ConnStep{Effects: a.conn.Receive(time.Now(), m.Inbound, nil)})
 	case *msg.ConnStale:
@@ -42,10 +95,11 @@ func (a *cmID) Receive(ctx actor.Context) {
 		a.wakeAt = time.Time{}
 		a.step(&msg.ConnStep{Effects: a.conn.Expire(time.Now(), nil)})
 	case msg.ConnOp:
-		a.step(a.call(time.Now(), m))
-	case *actor.Stopped:
-		a.timer.Stop()
+		step := a.call(time.Now(), m)
+		destroyed = step.Destroyed
+		a.step(step)
 	}
+	return destroyed
 }
 
 func (a *cmID) call(now time.Time, op msg.ConnOp) *msg.ConnStep {
@@ -53,7 +107,7 @@ func (a *cmID) call(now time.Time, op msg.ConnOp) *msg.ConnStep {
 	step := &msg.ConnStep{Result: result}
 	switch op := op.(type) {
 	case *msg.SendREQ:
-		step.Effects, result.Err = c.SendREQ(now, op.REQParams, &a.device.Attr, nil)
+		step.Effects, result.Err = c.SendREQ(now, op.REQParams, a.attr, nil)
 	case *msg.SendREP:
 		step.Effects, result.Err = c.SendREP(now, op.REPParams, nil)
 	case *msg.SendRTU:
@@ -63,7 +117,7 @@ func (a *cmID) call(now time.Time, op msg.ConnOp) *msg.ConnStep {
 	case *msg.SendDREP:
 		step.Effects, result.Err = c.SendDREP(now, op.Private, nil)
 	case *msg.SendLAP:
-		step.Effects, result.Err = c.SendLAP(now, op.Path, op.Private, &a.device.Attr, nil)
+		step.Effects, result.Err = c.SendLAP(now, op.Path, op.Private, a.attr, nil)
 	case *msg.SendAPR:
 		step.Effects, result.Err = c.SendAPR(op.APRParams, nil)
 	case *msg.Migrate:
@@ -73,7 +127,7 @@ func (a *cmID) call(now time.Time, op msg.ConnOp) *msg.ConnStep {
 	case *msg.SendMRA:
 		step.Effects, result.Err = c.SendMRA(op.MRAParams, nil)
 	case *msg.SendSIDRREQ:
-		step.Effects, result.Err = c.SendSIDRREQ(now, op.SIDRREQParams, &a.device.Attr, nil)
+		step.Effects, result.Err = c.SendSIDRREQ(now, op.SIDRREQParams, a.attr, nil)
 	case *msg.SendSIDRREP:
 		step.Effects, result.Err = c.SendSIDRREP(op.SIDRREPParams, nil)
 	case *msg.Establish:

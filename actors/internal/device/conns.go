@@ -4,15 +4,11 @@ import (
 	"syscall"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/verbena-rdma/verbena/actors/internal/cmid"
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/cm"
-	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/mad"
-	"github.com/verbena-rdma/verbena/plugins/host"
 )
 
 // conn is the device's record of a cm_id. The id's latest state is in the table.
@@ -24,15 +20,23 @@ type conn struct {
 	replies []node.Reply[msg.ConnResult]
 	// unclaimed is set while the client does not know the id.
 	unclaimed bool
+	// dead is set once the actor has died. timewait then ends the record.
+	dead     bool
+	timewait *time.Timer
 }
 
-func (c *conn) call(op msg.ConnOp, reply node.Reply[msg.ConnResult]) {
+func (d *device) call(c *conn, op msg.ConnOp, reply node.Reply[msg.ConnResult]) {
+	if c.dead {
+		reply.Send(d.callDead(c, op))
+		return
+	}
 	c.replies = append(c.replies, reply)
 	c.actor.Send(op)
 }
 
 func (d *device) spawnConn(state cm.Conn, client node.Ref) *conn {
-	c := &conn{id: state.ID(), client: client, actor: cmid.Spawn(d.ctx, d.Log, d.Info, state)}
+	config := cmid.Config{Device: d.Info, Attr: d.attr, Rules: d.Rules, Log: d.Log}
+	c := &conn{id: state.ID(), client: client, actor: cmid.Spawn(d.ctx, config, state)}
 	d.conns[c.id], d.children[c.actor.ID()], d.holdingsOf(client).conns[c.id] = c, c, c
 	return c
 }
@@ -46,9 +50,9 @@ func (d *device) connCall(m *msg.ConnCall) {
 		}
 		c := d.spawnConn(state, m.Client)
 		c.unclaimed = true
-		c.call(m.Op, m.Reply)
+		d.call(c, m.Op, m.Reply)
 	} else if c := d.conns[m.ID]; c != nil && c.client == m.Client {
-		c.call(m.Op, m.Reply)
+		d.call(c, m.Op, m.Reply)
 	} else {
 		m.Reply.Send(msg.ConnResult{Err: msg.Errorf(syscall.EINVAL, "%s is gone", d.Info.ConnPath(m.ID))})
 	}
@@ -64,12 +68,12 @@ func (d *device) connStep(m *msg.ConnStep) {
 	d.table.Update(m.Conn)
 	// The caller hears the result only once the MADs are on their way, and
 	// the events only after that.
-	d.toPorts(m.Effects)
+	d.toPorts(&m.Conn, m.Effects)
 	if m.Result != nil {
 		c.replies[0].Send(*m.Result)
 		c.replies = c.replies[1:]
 		if c.unclaimed && m.Result.Err != nil {
-			c.call(&msg.Destroy{Silent: true}, node.Reply[msg.ConnResult]{})
+			d.call(c, &msg.Destroy{Silent: true}, node.Reply[msg.ConnResult]{})
 		}
 		c.unclaimed = false
 	}
@@ -83,22 +87,31 @@ func (d *device) connStep(m *msg.ConnStep) {
 	}
 }
 
-// toPorts carries out the effects that concern a port.
-func (d *device) toPorts(effects []cm.Effect) {
+// toPorts carries out the effects that concern a port. With the zero Conn they
+// are the table's.
+func (d *device) toPorts(from *cm.Conn, effects []cm.Effect) {
+	if d.leaving {
+		return
+	}
 	for _, effect := range effects {
 		switch e := effect.(type) {
 		case cm.Send:
-			d.ports[e.To.Port-1].actor.Offer(&msg.SendMAD{Send: e})
+			d.ports[e.To.Port-1].actor.Offer(&msg.SendMAD{Send: e, Conn: from.ID(), QP: from.LocalQPN()})
 		case cm.Count:
 			d.ports[e.Port-1].actor.Offer(&msg.CountMAD{Count: e})
 		}
 	}
 }
 
-func (d *device) forgetConn(c *conn) {
+func (c *conn) failReplies(device *msg.Device) {
 	for _, reply := range c.replies {
-		reply.Send(msg.ConnResult{Err: msg.Errorf(syscall.EINVAL, "%s is gone", d.Info.ConnPath(c.id))})
+		reply.Send(msg.ConnResult{Err: msg.Errorf(syscall.EINVAL, "%s is gone", device.ConnPath(c.id))})
 	}
+	c.replies = nil
+}
+
+func (d *device) forgetConn(c *conn) {
+	c.failReplies(d.Info)
 	d.table.Remove(c.id)
 	delete(d.conns, c.id)
 	delete(d.children, c.actor.ID())
@@ -107,36 +120,25 @@ func (d *device) forgetConn(c *conn) {
 	}
 }
 
-// connDied does what destroying the id would have, from its last known state.
-func (d *device) connDied(c *conn) {
-	state, _ := d.table.Conn(c.id)
-	d.Log.Warn("cm_id died", zap.String("id", d.Info.ConnPath(c.id)), zap.Stringer("state", state.State()))
-	c.client.Send(&msg.ConnLost{Device: d.Info, ID: c.id, State: state.State()})
-	if qp := d.qps[state.LocalQPN()]; qp != nil && state.QPType() != ib.UD {
-		d.modify(qp, ib.QPAttr{State: ib.QPError}, ib.AttrState, func(host.Reply) {})
-	}
-	last := state.State()
-	farewell := state.Destroy(time.Now(), nil)
-	d.noteStep(nil, c.id, last, state.State(), farewell)
-	d.toPorts(farewell)
-	d.forgetConn(c)
-}
-
 func (d *device) receiveMAD(m *msg.ReceivedMAD) {
-	search := &listenerSearch{DeviceAttr: &d.Info.Attr, device: d}
+	search := &listenerSearch{DeviceAttr: d.attr, device: d}
 	effects := d.table.Receive(m.From, &m.MAD, search, nil)
 	d.noteArrival(m, effects)
-	d.toPorts(effects)
+	d.toPorts(new(cm.Conn), effects)
 	for _, effect := range effects {
 		switch e := effect.(type) {
 		case cm.Deliver:
-			d.conns[e.ID].actor.Offer(&msg.ConnInbound{Inbound: e.Inbound})
+			if c := d.conns[e.ID]; c.dead {
+				d.stepDead(c, func(state *cm.Conn) []cm.Effect { return state.Receive(time.Now(), e.Inbound, nil) })
+			} else {
+				c.actor.Offer(&msg.ConnInbound{Inbound: e.Inbound})
+			}
 		case cm.DisconnectStale:
 			d.conns[e.ID].actor.Offer(&msg.ConnStale{})
 		case cm.Start:
 			owner := search.found.Owner
 			d.spawnConn(e.Conn, owner.Client)
-			owner.Client.Send(&msg.ConnRequest{Listener: owner, Device: d.Info, Conn: e.Conn, Notify: e.Notify})
+			owner.Client.Send(&msg.ConnRequest{Listener: owner, Device: d.Info, Attr: d.attr, Conn: e.Conn, Notify: e.Notify})
 		}
 	}
 }

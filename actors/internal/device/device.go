@@ -5,7 +5,8 @@ package device
 
 import (
 	"fmt"
-	"math/rand/v2"
+
+	"github.com/verbena-rdma/verbena/actors/internal/intercept"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"go.uber.org/zap"
@@ -28,10 +29,14 @@ const maxCMIDs = 1 << 18
 // Config is what a device's actor starts with.
 type Config struct {
 	// Info is completed by Spawn, and then shared.
-	Info             *msg.Device
-	Driver, Timeline node.Ref
-	Restarts         int
-	Log              *zap.Logger
+	Info                   *msg.Device
+	Root, Driver, Timeline node.Ref
+	Restarts               int
+	Rules                  *msg.Rules
+	// FirstID is where comm ids start.
+	FirstID   uint32
+	TimeScale float64
+	Log       *zap.Logger
 }
 
 type device struct {
@@ -41,6 +46,12 @@ type device struct {
 	ctx      actor.Context
 	stackLog *zap.Logger
 	ports    []portChild
+	// attr has the ports as they now are.
+	attr      *ib.DeviceAttr
+	sentences map[node.ID]sentence
+	events    intercept.Line
+	// leaving is set once the peers have been told that the device is going.
+	leaving bool
 
 	// clients holds what each client has here.
 	clients  map[node.Ref]*holdings
@@ -77,20 +88,22 @@ type holdings struct {
 }
 
 // Spawn starts a device's actor, and has the driver send it the device's events.
-func Spawn(parent actor.Context, c Config) {
+func Spawn(parent actor.Context, c Config) (remains Remains) {
 	stackLog := c.Log
 	c.Log = c.Log.Named(c.Info.Name)
 	node.Spawn(parent, c.Log, func(self node.Ref) actor.Actor {
 		c.Info.Actor = self
-		return &device{
-			Config: c, self: self, stackLog: stackLog,
+		remains.device = &device{
+			Config: c, self: self, stackLog: stackLog, attr: &c.Info.Attr, sentences: map[node.ID]sentence{},
 			clients: map[node.Ref]*holdings{}, contexts: map[plugins.ContextID]*context{}, qps: map[ib.QPN]*queuePair{},
-			table: cm.NewTable(cm.Config{GUID: c.Info.Attr.GUID, AckDelay: c.Info.Attr.AckDelay, Seed: rand.Uint32(), MaxIDs: maxCMIDs}),
+			table: cm.NewTable(cm.Config{GUID: c.Info.Attr.GUID, AckDelay: c.Info.Attr.AckDelay, Seed: c.FirstID, MaxIDs: maxCMIDs, TimeScale: c.TimeScale}),
 			conns: map[mad.CommID]*conn{}, children: map[node.ID]*conn{},
 			listeners: map[mad.ServiceID][]*msg.AddListener{}, full: map[msg.Owner]bool{},
 		}
+		return remains.device
 	})
 	c.Driver.Send(&msg.Attach{Device: c.Info.ID, Actor: c.Info.Actor})
+	return remains
 }
 
 func (d *device) Receive(ctx actor.Context) {
@@ -103,7 +116,7 @@ func (d *device) Receive(ctx actor.Context) {
 	case *msg.OpenContext:
 		d.openContext(m)
 	case *msg.Verb:
-		d.verb(m)
+		d.admitVerb(m)
 	case *msg.CloseChannel:
 		d.closeChannel(m)
 	case *msg.ReleaseClient:
@@ -132,6 +145,14 @@ func (d *device) Receive(ctx actor.Context) {
 		d.listenPlain(m)
 	case *msg.RemoveListener:
 		d.removeListener(m)
+	case *msg.Rules:
+		d.setRules(m)
+	case *msg.PortsChanged:
+		d.portsChanged(m)
+	case *msg.Kill:
+		d.kill(m)
+	case *msg.Farewell:
+		d.farewell(m)
 	case *node.Gone:
 		d.childGone(m.Child)
 	case *msg.Inspect:
@@ -139,33 +160,18 @@ func (d *device) Receive(ctx actor.Context) {
 	case *actor.Stopped:
 		d.backlog.timer.Stop()
 		d.grace.timer.Stop()
-		d.broadcast(ib.EventDeviceFatal, 0)
-		for _, c := range d.contexts {
-			// This leaves the rings whole, for the driver to flush.
-			c.closing = true
-			c.release()
+		for _, c := range d.conns {
+			if c.timewait != nil {
+				c.timewait.Stop()
+			}
 		}
 	}
 }
 
 func (d *device) spawnPort(i int) {
 	d.ports[i].actor = port.Spawn(d.ctx, port.Config{
-		Device: d.Info, Driver: d.Driver, Num: ib.PortNum(i + 1), Restarts: d.ports[i].restarts, Log: d.stackLog,
+		Device: d.Info, Attr: d.attr, Rules: d.Rules, Driver: d.Driver, Num: ib.PortNum(i + 1), Restarts: d.ports[i].restarts, Log: d.stackLog,
 	})
-}
-
-func (d *device) childGone(child node.ID) {
-	if c := d.children[child]; c != nil {
-		d.connDied(c)
-	}
-	for i := range d.ports {
-		if d.ports[i].actor.ID() == child {
-			d.broadcast(ib.EventPortError, ib.PortNum(i+1))
-			d.ports[i].restarts++
-			d.spawnPort(i)
-			d.broadcast(ib.EventPortActive, ib.PortNum(i+1))
-		}
-	}
 }
 
 // execute has the driver carry out a command, and then calls then here.
@@ -188,20 +194,16 @@ func (d *device) releaseClient(m *msg.ReleaseClient) {
 	for owner, service := range h.services {
 		d.removeListener(&msg.RemoveListener{Owner: owner, Service: service})
 	}
-	waiting := 1 + len(h.conns)
-	done := func() {
-		if waiting--; waiting == 0 {
-			m.Reply.Send(msg.Done{})
-		}
-	}
+	waiting := node.NewGroup(func() { m.Reply.Send(msg.Done{}) })
 	for _, c := range h.conns {
-		c.call(&msg.Destroy{}, node.Then(d.self, func(msg.ConnResult) { done() }))
+		destroyed := waiting.Add()
+		d.call(c, &msg.Destroy{Silent: m.Silent}, node.Then(d.self, func(msg.ConnResult) { destroyed() }))
 	}
-	if h.context == nil {
-		done()
-		return
+	if h.context != nil {
+		d.Root.Send(&msg.Leftovers{Client: m.Client, Objects: h.context.census()})
+		h.context.close(waiting.Add())
 	}
-	h.context.close(done)
+	waiting.Close()
 }
 
 func (d *device) report() msg.Report {
@@ -212,10 +214,10 @@ func (d *device) report() msg.Report {
 	for _, p := range d.ports {
 		r.Next = append(r.Next, p.actor)
 	}
-	for id := range d.conns {
-		state, _ := d.table.Conn(id)
+	for _, c := range d.children {
+		state, _ := d.table.Conn(c.id)
 		r.Actors = append(r.Actors, abi.Actor{
-			Path: d.Info.ConnPath(id), Kind: abi.KindCMID, State: state.State().String(),
+			Path: d.Info.ConnPath(c.id), Kind: abi.KindCMID, State: state.State().String(),
 			Detail: fmt.Sprintf("QP %d to QP %d at %v", state.LocalQPN(), state.RemoteQPN(), state.Path().RemoteGID.Addr()),
 		})
 	}

@@ -20,10 +20,6 @@ type eventSource struct {
 	posted uint32
 }
 
-func isDeviceWide(event ib.AsyncEvent) bool {
-	return event == ib.EventDeviceFatal || event == ib.EventPortActive || event == ib.EventPortError
-}
-
 // subjectOf returns the kind of queue that an event is about, or else kinds.
 func subjectOf(event ib.AsyncEvent) kind {
 	switch {
@@ -37,37 +33,44 @@ func subjectOf(event ib.AsyncEvent) kind {
 	return kinds
 }
 
-func (d *device) driverEvent(e plugins.Event) {
-	if isDeviceWide(e.Type) {
-		d.broadcast(e.Type, e.Port)
-		return
-	}
-	c := d.contexts[e.Context]
+// sourceOf returns the queue that an event is about, or nil. The library
+// follows its cookie, so it must be the right one.
+func (d *device) sourceOf(e plugins.Event) (*eventSource, ib.QPN) {
+	c, about, h := d.contexts[e.Context], subjectOf(e.Type), abi.Handle(e.Handle)
 	if c == nil {
-		return
+		return nil, 0
 	}
-	var source *eventSource
-	about, h := subjectOf(e.Type), abi.Handle(e.Handle)
 	if cq := c.cqs.Get(h); cq != nil && about == cqKind {
-		source = &cq.eventSource
+		return &cq.eventSource, 0
 	} else if qp := c.qps.Get(h); qp != nil && about == qpKind {
-		source = &qp.eventSource
+		return &qp.eventSource, qp.spec.QPN
 	} else if srq := c.srqs.Get(h); srq != nil && about == srqKind {
-		source = &srq.eventSource
-	} else {
-		return // The library would follow the cookie, so it must be the right one.
+		return &srq.eventSource, 0
 	}
-	d.Log.Debug("event", zap.Stringer("type", e.Type), zap.Uint64("context", uint64(c.id)))
-	if c.post(abi.AsyncRecord{Element: source.cookie, Event: e.Type}) {
-		source.posted++
-	}
+	return nil, 0
 }
 
-// broadcast tells every context of an event of a port or of the whole device.
-func (d *device) broadcast(event ib.AsyncEvent, port ib.PortNum) {
-	for _, c := range d.contexts {
-		c.post(abi.AsyncRecord{Element: uint64(port), Event: event})
+func (d *device) driverEvent(e plugins.Event) {
+	source, qp := d.sourceOf(e)
+	if source == nil {
+		return
 	}
+	d.Log.Debug("event", zap.Stringer("type", e.Type), zap.Uint64("context", uint64(e.Context)))
+	d.admitEvent(e.Type, 0, qp, func() {
+		// A rule can hold an event until its queue has been destroyed.
+		if still, _ := d.sourceOf(e); still == source && d.contexts[e.Context].post(abi.AsyncRecord{Element: source.cookie, Event: e.Type}) {
+			source.posted++
+		}
+	})
+}
+
+// broadcast tells every context of an event of a port.
+func (d *device) broadcast(event ib.AsyncEvent, port ib.PortNum) {
+	d.admitEvent(event, port, 0, func() {
+		for _, c := range d.contexts {
+			c.post(abi.AsyncRecord{Element: uint64(port), Event: event})
+		}
+	})
 }
 
 func (c *context) post(record abi.AsyncRecord) bool {

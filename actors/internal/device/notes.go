@@ -1,7 +1,10 @@
 package device
 
 import (
+	"fmt"
 	"time"
+
+	"github.com/verbena-rdma/verbena/core/ib"
 
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/core/abi"
@@ -64,4 +67,12 @@ func (d *device) noteArrival(m *msg.ReceivedMAD, effects []cm.Effect) {
 		}
 	}
 	d.noteStep([]msg.Entry{d.madEntry(id, abi.EventReceived, m.From, &m.MAD)}, id, cm.Idle, state, effects)
+}
+
+func (d *device) noteEvent(event ib.AsyncEvent, port ib.PortNum, qp ib.QPN) {
+	var detail string
+	if qp != 0 {
+		detail = fmt.Sprint("QP ", qp)
+	}
+	d.Timeline.Offer(msg.Note(d.eventPath(port), abi.EventRaised, event.String(), detail))
 }

@@ -37,7 +37,7 @@ func (c *context) verb(m *msg.Verb, to reply) error {
 	if _, first := m.Command.(*abi.GetContext); first != (c.async == nil) {
 		return msg.Errorf(syscall.EINVAL, "GetContext must come first, and only once")
 	}
-	attr := &c.device.Info.Attr
+	attr := c.device.attr
 	switch cmd := m.Command.(type) {
 	case *abi.GetContext:
 		return c.getContext(to)

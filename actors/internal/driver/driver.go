@@ -4,11 +4,14 @@
 package driver
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"slices"
 	"syscall"
+
+	"github.com/verbena-rdma/verbena/core/fault"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"go.uber.org/zap"
@@ -25,6 +28,9 @@ import (
 type Config struct {
 	Root      node.Ref
 	Program   host.Program
+	Recovery  msg.Recovery
+	TimeScale float64
+	Rules     *msg.Rules
 	SocketDir string
 	// Capture may be nil. It stays the stack's.
 	Capture *os.File
@@ -49,18 +55,19 @@ type driver struct {
 	state  *os.File
 	ledger host.Ledger
 	// unanswered are the calls that a successor must be given, by their order.
-	unanswered map[callID]*msg.DriverCall
-	lastCall   callID
-	eventsSeen uint64
+	unanswered  map[callID]*msg.DriverCall
+	lastCall    callID
+	eventsSeen  uint64
+	packetRules plugins.SetRules
 
 	names  map[plugins.DeviceID]string
 	routes map[endpoint]node.Ref
-	// held are the datagrams that wait for a successor.
-	held []*msg.Transmit
+	outbox outbox
 	// dropped counts the datagrams lost here, to a backlog or a restart.
 	dropped uint64
 
 	life
+	watchdog watchdog
 }
 
 type (
@@ -87,6 +94,7 @@ func Spawn(parent actor.Context, c Config) node.Ref {
 func (d *driver) Receive(ctx actor.Context) {
 	switch m := ctx.Message().(type) {
 	case *actor.Started:
+		d.setRules(d.Rules)
 		d.start()
 	case *relaunch:
 		d.launch()
@@ -107,28 +115,19 @@ func (d *driver) Receive(ctx actor.Context) {
 			d.dropped++
 		}
 	case *raised:
-		d.eventsSeen = max(d.eventsSeen, m.event.Serial)
-		if device, ok := d.routes[endpoint{device: m.event.Device}]; ok {
-			device.Send(&msg.DriverEvent{Event: m.event})
-		}
+		d.raised(m.event)
+	case *confirm:
+		d.confirm()
+	case *watchdogTick:
+		d.tick(m)
+	case *msg.Kill:
+		d.kill(m)
+	case *msg.Rules:
+		d.setRules(m)
 	case *msg.Inspect:
 		d.inspect(m.Reply)
 	case *actor.Stopped:
 		d.stop()
-	}
-}
-
-// maxHeld bounds the datagrams that are kept through a restart.
-const maxHeld = 1024
-
-// transmit keeps a datagram while there is no process. A restart takes
-// milliseconds, and the connection manager seconds to repeat what is lost.
-func (d *driver) transmit(m *msg.Transmit) {
-	switch {
-	case d.process == nil && d.failure == nil && len(d.held) < maxHeld:
-		d.held = append(d.held, m)
-	case d.process == nil || !d.process.SendMAD(m.Datagram):
-		d.dropped++
 	}
 }
 
@@ -155,6 +154,7 @@ func (d *driver) answered(m *answered) {
 		return // The driver was given up on meanwhile.
 	}
 	delete(d.unanswered, m.call)
+	d.watchdog.silent = 0
 	if m.reply.Err == nil {
 		d.ledger.Record(call.Request)
 		switch r := call.Request.(type) {
@@ -173,17 +173,34 @@ func (d *driver) callsInOrder() []callID {
 	return slices.Sorted(maps.Keys(d.unanswered))
 }
 
-// giveUp fails every call, now and from now on.
-func (d *driver) giveUp(cause error) {
-	d.failure = fmt.Errorf("%w: %w", cause, syscall.EIO)
-	if !d.served {
-		d.failure = cause
+// setRules gives the process the packet rules, if they have changed.
+func (d *driver) setRules(rules *msg.Rules) {
+	var command plugins.SetRules
+	for _, r := range rules.Of(fault.Packet) {
+		command.Seed, command.Rules = rules.Seed, append(command.Rules, plugins.Rule{ID: plugins.RuleID(r.ID), Text: r.String()})
 	}
-	for _, id := range d.callsInOrder() {
-		d.unanswered[id].Reply.Send(host.Reply{Err: d.failure})
+	changed := !slices.Equal(command.Rules, d.packetRules.Rules)
+	if d.packetRules = command; changed && d.process != nil {
+		d.sendRules()
 	}
-	clear(d.unanswered)
-	d.Root.Send(&msg.DriverLost{Name: d.Program.Name})
+}
+
+func (d *driver) sendRules() {
+	log := d.Log
+	d.process.Submit(host.Execute{Command: d.packetRules}, func(r host.Reply) {
+		if r.Err != nil && !errors.Is(r.Err, syscall.EOPNOTSUPP) {
+			log.Warn("the driver refuses the packet rules", zap.Error(r.Err))
+		}
+	})
+}
+
+func (d *driver) raised(e plugins.Event) {
+	d.eventsSeen = max(d.eventsSeen, e.Serial)
+	if e.Type.OfPort() || e.Type == ib.EventDeviceFatal {
+		d.Root.Send(&msg.DeviceEvent{Driver: d.Program.Name, Event: e})
+	} else if device, ok := d.routes[endpoint{device: e.Device}]; ok {
+		device.Send(&msg.DriverEvent{Event: e})
+	}
 }
 
 func (d *driver) inspect(reply node.Reply[msg.Report]) {

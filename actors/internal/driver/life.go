@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"syscall"
@@ -15,11 +16,11 @@ import (
 	"github.com/verbena-rdma/verbena/plugins/host"
 )
 
-// A process that dies young counts against a budget, and each such death in a
-// row doubles the wait before the next try. One that has run for a while is
-// followed at once.
+// Each crash in a row doubles the wait before the next try, and counts against
+// a budget. A process that has run well for a while ends the row. A kill that
+// was asked for is no crash.
 const (
-	youth       = 250 * time.Millisecond
+	provenAfter = 10 * time.Second
 	backoffUnit = time.Millisecond
 	crashBudget = 10
 )
@@ -30,13 +31,20 @@ type life struct {
 	process  *host.Process
 	born     time.Time
 	restarts int
-	// crashes counts the young deaths in a row.
-	crashes int
+	crashes  int
 	// served is set once a device has come up. Until then, a death is a
 	// mistake in the set-up, and trying again would only delay the message.
-	served  bool
-	failure error
-	backoff node.Timer
+	served bool
+	// verdict is why the actor has killed the process, and final says that it
+	// is to have no successor.
+	verdict error
+	final   bool
+	// kills wait for the process to die, and killed for its successor to work.
+	kills, killed []node.Reply[[]string]
+	// flushing is set from a death that is fatal until the root has been told.
+	flushing bool
+	failure  error
+	backoff  node.Timer
 	// stopping closes as the actor stops, which ends its process.
 	stopping chan struct{}
 }
@@ -59,13 +67,13 @@ func (d *driver) start() {
 // launch starts a process. One goroutine sees it through its whole life, so
 // none can be left behind, whenever the actor stops.
 func (d *driver) launch() {
-	self, stopping := d.self, d.stopping
+	self, root, stopping := d.self, d.Root, d.stopping
 	options := host.Options{
 		Program: d.Program, SocketDir: d.SocketDir, Log: d.Log, Abort: stopping,
-		OnMAD:   func(in plugins.Datagram) { self.Offer(&msg.Arrival{Datagram: in}) },
-		OnEvent: func(e plugins.Event) { awaitRoom(self); self.Send(&raised{e}) },
+		OnMAD:    func(in plugins.Datagram) { self.Offer(&msg.Arrival{Datagram: in}) },
+		OnEvent:  func(e plugins.Event) { awaitRoom(self); self.Send(&raised{e}) },
+		OnNotice: func(n plugins.Notice) { root.Offer(&msg.DriverNotice{Driver: self, Notice: n}) },
 	}
-	d.born = time.Now()
 	d.Background(func() {
 		process, err := host.Launch(options)
 		if err != nil {
@@ -95,72 +103,130 @@ func awaitRoom(self node.Ref) {
 }
 
 func (d *driver) launched(process *host.Process) {
-	d.process = process
+	d.process, d.born, d.watchdog.asking = process, time.Now(), false
 	d.Log.Debug("process started", zap.Int("pid", process.PID()))
+	d.watch()
 	// Without its state or its devices a process is of no use.
-	vital := node.Then(d.self, func(r host.Reply) {
-		if r.Err != nil && d.process == process && d.failure == nil {
-			d.abandon(fmt.Errorf("driver %q cannot start: %w", d.Program.Name, r.Err))
+	vital := func(r host.Reply) {
+		if r.Err != nil && d.process == process && !d.final {
+			d.verdict, d.final = fmt.Errorf("driver %q cannot start: %w", d.Program.Name, r.Err), true
 			process.Kill()
 		}
-	})
-	process.Submit(host.Start{State: d.state, Capture: d.Capture, LogLevel: d.Log.Level()}, vital.Send)
-	log := d.Log
-	for _, request := range d.ledger.Replay() {
-		if _, isDevice := request.(host.AddDevice); isDevice {
-			process.Submit(request, vital.Send)
-			continue
-		}
-		process.Submit(request, func(r host.Reply) {
-			if r.Err != nil {
-				log.Info("a client's object did not survive the restart", zap.Error(r.Err))
-			}
-		})
 	}
-	process.Submit(host.Execute{Command: plugins.Resume{EventsSeen: d.eventsSeen}}, func(r host.Reply) {
+	start := host.Start{State: d.state, Capture: d.Capture, LogLevel: d.Log.Level(), TimeScale: d.TimeScale}
+	process.Submit(start, node.Then(d.self, vital).Send)
+	for _, request := range d.ledger.Replay() {
+		_, isDevice := request.(host.AddDevice)
+		process.Submit(request, node.Then(d.self, func(r host.Reply) {
+			if d.watchdog.silent = 0; isDevice {
+				vital(r)
+			} else if r.Err != nil {
+				d.Log.Info("a client's object did not survive the restart", zap.Error(r.Err))
+			}
+		}).Send)
+	}
+	if len(d.packetRules.Rules) > 0 {
+		d.sendRules()
+	}
+	process.Submit(host.Execute{Command: plugins.Resume{EventsSeen: d.eventsSeen, Flush: d.flushing}}, node.Then(d.self, func(r host.Reply) {
 		if !errors.Is(r.Err, syscall.EOPNOTSUPP) {
-			vital.Send(r)
+			vital(r)
 		}
-	})
+		if d.process == process && !d.final {
+			d.resumed()
+		}
+	}).Send)
 	for _, id := range d.callsInOrder() {
 		d.submit(id)
 	}
-	for _, m := range d.held {
-		d.transmit(m)
+	d.resend()
+	if len(d.kills) > 0 {
+		process.Kill()
 	}
-	d.held = nil
+}
+
+// resumed tells those who wait that a successor has taken over.
+func (d *driver) resumed() {
+	if d.flushing {
+		d.flushing = false
+		d.Root.Send(&msg.DriverReset{Name: d.Program.Name})
+	}
+	for _, reply := range d.killed {
+		reply.Send([]string{d.path})
+	}
+	d.killed = nil
+}
+
+func (d *driver) kill(m *msg.Kill) {
+	if d.failure != nil {
+		m.Reply.Send(nil)
+		return
+	}
+	d.kills = append(d.kills, m.Reply)
+	if m.Panic {
+		d.self.Panic()
+	} else if d.process != nil {
+		d.process.Kill()
+	}
+}
+
+// Recover implements node.Survivor. Nobody knows what the process was told
+// last, so it is replaced by one that is told everything.
+func (d *driver) Recover(failed node.Message) {
+	if call, ok := failed.(*msg.DriverCall); ok && d.unanswered[d.lastCall] != call {
+		call.Reply.Send(host.Reply{Err: msg.Errorf(syscall.EIO, "%s panicked", d.path)})
+	}
+	if d.process != nil {
+		d.verdict = fmt.Errorf("the actor of driver %q panicked", d.Program.Name)
+		d.process.Kill()
+	}
 }
 
 func (d *driver) exited(cause error) {
 	// A launch that fails counts however long it took, or it would never end.
-	if d.crashes++; d.process != nil && time.Since(d.born) > youth {
+	requested := len(d.kills) > 0 && d.process != nil
+	if d.process != nil && time.Since(d.born) > provenAfter+max(0, d.patience()) {
 		d.crashes = 0
 	}
-	d.process = nil
+	cause = cmp.Or(d.verdict, cause)
+	d.process, d.verdict, d.flushing = nil, nil, d.Recovery.Fatal
 	switch {
-	case d.failure != nil:
-	case !d.served:
+	case d.final || !d.served:
 		d.giveUp(cause)
-	case d.crashes > crashBudget:
-		d.abandon(fmt.Errorf("%w, and has died young %d times in a row", cause, d.crashes))
-	default:
+	case requested:
 		d.restarts++
+		d.kills, d.killed = nil, append(d.killed, d.kills...)
+		d.launch()
+	case d.crashes == crashBudget:
+		d.giveUp(fmt.Errorf("%w, and has crashed %d times in a row", cause, d.crashes+1))
+	default:
 		wait := backoffUnit * (1<<d.crashes - 1)
+		d.restarts, d.crashes = d.restarts+1, d.crashes+1
 		d.Log.Warn("starting a successor", zap.NamedError("cause", cause), zap.Duration("after", wait))
 		d.backoff.Set(d.self, wait, &relaunch{})
 	}
 }
 
-// abandon gives up on a driver, and says so unless the stack's caller will.
-func (d *driver) abandon(cause error) {
-	if d.served {
+// giveUp fails every call, now and from now on. There is no process.
+func (d *driver) giveUp(cause error) {
+	// Before a device has come up, the stack's caller reports the cause.
+	if d.failure = cause; d.served {
+		d.failure = fmt.Errorf("%w: %w", cause, syscall.EIO)
 		d.Log.Error("giving up on the driver and its devices", zap.Error(cause))
 	}
-	d.giveUp(cause)
+	d.Root.Send(&msg.DriverLost{Name: d.Program.Name})
+	for _, id := range d.callsInOrder() {
+		d.unanswered[id].Reply.Send(host.Reply{Err: d.failure})
+	}
+	clear(d.unanswered)
+	d.kills, d.killed, d.flushing = nil, append(d.killed, d.kills...), false
+	d.resumed()
 }
 
 func (d *driver) stop() {
 	close(d.stopping)
 	d.backoff.Stop()
+	d.watchdog.timer.Stop()
+	d.outbox.timer.Stop()
 	fdpass.CloseAll(d.state)
 }

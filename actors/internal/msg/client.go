@@ -3,6 +3,8 @@ package msg
 import (
 	"os"
 
+	"github.com/verbena-rdma/verbena/core/ib"
+
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/cm"
@@ -29,6 +31,7 @@ type Answer struct {
 type ConnRequest struct {
 	Listener Owner
 	Device   *Device
+	Attr     *ib.DeviceAttr
 	Conn     cm.Conn
 	Notify   cm.Notify
 }
@@ -45,6 +48,8 @@ type ConnLost struct {
 	Device *Device
 	ID     mad.CommID
 	State  cm.State
+	// Timewait says that the device keeps the id, and will report TimewaitExit.
+	Timewait bool
 }
 
 // DeviceLost says that a device is gone, and will answer nothing more.

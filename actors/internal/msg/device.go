@@ -53,10 +53,20 @@ type VerbResult struct {
 // once the driver no longer touches its memory and its peers have been told.
 type ReleaseClient struct {
 	Client node.Ref
+	// Silent keeps the peers from being told.
+	Silent bool
 	Reply  node.Reply[Done]
 }
 
-// DriverEvent is an event from a device's driver.
+// PortsChanged gives a device, and through it its children, new attributes.
+type PortsChanged struct {
+	Attr *ib.DeviceAttr
+	// Events are for programs.
+	Events []plugins.Event
+	Reply  node.Reply[Done]
+}
+
+// DriverEvent is a driver's event about a queue.
 type DriverEvent struct{ Event plugins.Event }
 
 // ReceivedMAD is a datagram that a port has accepted.

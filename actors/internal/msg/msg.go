@@ -13,7 +13,8 @@ import (
 	"github.com/verbena-rdma/verbena/plugins"
 )
 
-// Device is one life of a device, as others know it. It never changes.
+// Device is one life of a device, as others know it. It never changes, so Attr
+// has the ports as they came up. See PortsChanged.
 type Device struct {
 	Actor  node.Ref
 	ID     plugins.DeviceID

@@ -2,11 +2,18 @@ package msg
 
 import (
 	"github.com/verbena-rdma/verbena/core/cm"
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/mad"
 	"github.com/verbena-rdma/verbena/plugins"
 )
 
 // SendMAD asks a port to send from QP 1.
-type SendMAD struct{ cm.Send }
+type SendMAD struct {
+	cm.Send
+	// Conn and QP are zero unless a cm_id sends it.
+	Conn mad.CommID
+	QP   ib.QPN
+}
 
 // CountMAD adds to a port's CM counters.
 type CountMAD struct{ cm.Count }

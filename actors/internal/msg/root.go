@@ -2,6 +2,7 @@ package msg
 
 import (
 	"net/netip"
+	"time"
 
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/abi"
@@ -13,24 +14,44 @@ import (
 
 // AddDevice brings up a configured device, and its driver if that is not up.
 type AddDevice struct {
-	Driver host.Program
-	Spec   plugins.DeviceSpec
-	Number abi.Handle
-	Reply  node.Reply[Done]
+	Driver   host.Program
+	Recovery Recovery
+	Spec     plugins.DeviceSpec
+	Number   abi.Handle
+	Reply    node.Reply[Done]
+}
+
+// Recovery says what a driver's actor does about its process's failures.
+type Recovery struct {
+	// Fatal has the devices die with the process.
+	Fatal bool
+	// Watchdog is how long the process may be silent. Zero means the default,
+	// and below zero for ever.
+	Watchdog time.Duration
 }
 
 // ListDevices asks for the devices that are present, by number.
-type ListDevices struct{ Reply node.Reply[[]*Device] }
+type ListDevices struct{ Reply node.Reply[[]abi.Device] }
 
 // DriverLost says that a driver has been given up on.
 type DriverLost struct{ Name string }
 
+// DriverReset says that a driver has flushed its devices' work, so they must die.
+type DriverReset struct{ Name string }
+
+// DeviceEvent is a driver's event about a port or a whole device.
+type DeviceEvent struct {
+	Driver string
+	Event  plugins.Event
+}
+
 // NewClient starts the actor of a connection, given its first frame.
 type NewClient struct {
-	PID    int
-	Op     abi.Op
-	Device abi.Handle
-	Reply  node.Reply[Client]
+	PID     int
+	Program string
+	Op      abi.Op
+	Device  abi.Handle
+	Reply   node.Reply[Client]
 }
 
 // Client answers NewClient.
@@ -43,7 +64,9 @@ type Client struct {
 // comes once all that it held has been released.
 type DropClient struct {
 	Client node.Ref
-	Reply  node.Reply[Done]
+	// Tidy says that the program has asked for that, so nothing counts as leaked.
+	Tidy  bool
+	Reply node.Reply[Done]
 }
 
 // Owner is an RDMA-CM id of a client.
@@ -68,8 +91,9 @@ type Bind struct {
 // Bound answers Bind.
 type Bound struct {
 	Source, Dest netip.AddrPort
-	// Device is nil for a wildcard.
+	// Device is nil for a wildcard. Attr has its ports as they now are.
 	Device *Device
+	Attr   *ib.DeviceAttr
 	Port   ib.PortNum
 	// MTU is the largest that suits both ends, as far as the stack knows them.
 	MTU ib.MTU

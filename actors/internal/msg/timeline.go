@@ -29,6 +29,13 @@ type Entry struct {
 	Reason mad.RejectReason
 	// From and To are set for a change of state.
 	From, To cm.State
+	// Words, if set, takes the place of all but the time.
+	Words *abi.Event
+}
+
+// Note returns the record of something that is in words already.
+func Note(path string, kind abi.EventKind, what, detail string) *Record {
+	return &Record{Entries: []Entry{{Time: time.Now(), Words: &abi.Event{Path: path, Kind: kind, What: what, Detail: detail}}}}
 }
 
 // ReadTimeline asks the root for the entries after a serial number.

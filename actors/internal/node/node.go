@@ -59,6 +59,26 @@ func (r Ref) Offer(m Message) bool {
 // Stop ends the actor after its current message. The others are lost.
 func (r Ref) Stop() { r.system.Root.Stop(r.pid) }
 
+// Panic has the actor panic, after the messages that are queued.
+func (r Ref) Panic() { Then(r, func(cause deliberate) { panic(cause) }).Send(deliberate{}) }
+
+type deliberate struct{}
+
+// Kill is Panic if panics is set, and otherwise Stop.
+func (r Ref) Kill(panics bool) {
+	if panics {
+		r.Panic()
+	} else {
+		r.Stop()
+	}
+}
+
+// Survivor is an actor that outlives a panic, with its mailbox. Others stop.
+type Survivor interface {
+	// Recover is given the message that was being handled.
+	Recover(failed Message)
+}
+
 // Stopped closes once the actor and its children have stopped and cleaned up.
 func (r Ref) Stopped() <-chan struct{} { return r.stopped }
 
@@ -102,13 +122,7 @@ type guarded struct {
 func (g *guarded) Receive(ctx actor.Context) {
 	defer func() {
 		if cause := recover(); cause != nil {
-			g.log.Error("actor panicked", zap.String("actor", fmt.Sprintf("%T", g.Actor)),
-				zap.String("message", fmt.Sprintf("%T", ctx.Message())), zap.Any("cause", cause), zap.ByteString("stack", debug.Stack()))
-			switch ctx.Message().(type) {
-			case *actor.Stopping, *actor.Stopped:
-			default:
-				panic(cause)
-			}
+			g.panicked(ctx.Message(), cause)
 		}
 	}()
 	// The library goes on delivering while children stop. A child spawned then
@@ -130,5 +144,21 @@ func (g *guarded) Receive(ctx actor.Context) {
 		m.deliver()
 	default:
 		g.Actor.Receive(ctx)
+	}
+}
+
+func (g *guarded) panicked(m Message, cause any) {
+	if cause != (deliberate{}) {
+		g.log.Error("actor panicked", zap.String("actor", fmt.Sprintf("%T", g.Actor)),
+			zap.String("message", fmt.Sprintf("%T", m)), zap.Any("cause", cause), zap.ByteString("stack", debug.Stack()))
+	}
+	switch m.(type) {
+	case *actor.Stopping, *actor.Stopped:
+	default:
+		survivor, ok := g.Actor.(Survivor)
+		if !ok {
+			panic(cause)
+		}
+		survivor.Recover(m)
 	}
 }

@@ -1,10 +1,14 @@
 // Package port is the actor DEV/port/N. It owns QP 1: every management
-// datagram passes through it, both ways, and is counted here.
+// datagram passes through it, both ways, is counted here, and meets
+// the CM fault rules here.
 package port
 
 import (
 	"fmt"
 	"maps"
+
+	"github.com/verbena-rdma/verbena/actors/internal/intercept"
+	"github.com/verbena-rdma/verbena/core/fault"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"go.uber.org/zap"
@@ -22,6 +26,8 @@ import (
 // Config is what a port's actor starts with.
 type Config struct {
 	Device   *msg.Device
+	Attr     *ib.DeviceAttr
+	Rules    *msg.Rules
 	Driver   node.Ref
 	Num      ib.PortNum
 	Restarts int
@@ -30,19 +36,26 @@ type Config struct {
 
 type port struct {
 	Config
+	self     node.Ref
 	path     string
 	attr     *ib.PortAttr
 	counters cm.Counters
 	// dropped counts the datagrams that the device or the driver was too busy for.
-	dropped uint64
+	dropped                 uint64
+	lostToRules, lostToLink uint64
+
+	line intercept.Line
+	// overtaken holds the message, each way, that waits for the next to pass.
+	overtaken map[fault.Direction]*passage
+	delayed   int
 }
 
 // Spawn starts a port's actor, and has the driver send it the port's datagrams.
 func Spawn(parent actor.Context, c Config) node.Ref {
 	path := c.Device.PortPath(c.Num)
 	c.Log = c.Log.Named(path)
-	self := node.Spawn(parent, c.Log, func(node.Ref) actor.Actor {
-		return &port{Config: c, path: path, attr: c.Device.Attr.Port(c.Num)}
+	self := node.Spawn(parent, c.Log, func(self node.Ref) actor.Actor {
+		return &port{Config: c, self: self, path: path, attr: c.Attr.Port(c.Num), overtaken: map[fault.Direction]*passage{}}
 	})
 	c.Driver.Send(&msg.Attach{Device: c.Device.ID, Port: c.Num, Actor: self})
 	return self
@@ -51,13 +64,33 @@ func Spawn(parent actor.Context, c Config) node.Ref {
 func (p *port) Receive(ctx actor.Context) {
 	switch m := ctx.Message().(type) {
 	case *msg.SendMAD:
-		p.send(m.To, &m.MAD)
+		p.admit(passage{direction: fault.TX, addr: m.To, mad: m.MAD, conn: m.Conn, qp: m.QP})
 	case *msg.Arrival:
-		p.receive(&m.Datagram)
+		p.admit(passage{direction: fault.RX, addr: p.sender(&m.Datagram), mad: m.Datagram.MAD})
 	case *msg.CountMAD:
 		p.counters.Add(m.Count)
 	case *msg.Inspect:
-		m.Reply.Send(p.report())
+		// Whoever waits for the answer waits for the messages before it too.
+		p.line.Do(func() { m.Reply.Send(p.report()) })
+	case *msg.Rules:
+		p.Rules = m
+	case *msg.PortsChanged:
+		p.attr = m.Attr.Port(p.Num)
+	}
+}
+
+// pass takes a message to the wire, or to the device.
+func (p *port) pass(m passage) {
+	switch {
+	case p.attr.State == ib.PortDown:
+		p.lostToLink++
+	case m.direction == fault.TX:
+		p.send(m.addr, &m.mad)
+	default:
+		p.trace("received", m.addr.RemoteGID, &m.mad)
+		if !p.Device.Actor.Offer(&msg.ReceivedMAD{MAD: m.mad, From: m.addr}) {
+			p.dropped++
+		}
 	}
 }
 
@@ -79,18 +112,15 @@ func (p *port) send(to cm.Addr, m *mad.MAD) {
 	}
 }
 
-func (p *port) receive(d *plugins.Datagram) {
+// sender returns the way back to whoever sent a datagram.
+func (p *port) sender(d *plugins.Datagram) cm.Addr {
 	r := d.Route
 	pkeyIndex, _ := p.attr.PKeyIndex(d.PKey) // The driver has checked the key.
-	in := &msg.ReceivedMAD{MAD: d.MAD, From: cm.Addr{
+	return cm.Addr{
 		Port: p.Num, LocalGID: r.Dest, RemoteGID: r.Source, FlowLabel: r.FlowLabel, LocalLID: r.DLID, RemoteLID: r.SLID,
 		PKeyIndex: pkeyIndex, SL: r.SL, TrafficClass: r.TrafficClass,
 		// What is left of the request's hop limit need not get a reply back.
 		HopLimit: cm.DefaultHopLimit,
-	}}
-	p.trace("received", r.Source, &in.MAD)
-	if !p.Device.Actor.Offer(in) {
-		p.dropped++
 	}
 }
 
@@ -102,10 +132,10 @@ func (p *port) trace(what string, peer ib.GID, m *mad.MAD) {
 
 func (p *port) report() msg.Report {
 	counters := maps.Collect(p.counters.All())
-	counters["drops/cm_backlog"] = p.dropped
+	counters["drops/cm_backlog"], counters["drops/cm_fault"], counters["drops/cm_link_down"] = p.dropped, p.lostToRules, p.lostToLink
 	row := abi.Actor{Path: p.path, Kind: abi.KindPort, State: p.attr.State.String(), Restarts: p.Restarts}
-	if n := len(p.attr.GIDs); n > 0 {
-		row.Detail = fmt.Sprintf("%v, MTU %d", p.attr.GIDs[n-1].Addr(), p.attr.MTU.Bytes())
+	if addresses := p.attr.Addresses(); len(addresses) > 0 {
+		row.Detail = fmt.Sprintf("%v, MTU %d", addresses[len(addresses)-1], p.attr.MTU.Bytes())
 	}
 	return msg.Report{Actors: []abi.Actor{row}, Counters: map[string]map[string]uint64{p.path: counters}}
 }

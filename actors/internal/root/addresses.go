@@ -17,11 +17,13 @@ import (
 // one here, even in 127.0.0.0/8.
 type endpoint struct {
 	device *msg.Device
-	port   ib.PortNum
-	addr   netip.Addr
+	// current has the device's ports as they now are.
+	current *ib.DeviceAttr
+	port    ib.PortNum
+	addr    netip.Addr
 }
 
-func (e endpoint) attr() *ib.PortAttr { return e.device.Attr.Port(e.port) }
+func (e endpoint) attr() *ib.PortAttr { return e.current.Port(e.port) }
 
 // onSubnet reports whether e is reached by its LID, and not over IP.
 func (e endpoint) onSubnet() bool { return e.attr().LinkLayer == ib.LinkInfiniBand }
@@ -29,10 +31,10 @@ func (e endpoint) onSubnet() bool { return e.attr().LinkLayer == ib.LinkInfiniBa
 // endpoints yields the address table, in the order of the configuration.
 func (r *root) endpoints() iter.Seq[endpoint] {
 	return func(yield func(endpoint) bool) {
-		for _, d := range r.devices() {
-			for i, port := range d.Attr.Ports {
+		for _, s := range r.present() {
+			for i, port := range s.attr().Ports {
 				for _, addr := range port.Addresses() {
-					if !yield(endpoint{d, ib.PortNum(i + 1), addr}) {
+					if !yield(endpoint{s.device, s.attr(), ib.PortNum(i + 1), addr}) {
 						return
 					}
 				}
@@ -162,7 +164,7 @@ func (r *root) bind(m *msg.Bind) (b msg.Bound) {
 		}
 	}
 	if from.device != nil {
-		b.Device, b.Port, b.MTU = from.device, from.port, from.attr().MTU
+		b.Device, b.Attr, b.Port, b.MTU = from.device, from.current, from.port, from.attr().MTU
 		if b.Peer, _ = from.attr().Peer(b.Dest.Addr()); target.device != nil {
 			b.MTU, b.Peer = min(b.MTU, target.attr().MTU), target.attr().AsPeer(target.addr)
 			b.Global = r.sharesLID(from) || r.sharesLID(target)

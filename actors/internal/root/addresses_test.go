@@ -18,7 +18,7 @@ func TestSourceSelection(t *testing.T) {
 		mtu           ib.MTU
 	}{{"10.0.0.1", "local", ib.MTU4096}, {"10.0.0.2", "local", ib.MTU1024}, {"10.0.0.3", "alone", ib.MTU4096}, {"192.0.2.1", "", ib.MTU2048}} {
 		port := ib.PortAttr{State: ib.PortActive, MTU: d.mtu, Segment: d.segment, GIDs: []ib.GID{ib.GUID(i + 1).LinkLocal(), ib.GIDOf(netip.MustParseAddr(d.addr))}}
-		r.slots[d.addr] = &slot{device: &msg.Device{Number: abi.Handle(i), Attr: ib.DeviceAttr{Ports: []ib.PortAttr{port}}}}
+		r.slots[d.addr] = &slot{config: &msg.AddDevice{Number: abi.Handle(i)}, incarnation: incarnation{device: &msg.Device{Number: abi.Handle(i), Attr: ib.DeviceAttr{Ports: []ib.PortAttr{port}}}}}
 	}
 	for _, c := range []struct {
 		source, dest, want string

@@ -13,17 +13,24 @@ import (
 // clientChild is kept until all that the client held has been released. A
 // client that hangs up and one that is killed take the same path.
 type clientChild struct {
-	actor node.Ref
+	actor         node.Ref
+	number        client.Number
+	pid           int
+	path, program string
 	// device is the one that it has opened, if any.
 	device *msg.Device
 	// releasing is nil while the actor lives, and then holds the devices that
 	// have yet to let go.
 	releasing map[*msg.Device]struct{}
-	dropped   node.Reply[msg.Done]
+	// waiting are called once all has been released.
+	waiting []func()
+	// hungUp says that the program ended the client and left what it held, and
+	// killed that a user did.
+	hungUp, killed, silent bool
 }
 
 func (r *root) newClient(m *msg.NewClient) msg.Client {
-	c := new(clientChild)
+	c := &clientChild{pid: m.PID, program: m.Program}
 	if m.Op == abi.OpOpenVerbs || m.Op == abi.OpOpenPlain {
 		devices := r.devices()
 		i := slices.IndexFunc(devices, func(d *msg.Device) bool { return d.Number == m.Device })
@@ -33,14 +40,15 @@ func (r *root) newClient(m *msg.NewClient) msg.Client {
 		c.device = devices[i]
 	}
 	r.lastClient++
-	c.actor = client.Spawn(r.ctx, client.Config{Number: r.lastClient, Op: m.Op, PID: m.PID, Root: r.self, Device: c.device, Log: r.Log})
+	c.number, c.path = r.lastClient, r.lastClient.Path()
+	c.actor = client.Spawn(r.ctx, client.Config{Number: c.number, Op: m.Op, PID: m.PID, Root: r.self, Device: c.device, Rules: r.inForce, Log: r.Log})
 	r.clients[c.actor.ID()] = c
 	return msg.Client{Actor: c.actor}
 }
 
 func (r *root) dropClient(m *msg.DropClient) {
 	if c := r.clients[m.Client.ID()]; c != nil {
-		c.dropped = m.Reply
+		c.hungUp, c.waiting = c.releasing == nil && !m.Tidy, append(c.waiting, func() { m.Reply.Send(msg.Done{}) })
 		c.actor.Stop()
 	} else {
 		m.Reply.Send(msg.Done{})
@@ -56,8 +64,11 @@ func (r *root) clientGone(c *clientChild) {
 	for _, d := range r.devices() {
 		if c.device == nil || c.device == d {
 			c.releasing[d] = struct{}{}
-			d.Actor.Send(&msg.ReleaseClient{Client: c.actor, Reply: node.Then(r.self, func(msg.Done) { r.released(c, d) })})
+			d.Actor.Send(&msg.ReleaseClient{Client: c.actor, Silent: c.silent, Reply: node.Then(r.self, func(msg.Done) { r.released(c, d) })})
 		}
+	}
+	if _, held := r.unburied[c.device]; held {
+		c.releasing[c.device] = struct{}{}
 	}
 	r.released(c, nil)
 }
@@ -66,6 +77,9 @@ func (r *root) clientGone(c *clientChild) {
 func (r *root) released(c *clientChild, d *msg.Device) {
 	if delete(c.releasing, d); c.releasing != nil && len(c.releasing) == 0 {
 		delete(r.clients, c.actor.ID())
-		c.dropped.Send(msg.Done{})
+		for _, then := range c.waiting {
+			then()
+		}
+		c.waiting = nil
 	}
 }

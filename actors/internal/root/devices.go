@@ -1,7 +1,10 @@
 package root
 
 import (
-	"syscall"
+	"cmp"
+	"math/rand/v2"
+	"slices"
+	"strings"
 
 	"go.uber.org/zap"
 
@@ -9,107 +12,155 @@ import (
 	"github.com/verbena-rdma/verbena/actors/internal/driver"
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/fault"
+	"github.com/verbena-rdma/verbena/core/fault/judge"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/plugins/host"
 )
+
+// This file brings devices up, and clears up after them.
 
 type driverChild struct {
 	actor node.Ref
 	lost  bool
 }
 
-// slot is a configured device, through all its lives.
-type slot struct {
-	config *msg.AddDevice
-	driver *driverChild
-	// device is nil between lives.
-	device   *msg.Device
-	restarts int
-}
-
 func (r *root) addDevice(m *msg.AddDevice) {
-	d := r.drivers[m.Driver.Name]
-	if d == nil {
-		d = &driverChild{actor: driver.Spawn(r.ctx, driver.Config{
-			Root: r.self, Program: m.Driver, SocketDir: r.SocketDir, Capture: r.Capture, Log: r.Log, Background: r.Background,
-		})}
-		r.drivers[m.Driver.Name] = d
+	if r.drivers[m.Driver.Name] == nil {
+		r.spawnDriver(m)
 	}
-	s := &slot{config: m, driver: d}
+	s := &slot{config: m}
 	r.slots[m.Spec.Name] = s
-	r.bringUp(s, func(err error) { m.Reply.Send(msg.Done{Err: err}) })
+	s.enqueue(func(done func()) {
+		r.bringUp(s, func() { m.Reply.Send(msg.Done{Err: s.failure}); done() })
+	})
 }
 
-// ask makes a call of a slot's driver.
-func (r *root) ask(s *slot, request host.Request, then func(host.Reply)) {
-	s.driver.actor.Send(&msg.DriverCall{Request: request, Reply: node.Then(r.self, then)})
+func (r *root) spawnDriver(m *msg.AddDevice) {
+	r.drivers[m.Driver.Name] = &driverChild{actor: driver.Spawn(r.ctx, driver.Config{
+		Root: r.self, Program: m.Driver, Recovery: m.Recovery, TimeScale: r.TimeScale, Rules: r.inForce,
+		SocketDir: r.SocketDir, Capture: r.Capture, Log: r.Log, Background: r.Background,
+	})}
 }
 
-// bringUp starts a new life of a device.
-func (r *root) bringUp(s *slot, done func(error)) {
+func (r *root) driverOf(s *slot) *driverChild { return r.drivers[s.config.Driver.Name] }
+
+// ask makes a call of a driver.
+func (r *root) ask(d *driverChild, request host.Request, then func(host.Reply)) {
+	d.actor.Send(&msg.DriverCall{Request: request, Reply: node.Then(r.self, then)})
+}
+
+// bringUp starts a new life of a device, or sets the slot's failure.
+func (r *root) bringUp(s *slot, done func()) {
 	r.lastDevice++
-	spec := s.config.Spec
+	spec, d := s.config.Spec, r.driverOf(s)
 	spec.ID = r.lastDevice
-	r.ask(s, host.Describe{Spec: spec}, func(described host.Reply) {
-		if described.Err == nil {
-			described.Err = checkAttr(&described.Device, len(spec.Ports))
-		}
-		if described.Err != nil {
-			done(described.Err)
+	r.ask(d, host.Describe{Spec: spec}, func(described host.Reply) {
+		if s.failure = cmp.Or(described.Err, host.CheckDescription(&described.Device, spec)); s.failure != nil {
+			done()
 			return
 		}
-		r.ask(s, host.AddDevice{Spec: spec}, func(added host.Reply) {
-			if added.Err == nil {
-				s.device = &msg.Device{ID: spec.ID, Name: spec.Name, Driver: s.config.Driver.Name, Number: s.config.Number, Attr: described.Device}
-				device.Spawn(r.ctx, device.Config{Info: s.device, Driver: s.driver.actor, Timeline: r.timeline, Restarts: s.restarts, Log: r.Log})
-				for b := range r.ports.wildcardListeners() {
-					s.device.Actor.Send(b.listener)
-				}
+		r.ask(d, host.AddDevice{Spec: spec}, func(added host.Reply) {
+			if s.failure = added.Err; s.failure != nil {
+				done()
+				return
 			}
-			done(added.Err)
+			r.spawnDevice(s, &msg.Device{ID: spec.ID, Name: spec.Name, Driver: s.config.Driver.Name, Number: s.config.Number, Attr: described.Device})
+			r.publish(func(err error) { s.failure = err; done() })
 		})
 	})
 }
 
-// checkAttr refuses a description that the rest of the stack could not use.
-func checkAttr(attr *ib.DeviceAttr, ports int) error {
-	const maxTable = 256
-	if attr.GUID == 0 || len(attr.Ports) != ports {
-		return msg.Errorf(syscall.EPROTO, "the driver describes GUID %v and %d ports of %d", attr.GUID, len(attr.Ports), ports)
+func (r *root) spawnDevice(s *slot, info *msg.Device) {
+	// A device that has rebooted must not repeat ids that its peers still hold.
+	firstID := rand.Uint32()
+	if r.Seed != nil && s.restarts == 0 {
+		firstID = rand.New(rand.NewPCG(*r.Seed, 0)).Uint32()
 	}
-	for i, p := range attr.Ports {
-		if !p.MTU.Valid() || min(len(p.GIDs), len(p.PKeys)) == 0 || max(len(p.GIDs), len(p.PKeys)) > maxTable {
-			return msg.Errorf(syscall.EPROTO, "the driver describes port %d with MTU code %d, %d GIDs and %d P_Keys", i+1, p.MTU, len(p.GIDs), len(p.PKeys))
-		}
+	s.incarnation = incarnation{device: info, owed: map[*func()]struct{}{}, overrides: map[ib.PortNum]override{}}
+	s.remains = device.Spawn(r.ctx, device.Config{
+		Info: info, Root: r.self, Driver: r.driverOf(s).actor, Timeline: r.timeline, Restarts: s.restarts,
+		Rules: r.inForce, FirstID: firstID, TimeScale: r.TimeScale, Log: r.Log,
+	})
+	for b := range r.ports.wildcardListeners() {
+		info.Actor.Send(b.listener)
 	}
-	return nil
+}
+
+// stopDevice ends the device's present life, if it has one.
+func (r *root) stopDevice(s *slot, panics bool, done func()) {
+	if s.device == nil {
+		done()
+		return
+	}
+	s.whenGone(done)
+	s.device.Actor.Kill(panics)
 }
 
 // deviceGone clears up after a device and, as after a reboot, brings it back.
 func (r *root) deviceGone(s *slot) {
-	lost := s.device
-	s.device = nil
-	for _, c := range r.clients {
-		c.actor.Send(&msg.DeviceLost{Device: lost})
-	}
-	r.ask(s, host.RemoveDevice{Device: lost.ID}, func(host.Reply) {
-		for _, c := range r.clients {
-			r.released(c, lost)
-		}
-		if s.driver.lost {
-			return
-		}
-		s.restarts++
-		r.bringUp(s, func(err error) {
-			if err != nil {
-				r.Log.Error("a device did not come back", zap.String("device", lost.Name), zap.Error(err))
+	last := s.incarnation
+	s.incarnation, r.unburied[last.device] = incarnation{}, last.remains
+	s.jobs = slices.Insert(s.jobs, 0, func(done func()) {
+		r.bury(s, last, func() {
+			if s.unplugged || r.driverOf(s).lost {
+				done()
+				return
 			}
+			r.bringBack(s, done)
 		})
+	})
+	r.announce(last)
+	for then := range last.owed {
+		(*then)()
+	}
+	s.run()
+}
+
+// announce raises DEVICE_FATAL, unless a rule drops it.
+func (r *root) announce(last incarnation) {
+	event := ib.EventDeviceFatal.String()
+	subject := judge.Subject{Class: fault.Event, Name: strings.ToLower(event), Device: last.device.Name}
+	if fate := r.judge(&msg.Consult{Subject: subject, Path: subject.Device, What: event}); !fate.Does(fault.Drop) {
+		r.note(subject.Device, abi.EventRaised, event, "")
+		last.remains.Announce()
+	}
+}
+
+// bury has the driver let go of a dead device. Only then are programs told that
+// it has been removed, since they may free their memory at once.
+func (r *root) bury(s *slot, last incarnation, done func()) {
+	r.publish(r.logViewError)
+	r.ask(r.driverOf(s), host.Counters{}, func(counted host.Reply) {
+		addTraffic(&r.report.Traffic, cmp.Or(trafficOf(last.device.ID, counted.Counters), last.traffic))
+	})
+	r.ask(r.driverOf(s), host.RemoveDevice{Device: last.device.ID}, func(host.Reply) {
+		if r.driverOf(s).lost {
+			last.remains.Flush()
+		}
+		last.remains.Release()
+		delete(r.unburied, last.device)
+		for _, c := range r.clients {
+			c.actor.Send(&msg.DeviceLost{Device: last.device})
+			r.released(c, last.device)
+		}
+		r.publish(func(error) { done() })
 	})
 }
 
-func (r *root) driverLost(name string) {
-	r.drivers[name].lost = true
+func (r *root) bringBack(s *slot, done func()) {
+	s.restarts++
+	r.bringUp(s, func() {
+		if s.failure != nil {
+			r.Log.Error("a device did not come back", zap.String("device", s.config.Spec.Name), zap.Error(s.failure))
+		}
+		done()
+	})
+}
+
+// resetDriver ends the present life of each of a driver's devices.
+func (r *root) resetDriver(name string) {
 	for _, d := range r.devices() {
 		if d.Driver == name {
 			d.Actor.Stop()

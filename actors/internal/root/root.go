@@ -1,12 +1,18 @@
-// Package root is the stack's top actor. It owns the address table and the
-// RDMA-CM port spaces, and is the parent of drivers, devices and clients.
+// Package root is the stack's top actor. It owns the address table, the
+// RDMA-CM port spaces and the fault rules, and is the parent of drivers, devices and clients.
 package root
 
 import (
 	"cmp"
 	"maps"
+	"math/rand/v2"
 	"os"
 	"slices"
+
+	"github.com/verbena-rdma/verbena/actors/internal/device"
+	"github.com/verbena-rdma/verbena/actors/internal/sysfs"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/fault/judge"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"go.uber.org/zap"
@@ -27,6 +33,13 @@ type Config struct {
 	Log     *zap.Logger
 	// Background runs work that may block.
 	Background func(func())
+	// View, unless it is nil, is kept in step with the devices.
+	View *sysfs.View
+	// Seed is nil unless the user has chosen one.
+	Seed      *uint64
+	TimeScale float64
+	// LastReport, unless it is nil, must have room for what the root leaves there.
+	LastReport chan<- *abi.Report
 }
 
 type root struct {
@@ -38,19 +51,34 @@ type root struct {
 	drivers map[string]*driverChild
 	// slots holds the configured devices, present or not, by name.
 	slots      map[string]*slot
+	order      []*slot
 	lastDevice plugins.DeviceID
+	// unburied are the dead devices that their drivers have yet to let go of.
+	unburied  map[*msg.Device]device.Remains
+	publisher publisher
 
 	clients    map[node.ID]*clientChild
 	lastClient client.Number
 	ports      portTable
+
+	rules map[judge.ID]*rule
+	// retired are the latest rules to have been removed.
+	retired  []*rule
+	lastRule judge.ID
+	inForce  *msg.Rules
+	// report has what has ended: errors, leaks, and the traffic of dead devices.
+	report abi.Report
 }
 
 // Spawn starts the root. Stopping it stops every actor.
 func Spawn(system *actor.ActorSystem, c Config) node.Ref {
+	// A chosen seed is short, since people copy it.
+	report := abi.Report{Seed: *cmp.Or(c.Seed, new(uint64(rand.Uint32()))), TimeScale: cmp.Or(c.TimeScale, 1)}
 	return node.Spawn(system.Root, c.Log, func(self node.Ref) actor.Actor {
 		return &root{
 			Config: c, self: self, drivers: map[string]*driverChild{}, slots: map[string]*slot{},
 			clients: map[node.ID]*clientChild{}, ports: newPortTable(),
+			unburied: map[*msg.Device]device.Remains{}, rules: map[judge.ID]*rule{}, report: report,
 		}
 	})
 }
@@ -62,9 +90,14 @@ func (r *root) Receive(ctx actor.Context) {
 	case *msg.AddDevice:
 		r.addDevice(m)
 	case *msg.ListDevices:
-		m.Reply.Send(r.devices())
+		m.Reply.Send(r.described())
 	case *msg.DriverLost:
-		r.driverLost(m.Name)
+		r.drivers[m.Name].lost = true
+		r.resetDriver(m.Name)
+	case *msg.DriverReset:
+		r.resetDriver(m.Name)
+	case *msg.DeviceEvent:
+		r.deviceEvent(m.Driver, m.Event)
 	case *msg.NewClient:
 		m.Reply.Send(r.newClient(m))
 	case *msg.DropClient:
@@ -80,7 +113,50 @@ func (r *root) Receive(ctx actor.Context) {
 	case *node.Gone:
 		r.childGone(m.Child)
 	case *msg.Inspect:
-		m.Reply.Send(r.report())
+		m.Reply.Send(r.inspect())
+	case *actor.Stopped:
+		r.stopped()
+	default:
+		r.receiveFault(m)
+	}
+}
+
+func (r *root) receiveFault(m node.Message) {
+	switch m := m.(type) {
+	case *msg.AddRule:
+		name, err := r.addRule(m.Rule)
+		m.Reply.Send(msg.Named{Names: []string{name}, Err: err})
+	case *msg.RemoveRule:
+		r.removeRule(m)
+	case *msg.Act:
+		r.command(m)
+	case *msg.Consult:
+		r.judge(m)
+	case *msg.DriverNotice:
+		r.driverNotice(m)
+	case *msg.Leftovers:
+		r.leftovers(m)
+	case *msg.ReadReport:
+		r.readReport(m)
+	}
+}
+
+// stopped runs after every child has stopped.
+func (r *root) stopped() {
+	if r.LastReport != nil {
+		r.LastReport <- r.currentReport()
+	}
+	for _, s := range r.present() {
+		s.remains.Announce()
+		s.remains.Release()
+	}
+	for _, remains := range r.unburied {
+		remains.Release()
+	}
+	for _, each := range r.rules {
+		if each.timer != nil {
+			each.timer.Stop()
+		}
 	}
 }
 
@@ -95,43 +171,41 @@ func (r *root) childGone(child node.ID) {
 			return
 		}
 	}
-	if child == r.timeline.ID() {
-		r.Log.Error("the timeline's actor has died; stopping the stack")
-		r.self.Stop()
-	}
-	for name, d := range r.drivers {
-		if d.actor.ID() == child {
-			// With it went the only record of what its process was told.
-			r.Log.Error("a driver's actor has died; stopping the stack", zap.String("driver", name))
-			r.self.Stop()
-		}
-	}
 }
 
-// devices returns the devices that are present, by number.
-func (r *root) devices() (present []*msg.Device) {
-	for _, s := range r.slots {
-		if s.device != nil {
-			present = append(present, s.device)
-		}
-	}
-	slices.SortFunc(present, func(a, b *msg.Device) int { return cmp.Compare(a.Number, b.Number) })
-	return present
-}
-
-// report lists the drivers last, so that whoever asks each actor in turn sees
+// inspect lists the drivers last, so that whoever asks each actor in turn sees
 // the effect of everything that was under way when it began.
-func (r *root) report() (report msg.Report) {
+func (r *root) inspect() (report msg.Report) {
 	for _, c := range r.clients {
 		if c.releasing == nil {
 			report.Next = append(report.Next, c.actor)
 		}
 	}
-	for _, d := range r.devices() {
-		report.Next = append(report.Next, d.Actor)
+	for _, s := range r.ordered() {
+		if s.device != nil {
+			report.Next = append(report.Next, s.device.Actor)
+		} else {
+			report.Actors = append(report.Actors, r.absent(s))
+		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.drivers)) {
 		report.Next = append(report.Next, r.drivers[name].actor)
 	}
 	return report
+}
+
+// absent describes a device that has no actor at present.
+func (r *root) absent(s *slot) abi.Actor {
+	row := abi.Actor{Path: s.config.Spec.Name, Kind: abi.KindDevice, State: "FAILED", Restarts: s.restarts}
+	switch {
+	case s.unplugged:
+		row.State = "UNPLUGGED"
+	case r.driverOf(s).lost:
+		row.Detail = "its driver has been given up on"
+	case s.busy:
+		row.State = "STARTING"
+	case s.failure != nil:
+		row.Detail = s.failure.Error()
+	}
+	return row
 }

@@ -19,7 +19,9 @@ func TestPathsOnASubnet(t *testing.T) {
 		{LinkLayer: ib.LinkInfiniBand, Segment: "local", LID: 2, Address: addr("10.0.0.2"), GIDs: []ib.GID{ib.GUID(2).LinkLocal()}, Peers: []ib.Peer{outside}},
 	} {
 		port.State = ib.PortActive
-		r.slots[string(rune('a'+i))] = &slot{device: &msg.Device{Number: abi.Handle(i), Attr: ib.DeviceAttr{Ports: []ib.PortAttr{port}}}}
+		r.slots[string(rune('a'+i))] = &slot{
+			config: &msg.AddDevice{Number: abi.Handle(i)}, incarnation: incarnation{device: &msg.Device{Attr: ib.DeviceAttr{Ports: []ib.PortAttr{port}}}},
+		}
 	}
 	for _, c := range []struct {
 		source, dest, want string

@@ -47,9 +47,10 @@ func (s *Server) serve(conn *net.UnixConn, pid int) {
 		s.control(ctx, c, frame.Body)
 		return
 	}
+	program := programOf(pid)
 	// The root is asked under the longer context, so no actor is ever orphaned.
 	client, err := node.Ask(s.abandoned, s.Root, func(r node.Reply[msg.Client]) node.Message {
-		return &msg.NewClient{PID: pid, Op: op, Device: frame.Header.File, Reply: r}
+		return &msg.NewClient{PID: pid, Program: program, Op: op, Device: frame.Header.File, Reply: r}
 	})
 	if err = cmp.Or(err, client.Err); err != nil {
 		fdpass.CloseAll(frame.File)
@@ -65,25 +66,34 @@ func (s *Server) serve(conn *net.UnixConn, pid int) {
 		case <-ctx.Done():
 		}
 	})
-	c.relay(ctx, client.Actor, frame)
+	tidy := c.relay(ctx, client.Actor, frame)
 	_, _ = node.Ask(s.abandoned, s.Root, func(r node.Reply[msg.Done]) node.Message {
-		return &msg.DropClient{Client: client.Actor, Reply: r}
+		return &msg.DropClient{Client: client.Actor, Tidy: tidy, Reply: r}
 	})
 }
 
 // relay passes frames to a client's actor and its answers back, one at a time.
-func (c *connection) relay(ctx context.Context, client node.Ref, frame *msg.Frame) {
-	for {
+// It reports whether the client said goodbye.
+func (c *connection) relay(ctx context.Context, client node.Ref, frame *msg.Frame) bool {
+	for frame.Header.Op != abi.OpGoodbye {
 		answer, err := node.Ask(ctx, client, func(r node.Reply[msg.Answer]) node.Message { frame.Reply = r; return frame })
 		if err != nil || fdpass.Send(c.UnixConn, answer.Frame, answer.Files...) != nil {
-			return
+			return false
 		}
 		for frame, err = c.read(); err != nil; frame, err = c.read() {
 			if !c.fail(err) {
-				return
+				return false
 			}
 		}
 	}
+	fdpass.CloseAll(frame.File)
+	return true
+}
+
+// programOf returns the name of a process, or "" if it cannot be read.
+func programOf(pid int) string {
+	name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
+	return string(bytes.TrimSpace(name))
 }
 
 // read returns the next frame, or the error to answer it with.

@@ -19,17 +19,7 @@ import (
 )
 
 // controlTimeout bounds a query, which a frozen driver could otherwise hold.
-const controlTimeout = 10 * time.Second
-
-// Devices asks the root for the devices that are present.
-func Devices(ctx context.Context, root node.Ref) ([]abi.Device, error) {
-	present, err := node.Ask(ctx, root, func(r node.Reply[[]*msg.Device]) node.Message { return &msg.ListDevices{Reply: r} })
-	var devices []abi.Device
-	for _, d := range present {
-		devices = append(devices, abi.Device{Name: d.Name, Number: d.Number, Attr: d.Attr})
-	}
-	return devices, err
-}
+const controlTimeout = 30 * time.Second
 
 func (s *Server) control(ctx context.Context, c *connection, request []byte) {
 	ctx, cancel := context.WithTimeout(ctx, controlTimeout)
@@ -53,7 +43,14 @@ func (s *Server) answer(ctx context.Context, request []byte) (encoded []byte, er
 		return nil, fmt.Errorf("the query is not understood: %w: %w", err, syscall.EINVAL)
 	}
 	answer := abi.Answer{Root: s.View}
-	if answer.Devices, err = Devices(ctx, s.Root); err == nil && query.Inspect {
+	if answer.Names, err = s.change(ctx, &query); err != nil {
+		return nil, err
+	}
+	answer.Devices, err = node.Ask(ctx, s.Root, func(r node.Reply[[]abi.Device]) node.Message { return &msg.ListDevices{Reply: r} })
+	if err == nil && query.Report {
+		answer.Report, err = Report(ctx, s.Root)
+	}
+	if err == nil && query.Inspect {
 		err = inspect(ctx, s.Root, &answer)
 		slices.SortFunc(answer.Actors, func(a, b abi.Actor) int { return comparePaths(a.Path, b.Path) })
 	}

@@ -8,8 +8,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/verbena-rdma/verbena/core/abi"
@@ -25,8 +23,7 @@ const (
 // tree is the contents of files, by path. A path that ends in / is a directory.
 type tree map[string]string
 
-// Write describes the devices under root.
-func Write(root string, devices []abi.Device) error {
+func treeOf(devices []abi.Device) tree {
 	t := tree{
 		"sys/class/infiniband/":                  "",
 		"sys/class/infiniband_verbs/abi_version": fmt.Sprint(abi.VerbsVersion),
@@ -37,22 +34,7 @@ func Write(root string, devices []abi.Device) error {
 	for _, d := range devices {
 		t.addDevice(d, interfaces)
 	}
-	made := map[string]bool{}
-	for name, content := range t {
-		dir, file := filepath.Split(name)
-		if !made[dir] {
-			if err := os.MkdirAll(filepath.Join(root, dir), 0o755); err != nil {
-				return err
-			}
-			made[dir] = true
-		}
-		if file != "" {
-			if err := os.WriteFile(filepath.Join(root, name), []byte(content+"\n"), 0o444); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+	return t
 }
 
 func (t tree) add(dir string, files tree) {
@@ -81,6 +63,9 @@ func (t tree) addDevice(d abi.Device, interfaces map[netip.Addr]string) {
 			"state": fmt.Sprintf("%d: %v", port.State, port.State), "phys_state": "5: LinkUp", "rate": "2.5 Gb/sec (1X SDR)",
 			"link_layer": port.LinkLayer.String(), "lid": fmt.Sprintf("%#x", uint16(port.LID)), "sm_lid": "0x0", "sm_sl": "0",
 			"lid_mask_count": "0", "cap_mask": fmt.Sprintf("0x%08x", abi.PortResponseOf(port, d.Attr.Limits).Capabilities),
+		}
+		if port.State == ib.PortDown {
+			files["phys_state"] = "3: Disabled"
 		}
 		netdev, gidType := "lo", "IB/RoCE v1"
 		if port.LinkLayer == ib.LinkEthernet {

@@ -1,5 +1,5 @@
 // Package timeline is the actor that keeps the latest steps of every
-// connection, for `verbena events`. It outlives the devices that feed it.
+// connection, and the faults, for `verbena events`. It outlives the devices that feed it.
 package timeline
 
 import (
@@ -47,7 +47,15 @@ func (t *timeline) Receive(ctx actor.Context) {
 	}
 }
 
+// Recover implements node.Survivor. Every step leaves the ring whole.
+func (*timeline) Recover(node.Message) {}
+
 func describe(serial uint64, e *msg.Entry) abi.Event {
+	if e.Words != nil {
+		event := *e.Words
+		event.Serial, event.Time = serial, e.Time
+		return event
+	}
 	event := abi.Event{Serial: serial, Time: e.Time, Path: e.Device.ConnPath(e.ID), Kind: e.Kind}
 	if e.ID == 0 {
 		event.Path = e.Device.PortPath(e.Port)

@@ -113,7 +113,8 @@ func (l *Link) brokenError() error {
 // Close returns once the stack has released all that the link held.
 func (l *Link) Close() {
 	l.closed.Store(true)
-	_ = l.conn.CloseWrite() // This also ends an exchange that is under way.
+	_ = fdpass.Send(l.conn, abi.Append(nil, abi.RequestHeader{Version: abi.Version, Op: abi.OpGoodbye})) // The stack may have gone.
+	_ = l.conn.CloseWrite()                                                                              // This also ends an exchange that is under way.
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	_, _ = io.Copy(io.Discard, l.conn)

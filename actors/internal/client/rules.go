@@ -1,0 +1,94 @@
+package client
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/verbena-rdma/verbena/actors/internal/intercept"
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/fault"
+	"github.com/verbena-rdma/verbena/core/fault/judge"
+)
+
+// This file applies the rules on RDMA-CM's commands and events.
+
+func (c *cmClient) admitCommand(ch *channel, other abi.Handle, r *request) {
+	line := new(intercept.Line)
+	line.Ask(c.self, c.Rules, fault.Verb, func() *msg.Consult {
+		word := abi.Word(r.Command)
+		return c.question(c.ids.Get(abi.HandleIn(r.Command, "ID")), word, word)
+	}, func(fate judge.Firing) {
+		if fate.Does(fault.Fail) {
+			r.fail(msg.Errorf(fate.Errno, "rule %s has fired", fate.Name))
+			return
+		}
+		line.Delayed(c.self, fate, func() {
+			if err := c.command(ch, other, r); err != nil {
+				r.fail(err)
+			}
+		})
+	})
+}
+
+// question describes something that happens to an id, which may be nil.
+func (c *cmClient) question(id *rdmaID, name, what string) *msg.Consult {
+	q := &msg.Consult{Subject: judge.Subject{Name: name}, Path: c.path, What: what}
+	if id != nil && id.device != nil {
+		q.Subject.Device, q.Subject.Port = id.device.Name, id.path.Port
+	}
+	return q
+}
+
+// admitEvent puts an event on the id's channel, unless a rule drops it. The
+// id's events keep their order, even behind a delayed one.
+func (id *rdmaID) admitEvent(e *event) {
+	c := id.client
+	id.line.Ask(c.self, c.Rules, fault.Event, func() *msg.Consult {
+		q := c.question(id, strings.ToLower(e.Type.String()), e.Type.String())
+		if e.Type == abi.ConnectResponse {
+			q.Subject.Alias = "established" // That is what librdmacm makes of it.
+		}
+		return q
+	}, func(fate judge.Firing) {
+		if fate.Does(fault.Drop) {
+			return
+		}
+		if fate.Does(fault.Fail) {
+			id.unresolve(e, fate)
+		}
+		id.line.Delayed(c.self, fate, func() {
+			if id.listener != nil {
+				id.channel = id.listener.channel // The listener may have moved meanwhile.
+			}
+			if !id.destroyed && (e.membership == nil || slices.Contains(id.memberships, e.membership)) {
+				id.unread = append(id.unread, e)
+				id.channel.push(e)
+			}
+		})
+	})
+}
+
+// unresolve turns a resolution into its failure, after which it can be tried again.
+func (id *rdmaID) unresolve(e *event, fate judge.Firing) {
+	reached, before, failure := addrResolved, bound, abi.AddrError
+	if e.Type == abi.RouteResolved {
+		reached, before, failure = routeResolved, addrResolved, abi.RouteError
+	}
+	if e.Type, e.Status = failure, -int32(fate.Errno); id.state == reached {
+		id.state = before
+	}
+}
+
+// census counts what the program knows of and has not destroyed.
+func (c *cmClient) census() map[string]int {
+	counts := map[string]int{"event_channel": c.channels.Len()}
+	for id := range c.ids.All() {
+		if id.listener == nil {
+			counts["cm_id"]++
+		}
+	}
+	maps.DeleteFunc(counts, func(_ string, n int) bool { return n == 0 })
+	return counts
+}

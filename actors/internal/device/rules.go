@@ -1,0 +1,96 @@
+package device
+
+import (
+	"strings"
+
+	"github.com/verbena-rdma/verbena/actors/internal/intercept"
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/fault"
+	"github.com/verbena-rdma/verbena/core/fault/judge"
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/plugins/fdpass"
+)
+
+// This file applies the rules on verbs and on asynchronous events.
+
+// maxHeldEvents bounds the events that wait behind a delayed one.
+const maxHeldEvents = 1 << 16
+
+func (d *device) setRules(rules *msg.Rules) {
+	concernsIDs := len(d.Rules.Of(fault.State))+len(rules.Of(fault.State)) > 0
+	d.Rules = rules
+	for _, p := range d.ports {
+		p.actor.Send(rules)
+	}
+	if concernsIDs {
+		for _, c := range d.children {
+			c.actor.Send(rules)
+		}
+	}
+}
+
+// admitVerb needs no shared line: a client has one command under way at most.
+func (d *device) admitVerb(m *msg.Verb) {
+	line := new(intercept.Line)
+	line.Ask(d.self, d.Rules, fault.Verb, func() *msg.Consult { return d.describeVerb(m) }, func(fate judge.Firing) {
+		if fate.Does(fault.Fail) {
+			fdpass.CloseAll(m.File)
+			reply(m.Reply).fail(msg.Errorf(fate.Errno, "rule %s has fired", fate.Name))
+			return
+		}
+		line.Delayed(d.self, fate, func() { d.verb(m) })
+	})
+}
+
+func (d *device) describeVerb(m *msg.Verb) *msg.Consult {
+	subject := judge.Subject{Name: abi.Word(m.Command), Device: d.Info.Name}
+	if reg, ok := m.Command.(*abi.RegMR); ok {
+		subject.Length = reg.Length
+	}
+	if c := d.contexts[m.Context]; c != nil {
+		if qp := c.qps.Get(abi.HandleIn(m.Command, "QP")); qp != nil {
+			subject.QP = qp.spec.QPN
+		}
+	}
+	return &msg.Consult{Subject: subject, Path: d.Info.Name, What: subject.Name}
+}
+
+// admitEvent calls raise in its turn, unless a rule drops the event.
+func (d *device) admitEvent(event ib.AsyncEvent, port ib.PortNum, qp ib.QPN, raise func()) {
+	if d.events.Waiting() == maxHeldEvents {
+		return
+	}
+	d.events.Ask(d.self, d.Rules, fault.Event, func() *msg.Consult {
+		return &msg.Consult{
+			Subject: judge.Subject{Name: strings.ToLower(event.String()), Device: d.Info.Name, Port: port, QP: qp},
+			Path:    d.eventPath(port), What: event.String(),
+		}
+	}, func(fate judge.Firing) {
+		if !fate.Does(fault.Drop) {
+			d.events.Delayed(d.self, fate, func() { d.noteEvent(event, port, qp); raise() })
+		}
+	})
+}
+
+func (d *device) eventPath(port ib.PortNum) string {
+	if port != 0 {
+		return d.Info.PortPath(port)
+	}
+	return d.Info.Name
+}
+
+// portsChanged has the children work with the new attributes, and tells programs.
+func (d *device) portsChanged(m *msg.PortsChanged) {
+	d.attr = m.Attr
+	for _, p := range d.ports {
+		p.actor.Send(m)
+	}
+	for _, c := range d.children {
+		c.actor.Send(m)
+	}
+	for _, e := range m.Events {
+		d.broadcast(e.Type, e.Port)
+	}
+	m.Reply.Send(msg.Done{})
+}

@@ -1,0 +1,92 @@
+package msg
+
+import (
+	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/fault"
+	"github.com/verbena-rdma/verbena/core/fault/judge"
+	"github.com/verbena-rdma/verbena/plugins"
+)
+
+// This file has the messages that break things. Those below go to the root.
+
+// AddRule puts a rule in force.
+type AddRule struct {
+	Rule  fault.Rule
+	Reply node.Reply[Named]
+}
+
+// RemoveRule takes a rule out of force.
+type RemoveRule struct {
+	Name  string
+	Reply node.Reply[Named]
+}
+
+// Act does at once what an aimed rule does when it fires.
+type Act struct {
+	Rule  fault.Rule
+	Reply node.Reply[Named]
+}
+
+// Named answers the three above, with the rule's name or the paths acted on.
+type Named struct {
+	Names []string
+	Err   error
+}
+
+// Consult asks what is to become of something that a rule matches. The answer
+// comes once every action that is aimed at a target has been done.
+type Consult struct {
+	Subject judge.Subject
+	// Path is where it happens, and What puts it in words for the timeline.
+	Path, What string
+	Reply      node.Reply[judge.Firing]
+}
+
+// DriverNotice is a notice from a driver, which can be told to proceed.
+type DriverNotice struct {
+	Driver node.Ref
+	Notice plugins.Notice
+}
+
+// Leftovers counts, by kind, the objects that a client still held as it ended.
+type Leftovers struct {
+	Client  node.Ref
+	Objects map[string]int
+}
+
+// ReadReport asks for the report, once clients that have ended are accounted for.
+type ReadReport struct{ Reply node.Reply[*abi.Report] }
+
+// Rules goes from the root to every actor that applies rules. Nil means none.
+type Rules struct {
+	Root  node.Ref
+	Seed  uint64
+	Armed []*judge.Rule
+}
+
+// Of returns the rules of one class.
+func (r *Rules) Of(class fault.Class) (rules []*judge.Rule) {
+	if r != nil {
+		for _, rule := range r.Armed {
+			if rule.Class == class {
+				rules = append(rules, rule)
+			}
+		}
+	}
+	return rules
+}
+
+// Kill asks a driver to kill its process, or a device those of its children
+// whose paths match. The answer has their paths, and comes once all that
+// follows from their deaths has been done.
+type Kill struct {
+	Pattern       string
+	Silent, Panic bool
+	// By says who asked, for the timeline.
+	By    string
+	Reply node.Reply[[]string]
+}
+
+// Farewell asks a device to end its connections and tell their peers.
+type Farewell struct{ Reply node.Reply[Done] }

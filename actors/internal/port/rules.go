@@ -1,0 +1,133 @@
+package port
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/verbena-rdma/verbena/actors/internal/intercept"
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/core/cm"
+	"github.com/verbena-rdma/verbena/core/fault"
+	"github.com/verbena-rdma/verbena/core/fault/judge"
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/mad"
+)
+
+const (
+	// maxHeld bounds the messages that wait for the root, and those delayed.
+	maxHeld = 1 << 14
+	// reorderWait is how long a message waits for another to overtake it.
+	reorderWait = 100 * time.Millisecond
+)
+
+// passage is a message on its way through the port.
+type passage struct {
+	direction fault.Direction
+	addr      cm.Addr
+	mad       mad.MAD
+	// conn and qp are known only for what a cm_id sends.
+	conn mad.CommID
+	qp   ib.QPN
+}
+
+// admit applies the CM rules to a message, and passes on what is left of it.
+func (p *port) admit(m passage) {
+	switch {
+	case p.line.Waiting() >= maxHeld:
+		p.dropped++
+	case m.mad.CheckCM() != nil:
+		p.line.Do(func() { p.pass(m) })
+	default:
+		p.line.Ask(p.self, p.Rules, fault.CM, func() *msg.Consult { return p.describe(&m) }, func(fate judge.Firing) { p.treat(m, fate) })
+	}
+}
+
+func (p *port) describe(m *passage) *msg.Consult {
+	name, way, path := m.mad.Attribute().String(), "from", p.path
+	if m.direction == fault.TX {
+		way = "to"
+	}
+	if m.conn != 0 {
+		path = p.Device.ConnPath(m.conn)
+	}
+	return &msg.Consult{
+		Subject: judge.Subject{Name: strings.ToLower(name), Device: p.Device.Name, Port: p.Num, QP: m.qp, Direction: m.direction},
+		Path:    path, What: fmt.Sprint(name, " ", way, " ", m.addr.RemoteGID.Addr()),
+	}
+}
+
+func (p *port) treat(m passage, fate judge.Firing) {
+	switch {
+	case fate.Does(fault.Drop):
+		p.lostToRules++
+		return
+	case fate.Does(fault.Delay):
+		p.later(fate.Delay, func() { p.pass(m) })
+		return
+	case fate.Does(fault.Reorder) && p.overtaken[m.direction] == nil:
+		held := &m
+		p.overtaken[m.direction] = held
+		p.later(cmp.Or(fate.Delay, reorderWait), func() { p.release(held) })
+		return
+	case fate.Does(fault.Reject):
+		p.reject(m, fate.Reason)
+		return
+	case fate.Does(fault.Duplicate):
+		p.pass(m)
+	case fate.Does(fault.Corrupt) && fate.Silent:
+		fate.Damage(m.mad.Payload())
+	case fate.Does(fault.Corrupt):
+		// A port cannot spoil a checksum, but no receiver takes this version.
+		m.mad[0] ^= 0x80
+	}
+	p.pass(m)
+	p.release(p.overtaken[m.direction])
+}
+
+func (p *port) later(wait time.Duration, then func()) {
+	if p.delayed == maxHeld {
+		p.dropped++
+		return
+	}
+	p.delayed++
+	intercept.After(p.self, wait, func() { p.delayed--; then() })
+}
+
+// release lets a reordered message go on, unless it has already.
+func (p *port) release(held *passage) {
+	if held != nil && p.overtaken[held.direction] == held {
+		delete(p.overtaken, held.direction)
+		p.pass(*held)
+	}
+}
+
+// reject answers a message's sender as its receiver might have.
+func (p *port) reject(m passage, reason uint16) {
+	refused, _ := mad.Decode(&m.mad) // admit has checked it.
+	header, why := mad.Header{TID: m.mad.TID()}, cmp.Or(mad.RejectReason(reason), mad.RejectConsumer)
+	var answer mad.Message
+	switch refused := refused.(type) {
+	case *mad.REQ:
+		answer = &mad.REJ{Header: header, RemoteID: refused.LocalID, Subject: mad.SubjectREQ, Reason: why}
+	case *mad.REP:
+		answer = &mad.REJ{Header: header, LocalID: refused.RemoteID, RemoteID: refused.LocalID, Subject: mad.SubjectREP, Reason: why}
+		// The end that seems to refuse must give up too, or it would ask again.
+		m.mad = mad.Encode(&mad.REJ{Header: header, RemoteID: refused.RemoteID, Subject: mad.SubjectREQ, Reason: why})
+		p.pass(m)
+	case *mad.SIDRREQ:
+		status := mad.SIDRReject
+		if why == mad.RejectBadServiceID {
+			status = mad.SIDRUnsupported
+		}
+		answer = &mad.SIDRREP{Header: header, RequestID: refused.RequestID, ServiceID: refused.ServiceID, Status: status}
+	case *mad.LAP:
+		answer = &mad.APR{Header: header, LocalID: refused.RemoteID, RemoteID: refused.LocalID, Status: cmp.Or(mad.APRStatus(reason), mad.APRReject)}
+	}
+	back := passage{direction: fault.TX, addr: m.addr, mad: mad.Encode(answer)}
+	if m.direction == fault.TX {
+		back.direction = fault.RX
+	}
+	p.pass(back)
+}

@@ -1,0 +1,162 @@
+package root
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"syscall"
+
+	"go.uber.org/zap"
+
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/core/fault"
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/host"
+)
+
+// This file changes the ports of a live device, for users and for drivers.
+
+// override is what users have made of a port, whatever its driver says.
+type override struct {
+	down bool
+	// gids is nil until one has been moved.
+	gids []ib.GID
+}
+
+// changePort is the job of taking a link down or up, or of moving its GID.
+func (r *root) changePort(s *slot, num ib.PortNum, action fault.Action, done func(error)) {
+	if s.device == nil {
+		done(msg.Errorf(syscall.ENODEV, "%s is not present", s.config.Spec.Name))
+		return
+	}
+	o, port := s.overrides[num], s.attr().Port(num)
+	switch {
+	case action == fault.MoveGID && port.LinkLayer != ib.LinkEthernet:
+		done(msg.Errorf(syscall.EOPNOTSUPP, "%s is an InfiniBand port, whose GID is not an address", s.device.PortPath(num)))
+	case action == fault.MoveGID:
+		gone, back := movedGID(port.GIDs)
+		r.setPort(s, num, override{o.down, gone}, ib.EventGIDChange, func(err error) {
+			if err != nil || s.device == nil {
+				done(err)
+				return
+			}
+			r.setPort(s, num, override{o.down, back}, ib.EventGIDChange, done)
+		})
+	case o.down == (action == fault.Down):
+		done(nil)
+	case action == fault.Down:
+		r.setPort(s, num, override{true, o.gids}, ib.EventPortError, done)
+	default:
+		r.setPort(s, num, override{false, o.gids}, ib.EventPortActive, done)
+	}
+}
+
+// movedGID returns a table without its last address, and one that has it again
+// in the first other slot that is free.
+func movedGID(gids []ib.GID) (gone, back []ib.GID) {
+	from := len(gids) - 1
+	for from > 0 && gids[from].IsZero() {
+		from--
+	}
+	back = slices.Clone(gids)
+	if !slices.Contains(back, ib.GID{}) {
+		back = append(back, ib.GID{})
+	}
+	gone = slices.Clone(back)
+	gone[from] = ib.GID{}
+	back[slices.Index(back, ib.GID{})], back[from] = gids[from], ib.GID{}
+	return gone, back
+}
+
+// apply returns a port as programs are to see it.
+func (o override) apply(port ib.PortAttr) ib.PortAttr {
+	if o.down {
+		port.State = ib.PortDown
+	}
+	if o.gids != nil {
+		port.GIDs = o.gids
+	}
+	return port
+}
+
+func (r *root) setPort(s *slot, num ib.PortNum, o override, event ib.AsyncEvent, done func(error)) {
+	info := s.device
+	port := o.apply(*info.Attr.Port(num))
+	command := plugins.SetPort{Device: info.ID, Port: num, State: port.State, GIDs: port.GIDs}
+	r.ask(r.driverOf(s), host.Execute{Command: command}, func(reply host.Reply) {
+		switch {
+		case errors.Is(reply.Err, syscall.EOPNOTSUPP):
+			done(msg.Errorf(syscall.EOPNOTSUPP, "the data path of %s is not Verbena's, so its links cannot be changed from here", info.Name))
+		case reply.Err != nil || s.device != info:
+			done(reply.Err)
+		default:
+			s.overrides[num] = o
+			attr := *s.attr()
+			attr.Ports = slices.Clone(attr.Ports)
+			attr.Ports[num-1] = port
+			r.showPorts(s, &attr, []plugins.Event{{Type: event, Port: num}}, func() { done(nil) })
+		}
+	})
+}
+
+// showPorts changes the files first, as programs read them on the event.
+func (r *root) showPorts(s *slot, attr *ib.DeviceAttr, events []plugins.Event, done func()) {
+	info := s.device
+	s.changed = attr
+	r.publish(func(err error) {
+		if r.logViewError(err); s.device != info {
+			done()
+			return
+		}
+		askDevice(r, s, func(reply node.Reply[msg.Done]) node.Message {
+			return &msg.PortsChanged{Attr: attr, Events: events, Reply: reply}
+		}, func(msg.Done) { done() })
+	})
+}
+
+// deviceEvent acts on a driver's word that a device has failed, or that one of
+// its ports has changed.
+func (r *root) deviceEvent(from string, e plugins.Event) {
+	s, event := r.slotOf(e.Device), plugins.Event{Type: e.Type, Port: e.Port}
+	switch {
+	case s == nil || s.device.Driver != from:
+	case e.Type == ib.EventDeviceFatal:
+		s.device.Actor.Stop()
+	case s.attr().Port(e.Port) != nil:
+		if len(s.reported) == 0 {
+			defer s.enqueue(func(done func()) { r.readPorts(s, done) })
+		}
+		// Only the latest of a kind is kept, so a flapping link takes no room.
+		s.reported = append(slices.DeleteFunc(s.reported, func(other plugins.Event) bool { return other == event }), event)
+	}
+}
+
+func (r *root) readPorts(s *slot, done func()) {
+	info, events, spec := s.device, s.reported, s.config.Spec
+	if s.reported = nil; len(events) == 0 {
+		done()
+		return
+	}
+	spec.ID = info.ID
+	r.ask(r.driverOf(s), host.Describe{Spec: spec}, func(reply host.Reply) {
+		if s.device != info {
+			done()
+			return
+		}
+		attr := *s.attr()
+		if reply.Err == nil {
+			reply.Err = host.CheckDescription(&reply.Device, spec)
+		}
+		if reply.Err == nil {
+			attr.Ports = reply.Device.Ports
+			for num, o := range maps.All(s.overrides) {
+				attr.Ports[num-1] = o.apply(attr.Ports[num-1])
+			}
+		} else {
+			r.Log.Warn("a port has changed, and its driver cannot say how", zap.String("device", info.Name), zap.Error(reply.Err))
+		}
+		r.showPorts(s, &attr, events, done)
+	})
+}

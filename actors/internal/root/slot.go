@@ -1,0 +1,124 @@
+package root
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/verbena-rdma/verbena/actors/internal/device"
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/plugins"
+)
+
+// slot is a configured device, through all its lives.
+type slot struct {
+	config   *msg.AddDevice
+	restarts int
+	// unplugged keeps the device from coming back, and failure is why it did not.
+	unplugged bool
+	failure   error
+	incarnation
+
+	// jobs change the device, one at a time. busy is set while one is under way.
+	jobs []job
+	busy bool
+}
+
+// incarnation is one life of a device. It is zero between lives.
+type incarnation struct {
+	device  *msg.Device
+	remains device.Remains
+	// changed is nil until a port has changed. What it points to never does.
+	changed *ib.DeviceAttr
+	// overrides holds the ports that users have taken down, or moved a GID of.
+	overrides map[ib.PortNum]override
+	// reported are the driver's events that the ports have yet to be read for.
+	reported []plugins.Event
+	// owed are called if the actor stops before it has answered.
+	owed    map[*func()]struct{}
+	traffic abi.Traffic
+}
+
+// job is a change that takes several messages. It must call done, once.
+type job func(done func())
+
+func (s *slot) attr() *ib.DeviceAttr { return cmp.Or(s.changed, &s.device.Attr) }
+
+func (s *slot) enqueue(j job) {
+	s.jobs = append(s.jobs, j)
+	s.run()
+}
+
+func (s *slot) run() {
+	if !s.busy && len(s.jobs) > 0 {
+		next := s.jobs[0]
+		s.busy, s.jobs = true, s.jobs[1:]
+		next(func() { s.busy = false; s.run() })
+	}
+}
+
+// whenSettled calls then after the jobs so far, and whatever they lead to.
+func (s *slot) whenSettled(then func()) { s.enqueue(func(done func()) { then(); done() }) }
+
+// whenGone calls then once the actor has stopped, unless cancel is called first.
+func (s *slot) whenGone(then func()) (cancel func()) {
+	owed := s.owed
+	owed[&then] = struct{}{}
+	return func() { delete(owed, &then) }
+}
+
+// askDevice sends a request to a device that is present. If the actor stops
+// first, then gets the zero answer.
+func askDevice[T any](r *root, s *slot, request func(node.Reply[T]) node.Message, then func(T)) {
+	cancel := s.whenGone(func() { then(*new(T)) })
+	s.device.Actor.Send(request(node.Then(r.self, func(answer T) { cancel(); then(answer) })))
+}
+
+// ordered returns every slot, by number.
+func (r *root) ordered() []*slot {
+	if len(r.order) != len(r.slots) {
+		r.order = slices.SortedFunc(maps.Values(r.slots), func(a, b *slot) int { return cmp.Compare(a.config.Number, b.config.Number) })
+	}
+	return r.order
+}
+
+// present returns the slots that have a device, by number.
+func (r *root) present() []*slot {
+	return slices.DeleteFunc(slices.Clone(r.ordered()), func(s *slot) bool { return s.device == nil })
+}
+
+// slotOf returns the slot of a device that is present, or nil.
+func (r *root) slotOf(id plugins.DeviceID) *slot {
+	for _, s := range r.ordered() {
+		if s.device != nil && s.device.ID == id {
+			return s
+		}
+	}
+	return nil
+}
+
+// devices returns the devices that are present, by number.
+func (r *root) devices() (devices []*msg.Device) {
+	for _, s := range r.present() {
+		devices = append(devices, s.device)
+	}
+	return devices
+}
+
+// described returns the devices that are present as they now are, by number.
+func (r *root) described() (devices []abi.Device) {
+	for _, s := range r.present() {
+		devices = append(devices, abi.Device{Name: s.device.Name, Number: s.device.Number, Attr: *s.attr()})
+	}
+	return devices
+}
+
+func (r *root) configured() (configs []*msg.AddDevice) {
+	for _, s := range r.ordered() {
+		configs = append(configs, s.config)
+	}
+	return configs
+}

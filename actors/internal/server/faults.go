@@ -1,0 +1,68 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/fault"
+)
+
+// change carries out the part of a query that is not a question, if it has one.
+func (s *Server) change(ctx context.Context, q *abi.Query) ([]string, error) {
+	switch {
+	case q.RemoveRule != "":
+		return settle(ctx, s.Root, func(r node.Reply[msg.Named]) node.Message { return &msg.RemoveRule{Name: q.RemoveRule, Reply: r} })
+	case q.AddRule == "" && q.Act == "":
+		return nil, nil
+	}
+	rule, err := fault.Parse(cmp.Or(q.AddRule, q.Act))
+	switch {
+	case err != nil:
+		return nil, err
+	case q.AddRule != "":
+		return AddRule(ctx, s.Root, rule)
+	case !rule.Do.Aimed():
+		return nil, msg.Errorf(syscall.EINVAL, "%s needs a trigger", rule.Do)
+	}
+	result, err := node.Ask(ctx, s.Root, func(r node.Reply[msg.Named]) node.Message { return &msg.Act{Rule: rule, Reply: r} })
+	return result.Names, cmp.Or(err, result.Err)
+}
+
+// AddRule returns the rule's name, once every actor applies it.
+func AddRule(ctx context.Context, root node.Ref, rule fault.Rule) ([]string, error) {
+	return settle(ctx, root, func(r node.Reply[msg.Named]) node.Message { return &msg.AddRule{Rule: rule, Reply: r} })
+}
+
+// settle changes the rules. An inspection follows them to every actor and driver.
+func settle(ctx context.Context, root node.Ref, request func(node.Reply[msg.Named]) node.Message) ([]string, error) {
+	result, err := node.Ask(ctx, root, request)
+	if err = cmp.Or(err, result.Err); err != nil {
+		return nil, err
+	}
+	return result.Names, inspect(ctx, root, new(abi.Answer))
+}
+
+// Report returns the stack's report. A program that has ended is in it, though
+// the stack may not yet have noticed its end when the call is made.
+func Report(ctx context.Context, root node.Ref) (*abi.Report, error) {
+	// A forked child can keep a client open where there are no pidfds.
+	for deadline := time.Now().Add(2 * time.Second); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		var answer abi.Answer
+		if err := inspect(ctx, root, &answer); err != nil {
+			return nil, err
+		}
+		if !slices.ContainsFunc(answer.Actors, func(a abi.Actor) bool {
+			return a.Kind == abi.KindClient && a.PID > 0 && errors.Is(syscall.Kill(a.PID, 0), syscall.ESRCH)
+		}) {
+			break
+		}
+	}
+	return node.Ask(ctx, root, func(r node.Reply[*abi.Report]) node.Message { return &msg.ReadReport{Reply: r} })
+}

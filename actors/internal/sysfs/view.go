@@ -1,0 +1,62 @@
+package sysfs
+
+import (
+	"errors"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/verbena-rdma/verbena/core/abi"
+)
+
+// View keeps the files under Root in step with a stack's devices. Only one
+// goroutine may use it at a time.
+type View struct {
+	Root    string
+	written tree
+}
+
+// Show changes only the files that differ. rdma-core finds a device by its
+// entry in infiniband_verbs, which sorts last, and so comes last and goes first.
+func (v *View) Show(devices []abi.Device) error {
+	wanted := treeOf(devices)
+	for name := range maps.Clone(wanted) {
+		for dir := filepath.Dir(name); dir != "."; dir = filepath.Dir(dir) {
+			wanted[dir+"/"] = ""
+		}
+	}
+	var errs []error
+	for _, name := range slices.Backward(slices.Sorted(maps.Keys(v.written))) {
+		if _, stays := wanted[name]; !stays {
+			errs = append(errs, os.Remove(filepath.Join(v.Root, name)))
+		}
+	}
+	if v.written == nil {
+		errs = append(errs, os.MkdirAll(v.Root, 0o755))
+	}
+	for _, name := range slices.Sorted(maps.Keys(wanted)) {
+		if old, exists := v.written[name]; !exists || old != wanted[name] {
+			errs = append(errs, v.write(name, wanted[name], exists))
+		}
+	}
+	v.written = wanted
+	return errors.Join(errs...)
+}
+
+func (v *View) write(name, content string, exists bool) error {
+	path := filepath.Join(v.Root, name)
+	switch {
+	case strings.HasSuffix(name, "/"):
+		return os.Mkdir(path, 0o755)
+	case !exists:
+		return os.WriteFile(path, []byte(content+"\n"), 0o444)
+	}
+	// A program may be reading it, and must see the old or the new.
+	fresh := filepath.Join(v.Root, "fresh")
+	if err := os.WriteFile(fresh, []byte(content+"\n"), 0o444); err != nil {
+		return err
+	}
+	return os.Rename(fresh, path)
+}

@@ -1,0 +1,94 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/verbena-rdma/verbena/core/fault"
+)
+
+// injectCommand makes a command that does an action at once, to each path given.
+// It prints the paths that it has acted on.
+func injectCommand(use, short, example string, action *fault.Rule) *cobra.Command {
+	var flags stackFlags
+	cmd := &cobra.Command{
+		Use:     use,
+		Short:   short,
+		Example: example,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return fmt.Errorf("%s needs a path, which `verbena ps` lists", cmd.CommandPath())
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			session, err := flags.join(cmd.Context())
+			if err != nil {
+				return err
+			}
+			defer session.Close()
+			var errs []error
+			for _, action.Target = range args {
+				paths, err := session.Inject(cmd.Context(), *action)
+				for _, path := range paths {
+					fmt.Fprintln(cmd.OutOrStdout(), path)
+				}
+				errs = append(errs, err)
+			}
+			return errors.Join(errs...)
+		},
+	}
+	flags.addSocket(cmd)
+	return cmd
+}
+
+func killCommand() *cobra.Command {
+	action := &fault.Rule{Do: fault.Kill}
+	cmd := injectCommand("kill PATH...", "Kill actors of a running stack, and wait until it has recovered",
+		"  verbena kill driver/roce\n  verbena kill --silent 'vb0/cm/*'", action)
+	cmd.Flags().BoolVar(&action.Silent, "silent", false, "tell peers nothing")
+	cmd.Flags().BoolVar(&action.Panic, "panic", false, "have the actor panic")
+	return cmd
+}
+
+func unplugCommand() *cobra.Command {
+	action := &fault.Rule{Do: fault.Unplug}
+	cmd := injectCommand("unplug DEVICE...", "Remove a device from a running stack", "  verbena unplug vb1", action)
+	cmd.Flags().BoolVar(&action.Silent, "silent", false, "tell peers nothing")
+	cmd.Flags().DurationVar(&action.For, "for", 0, "plug it in again after this `time`")
+	return cmd
+}
+
+func replugCommand() *cobra.Command {
+	return injectCommand("replug DEVICE...", "Bring back a device that was unplugged, or has failed", "  verbena replug vb1", &fault.Rule{Do: fault.Replug})
+}
+
+func linkCommand() *cobra.Command {
+	action := &fault.Rule{Do: fault.Down}
+	down := injectCommand("down PORT...", "Take a port's link down", "  verbena link down --for 200ms vb0/port/1", action)
+	down.Flags().DurationVar(&action.For, "for", 0, "bring it up again after this `time`")
+	return group("link", "Change the ports of a running stack", down,
+		injectCommand("up PORT...", "Bring a port's link up again", "  verbena link up vb0/port/1", &fault.Rule{Do: fault.Up}),
+		injectCommand("move-gid PORT...", "Remove a port's address, and add it again at another GID index",
+			"  verbena link move-gid vb0/port/1", &fault.Rule{Do: fault.MoveGID}))
+}
+
+// group makes a command that only holds others. Cobra's own answer to a wrong
+// word is the help and success, which a script would take for done.
+func group(use, short string, members ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   use,
+		Short: short,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			var names string
+			for _, member := range members {
+				names += ", " + member.Name()
+			}
+			return fmt.Errorf("follow `%s` with one of %s", cmd.CommandPath(), names[len(", "):])
+		},
+	}
+	cmd.AddCommand(members...)
+	return cmd
+}
