@@ -73,6 +73,7 @@ NAME. It is given its devices in FILE or, with no FILE, two on loopback addresse
 				return err
 			}
 			fmt.Fprintf(cmd.OutOrStdout(), "%s %s: %s\n", args[0], row.Version, strings.Join(row.Capabilities, ", "))
+			subject.CrashIsFatal = options.Config.Drivers[program.Name].OnCrash == conf.CrashFatal
 			subject.Name, subject.Path, subject.Args = program.Name, program.Path, program.Args
 			return runChecks(ctx, cmd.OutOrStdout(), subject, checks)
 		},

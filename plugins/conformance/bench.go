@@ -35,6 +35,8 @@ type bench struct {
 	ledger   host.Ledger
 	// near and far are the two ends of all traffic.
 	near, far device
+	// flush has the next process flush its predecessor's work.
+	flush bool
 	// twice has every command repeated, as after a crash.
 	twice bool
 
@@ -48,6 +50,13 @@ type bench struct {
 type failure struct{ error }
 
 func failf(format string, args ...any) { panic(failure{fmt.Errorf(format, args...)}) }
+
+// needs ends a check that does not apply.
+func needs(claimed bool, capability string) {
+	if !claimed {
+		failf("%w %s", ErrNotApplicable, capability)
+	}
+}
 
 // must is for what the suite does by itself, which is no fault of the driver's.
 func must[T any](value T, err error) T {
@@ -69,7 +78,9 @@ func runOnBench(ctx context.Context, s Subject, c Check) (err error) {
 		switch cause := recover().(type) {
 		case nil:
 		case failure:
-			err = errors.Join(cause.error, b.log.asError())
+			if err = cause.error; !errors.Is(err, ErrNotApplicable) {
+				err = errors.Join(err, b.log.asError())
+			}
 		default:
 			panic(cause)
 		}
@@ -79,9 +90,7 @@ func runOnBench(ctx context.Context, s Subject, c Check) (err error) {
 	b.state = b.keep(must(host.NewState("conformance")))
 	b.launch()
 	if c.needsVerbs {
-		if !b.hasVerbs {
-			return ErrNotApplicable
-		}
+		needs(b.hasVerbs, "queue pairs")
 		b.start()
 		b.addDevices()
 	}
@@ -123,7 +132,7 @@ func (b *bench) start() {
 		b.call(request)
 	}
 	if b.hasVerbs {
-		b.do(plugins.Resume{})
+		b.do(plugins.Resume{Flush: b.flush})
 	}
 }
 

@@ -142,6 +142,7 @@ var flaws = []struct {
 	{"no-events", "queue/scribble", "for QP_FATAL", func(b *broken, sound broken) {
 		b.start = func(env plugins.Env) error { env.Stack = deafStack{env.Stack}; return sound.start(env) }
 	}},
+	{"no-limit", "queue/shared", "for SRQ_LIMIT_REACHED", skipping[plugins.ModifySRQ]()},
 	{"once-only", "command/repeat", "CreateQP failed when it was repeated", func() flaw {
 		var made plugins.Handle
 		return executing(func(c *plugins.CreateQP) bool { made++; c.QP = made; return false })
@@ -234,7 +235,7 @@ func TestEveryCheckFindsABrokenDriver(t *testing.T) {
 func TestVerbsAreOptional(t *testing.T) {
 	for check := range conformance.Checks() {
 		var want error
-		if group, _, _ := strings.Cut(check.Name, "/"); group != "device" && group != "mad" && group != "life" || check.Name == "life/resume" {
+		if group, _, _ := strings.Cut(check.Name, "/"); group != "device" && group != "mad" && group != "life" || check.Name == "life/resume" || check.Name == "life/flush" {
 			want = conformance.ErrNotApplicable
 		}
 		if err := check.Run(t.Context(), conformance.Subject{Name: "mads-only"}); !errors.Is(err, want) {

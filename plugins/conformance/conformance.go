@@ -30,6 +30,9 @@ type Subject struct {
 	// 127.0.0.0/8 that depend on this process's id.
 	Devices []plugins.DeviceSpec
 	Options plugins.Options
+	// CrashIsFatal says that the driver is run with on_crash = "fatal", so that
+	// its queue pairs need not outlive a process.
+	CrashIsFatal bool
 	// Patience bounds each wait for the driver. The default is 10 seconds.
 	Patience time.Duration
 }
@@ -45,9 +48,9 @@ type Check struct {
 	run        func(*bench)
 }
 
-// ErrNotApplicable is the result of a check of a capability that the driver
+// ErrNotApplicable is wrapped by the result of a check of a capability that the driver
 // does not claim. It is no failure.
-var ErrNotApplicable = errors.New("the driver has no queue pairs")
+var ErrNotApplicable = errors.New("the driver does not claim")
 
 // Checks yields every check, the most basic first. Later releases add more.
 func Checks() iter.Seq[Check] {

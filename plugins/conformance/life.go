@@ -52,6 +52,7 @@ func checkSuccessor(b *bench) {
 // that was lost or done twice.
 func checkResume(b *bench) {
 	const crashes, batch = 2, depth - 1
+	needs(!b.CrashIsFatal, "to resume after a crash")
 	near, far := b.pair(ib.RC)
 	result, sum := near.register(8, mapped, allAccess), far.register(8, copied, allAccess)
 	clear(sum.bytes)

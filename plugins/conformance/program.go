@@ -39,6 +39,8 @@ type program struct {
 	completions queue.CompletionRing
 	sends       queue.SendRing
 	receives    queue.RecvRing
+	// receiveSlot is the place of the receive queue's word and doorbell.
+	receiveSlot queue.Slot
 }
 
 // mapMemory returns memory that lasts until the driver has ended.
@@ -59,8 +61,16 @@ func (b *bench) sharedMemory(size int64) (*os.File, []byte) {
 
 func addressOf(data []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(data)))) }
 
-func (b *bench) newProgram(d *device, kind ib.QPType) *program {
-	p := &program{bench: b, device: d, id: plugins.ContextID(b.serial())}
+// receiveQueue says whose receives a queue pair takes.
+type receiveQueue bool
+
+const (
+	ownReceives    receiveQueue = false
+	sharedReceives receiveQueue = true
+)
+
+func (b *bench) newProgram(d *device, kind ib.QPType, receives receiveQueue) *program {
+	p := &program{bench: b, device: d, id: plugins.ContextID(b.serial()), receiveSlot: queue.Slot(only)}
 	queues, mem := b.sharedMemory(queue.ContextBytes)
 	p.doorbell = b.keep(os.NewFile(uintptr(must(unix.Eventfd(0, unix.EFD_CLOEXEC))), "doorbell"))
 	b.do(plugins.OpenContext{
@@ -84,13 +94,19 @@ func (b *bench) newProgram(d *device, kind ib.QPType) *program {
 		Context: p.id, QP: only, PD: only, SendCQ: only, RecvCQ: only, QPN: ib.FirstQPN + ib.QPN(p.id), Type: kind,
 		Cap: capacity, SignalAll: true, SendRing: send, RecvRing: recv,
 	}
+	if receives == sharedReceives {
+		b.do(plugins.CreateSRQ{Context: p.id, SRQ: only, Ring: recv, SGEs: capacity.RecvSGEs})
+		p.qp.Cap.RecvWRs, p.qp.Cap.RecvSGEs = 0, 0
+		p.qp.SRQ, p.qp.RecvRing, p.receiveSlot = only, queue.RecvShape(p.qp.Cap), queue.SharedSlot
+		space.Place(&p.qp.RecvRing)
+	}
 	b.do(p.qp)
 	return p
 }
 
 // pair returns two programs whose queue pairs are ready to talk to each other.
 func (b *bench) pair(kind ib.QPType) (near, far *program) {
-	near, far = b.newProgram(&b.near, kind), b.newProgram(&b.far, kind)
+	near, far = b.newProgram(&b.near, kind, ownReceives), b.newProgram(&b.far, kind, ownReceives)
 	near.connect(far)
 	far.connect(near)
 	return near, far
@@ -163,8 +179,8 @@ func (p *program) register(size int, how reach, access ib.Access) buffer {
 	return buffer{data, cmd.Key}
 }
 
-func (p *program) ring() {
-	if p.control.Ring(queue.Slot(only)) {
+func (p *program) ring(slot queue.Slot) {
+	if p.control.Ring(slot) {
 		must(p.doorbell.Write([]byte{1, 0, 0, 0, 0, 0, 0, 0}))
 	}
 }
@@ -190,7 +206,7 @@ func (p *program) post(wr queue.SendWR, remote buffer, local ...buffer) work {
 	at, _ := p.sends.Producer()
 	p.sends.Write(at, &wr)
 	p.sends.SetProducer(p.sends.Next(at))
-	p.ring()
+	p.ring(queue.Slot(only))
 	return work{wr.ID, fmt.Sprintf("%v %v of %d bytes", p.qp.Type, wr.Opcode, size+len(wr.Inline))}
 }
 
@@ -200,8 +216,8 @@ func (p *program) postRecv(into ...buffer) work {
 	at, _ := p.receives.Producer()
 	p.receives.Write(at, &wr)
 	p.receives.SetProducer(p.receives.Next(at))
-	if p.control.QP(queue.Slot(only))&queue.AwaitsReceive != 0 {
-		p.ring()
+	if p.control.QP(p.receiveSlot)&queue.AwaitsReceive != 0 {
+		p.ring(p.receiveSlot)
 	}
 	return work{wr.ID, fmt.Sprintf("%v receive of %d bytes", p.qp.Type, size)}
 }

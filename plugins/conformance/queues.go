@@ -20,13 +20,14 @@ var queueChecks = []Check{
 	{Name: "queue/events", needsVerbs: true, run: checkEvents, Promise: "Each arming gives one completion event, and DestroyCQ counts them exactly."},
 	{Name: "queue/flush", needsVerbs: true, run: checkFlush, Promise: "Pending work is flushed when its queue pair fails, or its context or device goes."},
 	{Name: "queue/scribble", needsVerbs: true, run: checkScribble, Promise: "A scribbled ring fails its own queue pair, and no other."},
+	{Name: "queue/shared", needsVerbs: true, run: checkShared, Promise: "A shared receive queue supplies its queue pair, and says when it runs low."},
 	{Name: "command/repeat", needsVerbs: true, run: checkCommandsRepeat, Promise: "Repeating any command is harmless."},
 	{Name: "command/refusal", needsVerbs: true, run: checkRefusals, Promise: "A command about something that does not exist fails."},
 	{Name: "command/files", needsVerbs: true, run: checkFiles, Promise: "A context that has been closed leaves no descriptor open."},
 }
 
 func checkStates(b *bench) {
-	near, far := b.newProgram(&b.near, ib.RC), b.newProgram(&b.far, ib.RC)
+	near, far := b.newProgram(&b.near, ib.RC, ownReceives), b.newProgram(&b.far, ib.RC, ownReceives)
 	if err := b.try(host.Execute{Command: near.modification(ib.QPAttr{State: ib.QPReadyToSend}, 0)}).Err; !errors.Is(err, syscall.EINVAL) {
 		failf("going from RESET to RTS gave %s, not EINVAL", outcome(err))
 	}
@@ -104,14 +105,31 @@ func checkScribble(b *bench) {
 	near, far := b.pair(ib.RC)
 	vandal, _ := b.pair(ib.RC)
 	vandal.sends.SetProducer(1 << 30)
-	vandal.ring()
-	b.await("QP_FATAL for a send ring whose producer index lies outside it", func() bool {
-		_, raised := b.events.find(func(e plugins.Event) bool {
-			return e.Type == ib.EventQPFatal && e.Device == b.near.ID && e.Context == vandal.id && e.Handle == only
+	vandal.ring(queue.Slot(only))
+	vandal.awaitEvent(ib.EventQPFatal, "a send ring whose producer index lies outside it")
+	exchange(near, far)
+}
+
+func (p *program) awaitEvent(event ib.AsyncEvent, cause string) {
+	p.await(fmt.Sprintf("%v for %s", event, cause), func() bool {
+		_, raised := p.events.find(func(e plugins.Event) bool {
+			return e.Type == event && e.Device == p.device.ID && e.Context == p.id && e.Handle == only
 		})
 		return raised
 	})
+}
+
+func checkShared(b *bench) {
+	needs(b.far.attr.Limits.SRQs > 0, "shared receive queues")
+	near, far := b.newProgram(&b.near, ib.RC, ownReceives), b.newProgram(&b.far, ib.RC, sharedReceives)
+	near.connect(far)
+	far.connect(near)
 	exchange(near, far)
+	receive := far.postRecv()
+	b.do(plugins.ModifySRQ{Context: far.id, SRQ: only, SetLimit: true, Limit: 1, Serial: uint64(b.serial())})
+	near.complete(near.post(queue.SendWR{Opcode: ib.WRSend}, buffer{}), ib.WCSuccess)
+	far.complete(receive, ib.WCSuccess)
+	far.awaitEvent(ib.EventSRQLimit, "a shared receive queue that has run below its limit")
 }
 
 func checkCommandsRepeat(b *bench) {
