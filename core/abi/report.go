@@ -66,7 +66,7 @@ type WorkError struct {
 type Leak struct {
 	PID     int    `json:"pid"`
 	Program string `json:"program"`
-	// Device is empty for RDMA-CM's ids and channels.
+	// Device is empty for RDMA-CM's ids.
 	Device string `json:"device,omitempty"`
 	// Objects counts them by kind, such as "qp" or "mr".
 	Objects map[string]int `json:"objects"`

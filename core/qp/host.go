@@ -85,6 +85,8 @@ type Tuning struct {
 type Profile struct {
 	Tuning
 	Device *ib.DeviceAttr
+	// TimeScale multiplies timeouts and RNR waits, down to a floor. Zero means 1.
+	TimeScale float64
 
 	spans      []ib.SGE
 	datagram   []byte

@@ -20,6 +20,8 @@ type request struct {
 	// once everything before it has completed.
 	cause  error
 	status ib.WCStatus
+	// unready is set if the request is to meet an RNR NAK on purpose.
+	unready bool
 }
 
 // fetchesData reports whether the request is a READ or an atomic, which only

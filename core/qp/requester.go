@@ -85,6 +85,9 @@ func (q *QP) nextRequest(now Time, b *packet.Burst) bool {
 				q.failRequest(r.status, r.cause)
 			}
 			return false
+		case r.unready:
+			q.balk(now, r)
+			return false
 		case r.isLocal():
 			if locals++; s.cursor != s.head || locals > maxLocalRun {
 				return false

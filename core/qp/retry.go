@@ -30,7 +30,7 @@ func (p *Profile) Timeout(code ib.TimeCode) time.Duration {
 	if code == 0 {
 		return 0
 	}
-	return max(code.Duration(), p.MinTimeout)
+	return max(p.scaled(code.Duration()), p.MinTimeout)
 }
 
 // armProbe plans the next probe, unless the timeout would come first.
@@ -117,7 +117,7 @@ func (q *QP) pause(now Time, timer ib.RNRTimer) {
 	}
 	q.rewind()
 	s.retriesLeft, s.probes = q.Settings.Attr.RetryCount, 0 // The peer is alive.
-	s.paused, s.rewound, s.deadline = true, true, now.Add(timer.Duration())
+	s.paused, s.rewound, s.deadline = true, true, now.Add(q.Profile.scaled(timer.Duration()))
 }
 
 // receiveCredit ends a pause early. See [Tuning.PromptRetry]. The retry is

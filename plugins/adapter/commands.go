@@ -33,6 +33,19 @@ func (e *engine) execute(command plugins.Command) (result plugins.Result, err er
 	switch cmd := command.(type) {
 	case plugins.Resume:
 		e.resume(cmd.EventsSeen)
+		for _, c := range e.contexts {
+			if cmd.Flush {
+				c.abort()
+			}
+		}
+	case plugins.Ping:
+		result.Tallies = e.tallies()
+	case plugins.SetRules:
+		err = e.setRules(cmd)
+	case plugins.Proceed:
+		e.proceed()
+	case plugins.SetPort:
+		err = e.setPort(cmd)
 	case plugins.OpenContext:
 		err = e.openContext(cmd)
 	case plugins.CloseContext:

@@ -21,6 +21,8 @@ type transaction struct {
 	windows  []*window
 	events   []plugins.Event
 	exchange exchangeRecord
+	// failure has an error completion until its cause is known.
+	failure plugins.Notice
 	// scratch holds an atomic's eight bytes on their way to the program.
 	scratch [8]byte
 }
@@ -134,6 +136,9 @@ func (p *queuePair) Complete(side qp.Side, c *queue.Completion, solicited bool) 
 	cq, tx := p.cqs[side], &p.context.engine.tx
 	if !slices.Contains(tx.cqs, cq) {
 		tx.cqs = append(tx.cqs, cq)
+	}
+	if c.Status != ib.WCSuccess && c.Status != ib.WCFlushed {
+		tx.failure = plugins.Notice{Status: c.Status, Work: c.ID}
 	}
 	return cq.add(c, solicited)
 }

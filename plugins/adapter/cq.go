@@ -130,13 +130,8 @@ func (cq *completionQueue) free() {
 
 // add writes an entry where the program cannot yet see it.
 func (cq *completionQueue) add(c *queue.Completion, solicited bool) bool {
-	if cq.ring.Full(cq.producer) {
-		if !cq.overrun {
-			cq.overrun = true
-			cq.context.raise(ib.EventCQError, cq.record.Spec.CQ)
-			cq.context.engine.log.Info("completion queue overrun",
-				zap.String("device", cq.context.device.name), zap.Uint32("entries", cq.ring.Capacity()))
-		}
+	if cq.ring.Full(cq.producer) || cq.record.Jammed {
+		cq.noteOverrun()
 		return false
 	}
 	cq.ring.Write(cq.producer, c)
@@ -146,6 +141,22 @@ func (cq *completionQueue) add(c *queue.Completion, solicited bool) bool {
 		cq.wakes |= queue.ArmSolicited
 	}
 	return true
+}
+
+func (cq *completionQueue) noteOverrun() {
+	if !cq.overrun {
+		cq.overrun = true
+		cq.context.raise(ib.EventCQError, cq.record.Spec.CQ)
+		cq.context.engine.log.Info("completion queue overrun",
+			zap.String("device", cq.context.device.name), zap.Uint32("entries", cq.ring.Capacity()))
+	}
+}
+
+// jam overruns the queue on purpose, at the next commit.
+func (cq *completionQueue) jam() {
+	cq.noteOverrun()
+	cq.stage()
+	arena.Stage(cq.context.engine.state.Arena, &cq.record.Jammed, new(true))
 }
 
 func (cq *completionQueue) stage() {

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/verbena-rdma/verbena/core/fault"
+
 	"go.uber.org/zap"
 
 	"github.com/verbena-rdma/verbena/core/ib"
@@ -30,8 +32,9 @@ func (e *engine) addDevice(spec plugins.DeviceSpec, attr ib.DeviceAttr, tuning T
 	if e.devices[spec.ID] != nil {
 		return nil
 	}
+	attr.Ports = slices.Clone(attr.Ports) // The fabric may keep them, and SetPort changes them.
 	d := &device{id: spec.ID, name: spec.Name, attr: attr, qps: map[ib.QPN]*queuePair{}, groups: map[ib.GID][]member{}}
-	d.profile = qp.Profile{Tuning: tuning, Device: &d.attr}
+	d.profile = qp.Profile{Tuning: tuning, Device: &d.attr, TimeScale: e.timeScale}
 	e.devices[d.id] = d
 	for i := range attr.Ports {
 		port, err := e.newPort(d, ib.PortNum(i+1))
@@ -70,8 +73,9 @@ func (e *engine) newPort(d *device, num ib.PortNum) (*Port, error) {
 		arena.Stage(e.state.Arena, &ports.records[index], &portRecord{Device: d.id, Num: num})
 		e.state.Commit()
 	}
-	p := &Port{engine: e, device: d, num: num, record: &ports.records[index]}
+	p := &Port{engine: e, device: d, num: num, record: &ports.records[index], overtaken: map[fault.Direction]*heldPacket{}}
 	p.declareCounters()
+	p.chooseFiltered()
 	return p, nil
 }
 
@@ -100,6 +104,7 @@ func (e *engine) removeDevice(id plugins.DeviceID) {
 	}
 	e.state.Commit()
 	e.unflushed = slices.DeleteFunc(e.unflushed, func(p *Port) bool { return p.device == d })
+	e.hold.forget(d)
 	delete(e.devices, id)
 }
 

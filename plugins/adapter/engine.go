@@ -49,6 +49,10 @@ type engine struct {
 	// unflushed are the ports whose links hold packets.
 	unflushed []*Port
 
+	rules   ruleBook
+	hold    hold
+	notices func(plugins.Notice)
+
 	capture *capture
 	tx      transaction
 	copier  copier
@@ -77,7 +81,7 @@ func newEngine(env plugins.Env, fabric Fabric) (*engine, error) {
 		return nil, err
 	}
 	e := &engine{
-		fabric: fabric, stack: env.Stack, log: env.Log, state: state, timeScale: env.TimeScale,
+		fabric: fabric, stack: env.Stack, log: env.Log, state: state, timeScale: env.TimeScale, notices: env.Notify,
 		devices: map[plugins.DeviceID]*device{}, contexts: map[plugins.ContextID]*context{},
 		capture: newCapture(env.Capture, env.Log), copier: newCopier(), reader: newReader(), origin: time.Now(), tasks: make(chan func(), 256), done: make(chan struct{}),
 	}
@@ -139,6 +143,9 @@ func (e *engine) pass() bool {
 		if (<-e.tasks)(); e.stopped {
 			return true
 		}
+	}
+	if e.hold.wakeAt != 0 && e.now >= e.hold.wakeAt {
+		e.releaseDue()
 	}
 	// Timers come last: after a stall, answers that are already here must be
 	// seen before anything is taken for lost.
@@ -211,6 +218,9 @@ func (e *engine) idle() {
 	}
 	if len(e.timers) > 0 {
 		timeout = min(timeout, max(0, time.Duration(e.timers[0].wakeAt-e.now)))
+	}
+	if e.hold.wakeAt != 0 {
+		timeout = min(timeout, max(0, time.Duration(e.hold.wakeAt-e.now)))
 	}
 	e.asleep.Store(true)
 	if len(e.tasks) == 0 {

@@ -38,6 +38,12 @@ type Flusher interface {
 	Flush()
 }
 
+// Spoiler is a Link that can send one packet with a bad checksum, for a rule
+// that corrupts it. On any other link such a packet is lost before it leaves.
+type Spoiler interface {
+	SendSpoiled(b *packet.Burst)
+}
+
 // Tuning fits the transport to a link. Zero fields take the values that suit
 // RoCE on a network.
 type Tuning = qp.Tuning

@@ -3,6 +3,8 @@ package adapter
 import (
 	"slices"
 
+	"github.com/verbena-rdma/verbena/core/fault"
+
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/packet"
 	"github.com/verbena-rdma/verbena/core/qp"
@@ -29,10 +31,15 @@ type Port struct {
 	watching  []int
 	// madPSN numbers what QP 1 sends. Nothing checks it, so it is not saved.
 	madPSN ib.PSN
+	// filtered is set while packets must go through [crossing.filter].
+	filtered bool
+	// overtaken holds the packet, each way, that waits for the next to pass.
+	overtaken map[fault.Direction]*heldPacket
 
 	counterNames                             []string
 	txPackets, txBytes, rxPackets, rxBytes   *Counter
 	txMADs, rxMADs, noQP, badMAD, madsUnread *Counter
+	lostToRules, linkDown, badCRC            *Counter
 }
 
 func (p *Port) declareCounters() {
@@ -40,12 +47,13 @@ func (p *Port) declareCounters() {
 	p.rxPackets, p.rxBytes = p.Counter("rx_packets"), p.Counter("rx_payload_bytes")
 	p.txMADs, p.rxMADs = p.Counter("tx_mads"), p.Counter("rx_mads")
 	p.noQP, p.badMAD, p.madsUnread = p.Counter("drops/no_such_qp"), p.Counter("drops/not_a_mad"), p.Counter("drops/mad_backlog")
+	p.lostToRules, p.linkDown, p.badCRC = p.Counter("drops/fault"), p.Counter("drops/link_down"), p.Counter("drops/icrc")
 }
 
 // Num returns the port's number on its device.
 func (p *Port) Num() ib.PortNum { return p.num }
 
-// Attr returns what Describe said of the port.
+// Attr returns what Describe said of the port, as users have since changed it.
 func (p *Port) Attr() ib.PortAttr { return *p.device.attr.Port(p.num) }
 
 // Counter returns the port's counter of that name, such as "drops/bad_crc".
@@ -72,10 +80,17 @@ func (p *Port) Watch(fd int, readable func()) error {
 // Deliver hands over a burst that has arrived, with its Route filled in. It
 // may change b, and keeps nothing of it.
 func (p *Port) Deliver(b *packet.Burst) {
-	if b.DestQP == ib.GSIQPN {
+	switch {
+	case b.DestQP == ib.GSIQPN:
 		p.deliverMAD(b)
-		return
+	case p.filtered:
+		crossing{port: p, direction: fault.RX}.filter(b)
+	default:
+		p.deliver(b)
 	}
+}
+
+func (p *Port) deliver(b *packet.Burst) {
 	packets := Counter(b.Packets())
 	*p.rxPackets += packets
 	*p.rxBytes += Counter(len(b.Payload))
@@ -90,8 +105,7 @@ func (p *queuePair) receive(b *packet.Burst) {
 	// The program is likely to react, and then need not wake the engine.
 	p.context.watch()
 	p.Receive(p.context.engine.now, b)
-	p.commit()
-	p.schedule()
+	p.settle()
 }
 
 func (p *Port) deliverMAD(b *packet.Burst) {
@@ -120,10 +134,14 @@ func (p *Port) transmit(b *packet.Burst) {
 }
 
 func (p *Port) send(b *packet.Burst) {
+	p.needFlush()
+	p.link.Send(b)
+}
+
+func (p *Port) needFlush() {
 	if p.flusher != nil && !p.unflushed {
 		p.unflushed, p.engine.unflushed = true, append(p.engine.unflushed, p)
 	}
-	p.link.Send(b)
 }
 
 func (e *engine) sendMAD(d *plugins.Datagram) {

@@ -177,6 +177,12 @@ func (p *queuePair) Count(c qp.Counter, n int) {
 
 // Failed implements qp.Host.
 func (p *queuePair) Failed(cause error) {
-	p.context.engine.log.Info("queue pair failed",
-		zap.String("device", p.context.device.name), zap.Uint32("qp", uint32(p.QPN)), zap.Error(cause))
+	e, d := p.context.engine, p.context.device
+	e.log.Info("queue pair failed", zap.String("device", d.name), zap.Uint32("qp", uint32(p.QPN)), zap.Error(cause))
+	notice := e.tx.failure
+	e.tx.failure = plugins.Notice{}
+	if !p.gone {
+		notice.Device, notice.Port, notice.QPN, notice.Text = d.id, p.Settings.Attr.Port, p.QPN, cause.Error()
+		e.notify(notice)
+	}
 }

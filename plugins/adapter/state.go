@@ -3,6 +3,8 @@ package adapter
 import (
 	"sync/atomic"
 
+	"github.com/verbena-rdma/verbena/core/fault/judge"
+
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/qp"
 	"github.com/verbena-rdma/verbena/core/queue"
@@ -45,6 +47,7 @@ type globals struct {
 	Events     [keptEvents]plugins.Event
 	Exchange   exchangeRecord
 	Notice     noticeRecord
+	Tallies    [judge.MaxRules]tallyRecord
 }
 
 type qpRecord struct {
@@ -62,6 +65,8 @@ type cqRecord struct {
 	// Raised events are owed to the channel, and Sent of them have gone.
 	Raised, Sent atomic.Uint32
 	Overrun      bool
+	// Jammed makes the queue full for good, on purpose.
+	Jammed bool
 	// Destroyed keeps Sent for a repeated DestroyCQ, until the handle is reused.
 	Destroyed bool
 }

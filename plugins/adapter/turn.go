@@ -1,6 +1,7 @@
 package adapter
 
 import (
+	"github.com/verbena-rdma/verbena/core/fault"
 	"github.com/verbena-rdma/verbena/core/ib"
 )
 
@@ -26,6 +27,10 @@ func (p *queuePair) serve() {
 	}
 	e, reader := p.context.engine, p.context.engine.reader
 	for bursts, bytes := 0, 0; ; {
+		if e.hold.pauses > 0 {
+			p.park()
+			break
+		}
 		o := reader.next()
 		if o.err = nil; !p.Next(e.now, &o.burst) {
 			break
@@ -54,9 +59,12 @@ func (p *queuePair) transmit(keep int) {
 	reader := p.context.engine.reader
 	for reader.pending() > keep {
 		o := reader.take()
-		if o.size = 0; o.err == nil {
+		switch o.size = 0; {
+		case o.err == nil && p.port.filtered:
+			crossing{port: p.port, direction: fault.TX, sender: p}.filter(&o.burst)
+		case o.err == nil:
 			p.port.transmit(&o.burst)
-		} else {
+		default:
 			p.Retract(&o.burst, o.err)
 			// To the peer, those behind it are simply lost.
 			for reader.pending() > 0 {
@@ -77,7 +85,8 @@ func (p *queuePair) Gather(spans []ib.SGE) ([]byte, error) {
 	for _, span := range spans {
 		size, mapped = size+int(span.Length), mapped || c.regions[span.Key].mapped != nil
 	}
-	if reader.enabled && p.Type == ib.RC && size >= minReadAhead && !mapped {
+	// A rule must see each burst before the next is made.
+	if reader.enabled && !p.port.filtered && p.Type == ib.RC && size >= minReadAhead && !mapped {
 		return reader.request(c, spans, size), nil
 	}
 	return c.load(spans, reader.next().copier.buffer)

@@ -1,6 +1,7 @@
 package wires
 
 import (
+	"cmp"
 	"fmt"
 	"syscall"
 
@@ -21,8 +22,10 @@ type localWire struct {
 }
 
 type localLink struct {
-	wire    localWire
-	port    Port
+	wire localWire
+	port Port
+	// gids are those that the port was connected with.
+	gids    []ib.GID
 	noRoute *adapter.Counter
 
 	recorder Recorder
@@ -37,7 +40,7 @@ func (w localWire) connect(port Port) (adapter.Link, error) {
 	for _, gid := range port.Attr().GIDs {
 		w.ports[gid] = port
 	}
-	return &localLink{wire: w, port: port, noRoute: port.Counter("drops/no_route"), recorder: Recorder{Port: port}}, nil
+	return &localLink{wire: w, port: port, gids: port.Attr().GIDs, noRoute: port.Counter("drops/no_route"), recorder: Recorder{Port: port}}, nil
 }
 
 func (l *localLink) Send(b *packet.Burst) {
@@ -53,8 +56,14 @@ func (l *localLink) Send(b *packet.Burst) {
 	}
 }
 
+// SendSpoiled implements adapter.Spoiler. No checksum is made on this wire, so
+// the packet is only counted where a real one would be caught.
+func (l *localLink) SendSpoiled(b *packet.Burst) {
+	*cmp.Or(l.wire.ports[b.Dest], l.port).Counter("drops/icrc")++
+}
+
 func (l *localLink) Close() error {
-	for _, gid := range l.port.Attr().GIDs {
+	for _, gid := range l.gids {
 		delete(l.wire.ports, gid)
 	}
 	return nil

@@ -55,7 +55,13 @@ func (s *sender) init(port Port, segmenting bool) {
 	s.offloaded = port.Counter("tx_offloaded_packets")
 }
 
-func (l *udpLink) Send(b *packet.Burst) {
+func (l *udpLink) Send(b *packet.Burst) { l.send(b, 0) }
+
+// SendSpoiled implements adapter.Spoiler.
+func (l *udpLink) SendSpoiled(b *packet.Burst) { l.send(b, 1) }
+
+// send flips the bits of spoil in each packet's ICRC.
+func (l *udpLink) send(b *packet.Burst, spoil byte) {
 	// The socket has one address, and GID 0 is not it.
 	if b.Source != l.gid || b.Dest.Addr().Is6() != l.socket.is6 {
 		*l.noRoute += adapter.Counter(b.Packets())
@@ -79,6 +85,7 @@ func (l *udpLink) Send(b *packet.Burst) {
 		r := &l.runs[len(l.runs)-1]
 		envelope.ID = uint16(r.count)
 		l.batch = envelope.AppendICRC(encoded, encoded[start:])
+		l.batch[len(l.batch)-1] ^= spoil
 		r.count, r.end = r.count+1, len(l.batch)
 		l.recorder.record(&envelope, &b.Route, l.batch[start:])
 	}

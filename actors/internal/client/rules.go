@@ -1,7 +1,6 @@
 package client
 
 import (
-	"maps"
 	"slices"
 	"strings"
 
@@ -81,14 +80,14 @@ func (id *rdmaID) unresolve(e *event, fate judge.Firing) {
 	}
 }
 
-// census counts what the program knows of and has not destroyed.
+// census counts the ids that the program knows of and has not destroyed. Channels
+// are left out: one stays open, though closed, while a thread still waits on it.
 func (c *cmClient) census() map[string]int {
-	counts := map[string]int{"event_channel": c.channels.Len()}
+	counts := map[string]int{}
 	for id := range c.ids.All() {
 		if id.listener == nil {
 			counts["cm_id"]++
 		}
 	}
-	maps.DeleteFunc(counts, func(_ string, n int) bool { return n == 0 })
 	return counts
 }

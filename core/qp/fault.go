@@ -1,0 +1,90 @@
+package qp
+
+import (
+	"time"
+
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/packet"
+)
+
+// This file makes a queue pair fail on demand, by the paths that real failures take.
+
+// scaleFloor is as far as a time scale shrinks a wait. With the usual seven
+// retries, a program can be descheduled for 0.4 s and not be taken for dead.
+const scaleFloor = 50 * time.Millisecond
+
+// scaled applies the time scale to a wait.
+func (p *Profile) scaled(wait time.Duration) time.Duration {
+	if p.TimeScale == 0 {
+		return wait
+	}
+	return max(time.Duration(float64(wait)*p.TimeScale), min(wait, scaleFloor))
+}
+
+func isRequest(op packet.Op) bool { return !isResponse(op) && op != packet.OpVendor }
+
+// Owns reports whether b is a packet of one of the program's unfinished requests.
+func (q *QP) Owns(b *packet.Burst) bool {
+	r := q.requestAt(b.PSN)
+	return q.sending() && isRequest(b.Op) && r != nil && !r.hidden
+}
+
+// FailAt ends the request that b belongs to, once all before it have completed.
+// The queue pair must own b, which must not have been transmitted.
+func (q *QP) FailAt(b *packet.Burst, status ib.WCStatus, cause error) {
+	r := q.requestAt(b.PSN)
+	if r == q.requester.oldest() {
+		q.failRequest(status, cause)
+		return
+	}
+	r.refuse(status, cause)
+	q.takeBack()
+}
+
+// UnreadyAt is FailAt for an RC request that is to be met by an RNR NAK. The
+// wait is the one that this queue pair would ask of its peer.
+func (q *QP) UnreadyAt(b *packet.Burst) {
+	q.requestAt(b.PSN).unready = true
+	q.takeBack()
+}
+
+// takeBack has the requester come again to a packet that never left.
+func (q *QP) takeBack() {
+	if !q.requester.paused {
+		q.rewind()
+	}
+}
+
+// balk acts on UnreadyAt. A real NAK would have acknowledged all before it.
+func (q *QP) balk(now Time, r *request) {
+	if q.requester.cursor == q.requester.head {
+		r.unready = false
+		q.receiveNAK(now, packet.SyndromeRNR|packet.Syndrome(q.Settings.Attr.MinRNRTimer))
+	}
+}
+
+// Expects reports whether b is the RC request that would be executed next.
+func (q *QP) Expects(b *packet.Burst) bool {
+	_, dropped := q.screen(b)
+	return !dropped && q.Type == ib.RC && isRequest(b.Op) && b.PSN == q.Progress.ExpectedPSN && q.responder.refusal.cause == nil
+}
+
+// NotReady answers the expected request with an RNR NAK, in place of Receive.
+func (q *QP) NotReady() {
+	s := &q.responder
+	s.nak, s.stalled, s.starved = packet.SyndromeRNR|packet.Syndrome(q.Settings.Attr.MinRNRTimer), true, false
+}
+
+// Deny answers the expected request with the NAK that gives its sender status,
+// in place of Receive. The queue pair then fails.
+func (q *QP) Deny(status ib.WCStatus, cause error) {
+	problem := receiveError(cause)
+	switch status {
+	case ib.WCRemoteAccessError:
+		problem = accessError(cause)
+	case ib.WCRemoteInvalidRequest:
+		problem = invalidRequest(cause)
+	}
+	problem.psn = q.Progress.ExpectedPSN
+	q.responder.refusal = problem
+}

@@ -1,0 +1,177 @@
+package adapter
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"syscall"
+
+	"github.com/verbena-rdma/verbena/core/fault"
+	"github.com/verbena-rdma/verbena/core/fault/judge"
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/packet"
+	"github.com/verbena-rdma/verbena/plugins"
+)
+
+// This file keeps the packet rules, and decides which fire.
+
+// notedFirings is how many of a rule's firings the stack is told of. A rule can
+// fire for every packet, and its tally has the rest.
+const notedFirings = 100
+
+// tallyRecord is free if its ID is zero.
+type tallyRecord struct {
+	ID judge.ID
+	judge.Tally
+}
+
+type ruleBook struct {
+	// live are the rules that can still fire.
+	live    []*judge.Rule
+	tallies map[judge.ID]*judge.Tally
+	// inStep says that a rule must see the effect of each packet before the next.
+	inStep bool
+}
+
+func (e *engine) setRules(cmd plugins.SetRules) error {
+	if len(cmd.Rules) > judge.MaxRules {
+		return fmt.Errorf("%d rules, of at most %d: %w", len(cmd.Rules), judge.MaxRules, syscall.EINVAL)
+	}
+	book := ruleBook{tallies: map[judge.ID]*judge.Tally{}}
+	for _, given := range cmd.Rules {
+		rule, err := fault.Parse(given.Text)
+		if err != nil {
+			return err
+		}
+		book.live, book.tallies[judge.ID(given.ID)] = append(book.live, judge.Arm(rule, judge.ID(given.ID), cmd.Seed)), nil
+		book.inStep = book.inStep || rule.Direction == fault.RX && (rule.Do == fault.RNR || rule.Do == fault.Fail)
+	}
+	records := e.state.Tallies[:]
+	for i := range records {
+		if _, stays := book.tallies[records[i].ID]; stays {
+			book.tallies[records[i].ID] = &records[i].Tally
+		} else {
+			records[i].ID = 0
+		}
+	}
+	for _, rule := range book.live {
+		if book.tallies[rule.ID] == nil {
+			free := &records[slices.IndexFunc(records, func(r tallyRecord) bool { return r.ID == 0 })]
+			free.Tally = judge.Tally{}
+			free.ID, book.tallies[rule.ID] = rule.ID, &free.Tally
+		}
+	}
+	e.rules = book
+	e.retireRules()
+	return nil
+}
+
+// retireRules gives the data path its speed back as rules are spent.
+func (e *engine) retireRules() {
+	e.rules.live = slices.DeleteFunc(slices.Clone(e.rules.live), func(r *judge.Rule) bool { return r.Spent(*e.rules.tallies[r.ID]) })
+	e.chooseFiltered()
+}
+
+func (e *engine) chooseFiltered() {
+	for _, d := range e.devices {
+		for _, p := range d.ports {
+			p.chooseFiltered()
+		}
+	}
+}
+
+func (p *Port) chooseFiltered() {
+	e, attr := p.engine, p.device.attr.Port(p.num)
+	p.filtered = e.hold.pauses > 0 || len(p.overtaken) > 0 || attr.State == ib.PortDown || slices.Contains(attr.GIDs, ib.GID{}) ||
+		slices.ContainsFunc(e.rules.live, func(r *judge.Rule) bool {
+			return cmp.Or(r.Device, p.device.name) == p.device.name && cmp.Or(r.Port, p.num) == p.num
+		})
+}
+
+func (e *engine) tallies() (tallies []plugins.Tally) {
+	for id, t := range e.rules.tallies {
+		tallies = append(tallies, plugins.Tally{Rule: plugins.RuleID(id), Matched: t.Matched, Fired: t.Fired})
+	}
+	return tallies
+}
+
+func (e *engine) setPort(cmd plugins.SetPort) error {
+	p := e.devices[cmd.Device].port(cmd.Port)
+	if p == nil {
+		return fmt.Errorf("device %d has no port %d: %w", cmd.Device, cmd.Port, syscall.ENODEV)
+	}
+	attr := p.device.attr.Port(p.num)
+	attr.State, attr.GIDs = cmd.State, cmd.GIDs
+	p.chooseFiltered()
+	return nil
+}
+
+// The actions that a packet can be beyond.
+var (
+	beyondNothing = []fault.Action{}
+	beyondRNR     = []fault.Action{fault.RNR}
+	beyondRefusal = []fault.Action{fault.RNR, fault.Fail}
+	beyondQueues  = []fault.Action{fault.RNR, fault.Fail, fault.Overrun}
+)
+
+// subject describes one packet to the rules.
+func (c crossing) subject(one *packet.Burst) judge.Subject {
+	opcode, standard := one.Opcode()
+	if !standard {
+		opcode = one.VendorOpcode
+	}
+	s := judge.Subject{
+		Class: fault.Packet, Name: opcode.String(), Device: c.port.device.name, Port: c.port.num,
+		QP: one.DestQP, Direction: c.direction, Length: uint64(len(one.Payload)), Unable: beyondRefusal,
+	}
+	if one.Op == packet.OpReadRequest {
+		s.Length = uint64(one.Length)
+	}
+	if c.sender != nil {
+		s.QP = c.sender.QPN
+	}
+	switch own := c.queuePair(one); {
+	case own == nil:
+		s.Unable = beyondQueues
+	case c.sender == nil && own.Expects(one), c.sender != nil && own.Type == ib.RC && own.Owns(one):
+		s.Unable = beyondNothing
+	case c.sender != nil && own.Owns(one):
+		s.Unable = beyondRNR
+	}
+	return s
+}
+
+// judge returns the fate of one packet. An aimed rule pauses the data path
+// until the stack has carried it out.
+func (c crossing) judge(one *packet.Burst) judge.Firing {
+	e := c.port.engine
+	if len(e.rules.live) == 0 {
+		return judge.Firing{}
+	}
+	subject := c.subject(one)
+	return judge.Judge(e.rules.live, &subject, func(r *judge.Rule) *judge.Tally { return e.rules.tallies[r.ID] }, func(f judge.Firing) {
+		if f.Do.Aimed() {
+			e.pause()
+		}
+		if f.Do.Aimed() || f.Number <= notedFirings {
+			e.notify(plugins.Notice{
+				Device: c.port.device.id, Port: c.port.num, QPN: subject.QP, Rule: plugins.RuleID(f.ID),
+				Text: fmt.Sprintf("%s %s of QP %d, PSN %d, %d bytes", c.direction, subject.Name, subject.QP, one.PSN, subject.Length),
+			})
+		}
+		if f.Spent(*e.rules.tallies[f.ID]) {
+			e.retireRules()
+		}
+	})
+}
+
+var errGIDGone = errors.New("the queue pair's source GID has left its index")
+
+func causeOf(f judge.Firing) error { return fmt.Errorf("rule %s has fired", f.Name) }
+
+func (e *engine) notify(n plugins.Notice) {
+	if e.notices != nil {
+		e.notices(n)
+	}
+}
