@@ -82,19 +82,19 @@ func (q *QP) Forget(psn ib.PSN) {
 }
 
 // ServeClaimed takes an expected or duplicate request as a READ of b's range,
-// and reports whether [Carrier.Reply] will be asked to answer it.
+// and reports whether [Carrier.Reply] will be asked to answer it. It changes b.
 func (q *QP) ServeClaimed(b *packet.Burst) bool {
-	s, read := &q.responder, packet.Burst{Op: packet.OpReadRequest, PSN: b.PSN, Addr: b.Addr, RKey: b.RKey, Length: b.Length}
-	switch {
+	s := &q.responder
+	switch b.Op = packet.OpReadRequest; {
 	case b.PSN != q.Progress.ExpectedPSN:
-		if !q.repeatReply(&read, true) {
+		if !q.repeatReply(b, true) {
 			return false
 		}
 	case len(s.replies) > MaxReadDepth:
 		q.Refuse(b.PSN, packet.NakRemoteOperation, errNoServeDepth)
 		return false
 	default:
-		if problem := q.serve(&read); problem.cause != nil {
+		if problem := q.serve(b); problem.cause != nil {
 			q.Refuse(b.PSN, problem.syndrome, problem.cause)
 			return false
 		}
