@@ -113,6 +113,15 @@ type PortResponse struct {
 	Flags, _                 uint8
 }
 
+// GIDTable returns a port's GIDs as programs see them. A real adapter's table
+// has unused slots, which a program that scans it must be able to step over.
+func GIDTable(p *ib.PortAttr) []ib.GID {
+	const leastSlots = 4
+	table := make([]ib.GID, max(len(p.GIDs), leastSlots))
+	copy(table, p.GIDs)
+	return table
+}
+
 // PortResponseOf describes a port as Linux would.
 func PortResponseOf(p *ib.PortAttr, limits ib.Limits) *PortResponse {
 	const (
@@ -124,7 +133,7 @@ func PortResponseOf(p *ib.PortAttr, limits ib.Limits) *PortResponse {
 	)
 	// Software has no line rate. These are Soft-RoCE's: one lane at 2.5 Gb/s.
 	r := &PortResponse{
-		Capabilities: hasCM, MaxMessage: limits.MessageBytes, GIDs: uint32(len(p.GIDs)), PKeys: uint16(len(p.PKeys)),
+		Capabilities: hasCM, MaxMessage: limits.MessageBytes, GIDs: uint32(len(GIDTable(p))), PKeys: uint16(len(p.PKeys)),
 		LID: p.LID, State: p.State, MaxMTU: ib.MTU4096, MTU: p.MTU, VirtualLanes: 1, Width: 1, Speed: 1,
 		Physical: linkUp, LinkLayer: p.LinkLayer,
 	}

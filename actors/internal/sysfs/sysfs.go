@@ -76,7 +76,7 @@ func (t tree) addDevice(d abi.Device, interfaces map[netip.Addr]string) {
 				netdev = name
 			}
 		}
-		for n, gid := range port.GIDs {
+		for n, gid := range abi.GIDTable(port) {
 			files[fmt.Sprint("gids/", n)] = formatGID(gid)
 			files[fmt.Sprint("gid_attrs/types/", n)] = gidType
 			files[fmt.Sprint("gid_attrs/ndevs/", n)] = netdev
