@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"os"
 	"testing"
 
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
@@ -36,4 +37,26 @@ options = { limits = { max_srq = 0, max_mw = 0, max_mcast_grp = 0 } }
 func TestLimitsAreReportedAndEnforced(t *testing.T) {
 	user := e2etest.NewUser(t)
 	passCases(t, user, user.StartStack("-c", user.WriteFile("small.toml", smallDevices, 0o644)), "limits")
+}
+
+func TestOptionalVerbsSurviveTheDriver(t *testing.T) {
+	kills := 20
+	if os.Getenv("VERBENA_SOAK") != "" {
+		kills = 1000
+	}
+	stack := e2etest.NewUser(t).StartStack()
+	survivor := stack.Start(e2etest.CompileC(t, "testdata/survivor.c"), "carry_on")
+	awaitRound := func() {
+		before := len(survivor.Stdout())
+		survivor.Await("another round", func() bool { return len(survivor.Stdout()) > before })
+	}
+	for range kills {
+		awaitRound()
+		stack.Pass("verbena", "kill", "driver/roce")
+	}
+	awaitRound()
+	assertStatus(t, survivor.Terminate(), 0)
+	if restarts := stack.Driver().Restarts; restarts != kills {
+		t.Errorf("%d restarts, want %d", restarts, kills)
+	}
 }

@@ -15,6 +15,8 @@ const (
 	keyBindable ib.Key = 0x500
 	// A window has the first key until it is bound, and then the second.
 	keyWindow, keyBound ib.Key = 0x600, 0x642
+	// keySpare is that of a type 2 window that is never bound.
+	keySpare ib.Key = 0x700
 )
 
 func (n *node) Window(key ib.Key) (qp.MemoryWindow, bool) {
@@ -24,14 +26,19 @@ func (n *node) Window(key ib.Key) (qp.MemoryWindow, bool) {
 
 func (n *node) Rebind(w qp.MemoryWindow) { n.windows[w.Key.Index()] = w }
 
-// windowPair gives the second node a window, and a region that allows nothing else.
+// giveWindow also gives a region that allows a peer nothing else.
+func (n *node) giveWindow(kind ib.WindowType) {
+	size := min(8*mtu, n.regions[keyAll].Length)
+	n.regions[keyBindable] = qp.Region{Start: base, Length: size, Access: ib.AccessLocalWrite | ib.AccessBindWindow}
+	n.Windows, n.windows, n.savedWindows = n, map[uint32]qp.MemoryWindow{}, map[uint32]qp.MemoryWindow{}
+	n.Rebind(qp.MemoryWindow{Type: kind, Key: keyWindow})
+	n.Rebind(qp.MemoryWindow{Type: ib.WindowType2, Key: keySpare})
+	n.commit()
+}
+
 func windowPair(t *testing.T, kind ib.WindowType, options ...option) *pair {
 	p := newPair(t, options...)
-	b := p.b
-	b.regions[keyBindable] = qp.Region{Start: base, Length: 8 * mtu, Access: ib.AccessLocalWrite | ib.AccessBindWindow}
-	b.Windows, b.savedWindows = b, map[uint32]qp.MemoryWindow{}
-	b.windows = map[uint32]qp.MemoryWindow{keyWindow.Index(): {Type: kind, Key: keyWindow}}
-	b.commit()
+	p.b.giveWindow(kind)
 	return p
 }
 

@@ -34,6 +34,13 @@ func busyPair(t testing.TB, choice uint8) *pair {
 		ib.UD: {ib.WRSend, ib.WRSendImm},
 	}[kind]
 	for _, n := range p.nodes() {
+		n.giveWindow(ib.WindowType2)
+		if kind == ib.RC {
+			bind := binding(ib.AccessRemote)
+			bind.Bind.Length = fuzzMemory - mtu
+			n.post(bind, atomicWrite(8, "12345678"), viaWindow(ib.WRRead, span(mtu, 300)), invalidation(ib.WRSendInvalidate, keySpare))
+			n.postRecv(9, span(0, 8))
+		}
 		for i, op := range ops {
 			n.post(work(uint64(i), op, span(0, 520>>(2*(kind/ib.UD)))))
 			n.postRecv(uint64(i), span(0, 300), span(fuzzMemory-300, 300))

@@ -61,8 +61,15 @@ func newSimulation(t *testing.T, seed uint64, crashes float64) *simulation {
 	s.startAt(s.tuning.PSNSpace.Add(0, -r.IntN(150)))
 	for i, n := range s.nodes() {
 		s.programs[i] = &program{node: n, random: r}
+		n.giveWindow(ib.WindowType2)
 	}
-	ops := []ib.WROpcode{ib.WRWrite, ib.WRWriteImm, ib.WRSend, ib.WRSendImm, ib.WRRead, ib.WRRead, ib.WRCompareSwap, ib.WRFetchAdd}
+	if pick(r, false, true) {
+		share(t, 0, s.pair)
+	}
+	ops := []ib.WROpcode{
+		ib.WRWrite, ib.WRWriteImm, ib.WRSend, ib.WRSendImm, ib.WRRead, ib.WRRead, ib.WRCompareSwap, ib.WRFetchAdd,
+		ib.WRBindWindow, ib.WRSendInvalidate, ib.WRAtomicWrite,
+	}
 	s.programs[0].plan(s.programs[1], ops)
 	s.programs[1].plan(s.programs[0], ops)
 	return s
@@ -176,6 +183,8 @@ func (s *simulation) finish() {
 			j.wantPlaced(g.node)
 		}
 		equal(s.t, "sum of fetch-adds", g.peer.word(sumAddr), g.sum)
+		window, _ := g.Window(keyWindow)
+		equal(s.t, "whether the window is bound", window.Parent != 0, g.bound)
 		equal(s.t, "last swap", g.peer.word(chainAddr), g.chain)
 	}
 }

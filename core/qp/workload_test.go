@@ -29,7 +29,11 @@ type job struct {
 	recv []ib.SGE
 }
 
-func (j *job) isSend() bool    { return j.Opcode == ib.WRSend || j.Opcode == ib.WRSendImm }
+func (j *job) isSend() bool {
+	return j.Opcode == ib.WRSend || j.Opcode == ib.WRSendImm || j.Opcode == ib.WRSendInvalidate
+}
+
+func (j *job) fetches() bool   { return j.Opcode >= ib.WRRead && j.Opcode <= ib.WRFetchAdd }
 func (j *job) takesRecv() bool { return j.isSend() || j.Opcode == ib.WRWriteImm }
 
 // program plans one node's requests in advance, posts them bit by bit, and
@@ -42,6 +46,8 @@ type program struct {
 	jobs, signalled, inbound []*job
 	unposted, unreceived     []*job
 	sum, chain               uint64
+	// bound says what the jobs so far leave the program's window as.
+	bound bool
 }
 
 func (g *program) allocate(length int) ib.SGE {
@@ -79,6 +85,13 @@ func (g *program) plan(peer *program, ops []ib.WROpcode) {
 		switch j.Opcode {
 		case ib.WRFetchAdd, ib.WRCompareSwap:
 			g.planAtomic(j)
+		case ib.WRBindWindow:
+			g.planLocal(j)
+		case ib.WRAtomicWrite:
+			j.target = []ib.SGE{peer.allocate(15)}
+			j.target[0].Addr = (j.target[0].Addr + 7) &^ 7
+			j.RemoteAddr, j.data = j.target[0].Addr, binary.NativeEndian.AppendUint64(nil, g.random.Uint64())
+			j.Flags, j.Inline, j.target[0].Length = j.Flags|ib.SendInline, j.data, 8
 		case ib.WRRead:
 			source := peer.fill(peer.allocate(length))
 			j.RemoteAddr, j.data, j.SGEs = source.Addr, bytes.Clone(peer.bytes(source)), g.scatter(length)
@@ -95,6 +108,15 @@ func (g *program) plan(peer *program, ops []ib.WROpcode) {
 		}
 	}
 	g.unposted, peer.unreceived = g.jobs, peer.inbound
+}
+
+// planLocal binds and invalidates in turn. A bind that ran twice would fail.
+func (g *program) planLocal(j *job) {
+	if g.bound = !g.bound; g.bound {
+		j.Bind = binding(0).Bind
+	} else {
+		j.Opcode, j.Invalidate = ib.WRLocalInvalidate, keyBound
+	}
 }
 
 // planAtomic makes each result depend on every earlier atomic having run once.
@@ -120,13 +142,13 @@ func (g *program) planData(j *job, peer *program, length int) {
 		previous = g.jobs[len(g.jobs)-1]
 	}
 	switch {
-	case previous != nil && previous.Opcode >= ib.WRRead && g.random.IntN(2) == 0:
+	case previous != nil && previous.fetches() && g.random.IntN(2) == 0:
 		// Only the fence makes it safe to send on what the last request fetches.
 		j.Flags, j.SGEs, j.data = j.Flags|ib.SendFence, previous.SGEs, previous.data
 	case length <= int(capacity.InlineBytes) && g.random.IntN(2) == 0:
 		j.Flags, j.SGEs, j.Inline = j.Flags|ib.SendInline, nil, j.data
 	}
-	if j.isSend() {
+	if j.Invalidate = keySpare; j.isSend() {
 		j.recv = peer.scatter(len(j.data) + g.random.IntN(9))
 		j.target = j.recv
 	} else {
@@ -142,7 +164,11 @@ func (g *program) act() {
 		g.unposted = g.unposted[1:]
 	}
 	for range min(len(g.unreceived), g.random.IntN(3)) {
-		g.postRecv(g.unreceived[0].ID, g.unreceived[0].recv...)
+		if j := g.unreceived[0]; g.Shared != nil {
+			postShared(g.Shared, j.ID, j.recv...)
+		} else {
+			g.postRecv(j.ID, j.recv...)
+		}
 		g.unreceived = g.unreceived[1:]
 	}
 }
@@ -151,7 +177,7 @@ func (g *program) done() bool { return len(g.signalled) == 0 && len(g.inbound) =
 
 func (j *job) wantPlaced(sender *node) {
 	holder := sender.peer
-	if j.Opcode >= ib.WRRead {
+	if j.fetches() {
 		holder = sender
 	}
 	if !bytes.HasPrefix(holder.gathered(j.target), j.data) {
@@ -160,7 +186,10 @@ func (j *job) wantPlaced(sender *node) {
 }
 
 func (g *program) poll() {
-	sendOpcodes := [...]ib.WCOpcode{ib.WCWrite, ib.WCWrite, ib.WCSend, ib.WCSend, ib.WCRead, ib.WCCompareSwap, ib.WCFetchAdd}
+	sendOpcodes := [...]ib.WCOpcode{
+		ib.WCWrite, ib.WCWrite, ib.WCSend, ib.WCSend, ib.WCRead, ib.WCCompareSwap, ib.WCFetchAdd,
+		ib.WCLocalInvalidate, ib.WCBindWindow, ib.WCSend, ib.WRAtomicWrite: ib.WCAtomicWrite,
+	}
 	if g.failure != nil || len(g.completions[qp.SendSide]) > len(g.signalled) || len(g.completions[qp.RecvSide]) > len(g.inbound) {
 		g.t.Fatalf("QP %d: failure %v, completions %+v", g.QPN, g.failure, g.completions)
 	}
@@ -174,7 +203,9 @@ func (g *program) poll() {
 		j := g.inbound[0]
 		g.inbound = g.inbound[1:]
 		want := queue.Completion{ID: j.ID, Opcode: ib.WCRecv, Bytes: uint32(len(j.data)), QP: g.QPN, Port: 1}
-		if j.Opcode != ib.WRSend {
+		if j.Opcode == ib.WRSendInvalidate {
+			want.Flags, want.Invalidated = ib.WCWithInvalidate, keySpare
+		} else if j.Opcode != ib.WRSend {
 			want.Flags, want.Immediate = ib.WCWithImm, j.Immediate
 		}
 		if j.Opcode == ib.WRWriteImm {
