@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"time"
 
 	"github.com/verbena-rdma/verbena/plugins"
 	"github.com/verbena-rdma/verbena/plugins/host"
@@ -19,7 +20,7 @@ func Check(ctx context.Context, o Options) error {
 	}
 	devices, err := devicesOf(config)
 	errs := []error{cmp.Or(err, checkFaults(config, devices))}
-	dir, err := makeRuntimeDir()
+	dir, err := host.MakeSocketDir()
 	if err != nil {
 		return err
 	}
@@ -31,10 +32,7 @@ func Check(ctx context.Context, o Options) error {
 		process, launched := processes[device.Driver.Name]
 		var err error
 		if !launched {
-			process, err = host.Launch(host.Options{
-				Program: device.Driver, SocketDir: dir, Log: log, OnMAD: func(plugins.Datagram) {}, OnEvent: func(plugins.Event) {},
-				Abort: ctx.Done(),
-			})
+			process, err = host.Launch(host.Options{Program: device.Driver, SocketDir: dir, Log: log, Abort: ctx.Done()})
 			if processes[device.Driver.Name] = process; err == nil {
 				defer process.Stop() //nolint:gocritic // Later devices use it too.
 			}
@@ -43,9 +41,20 @@ func Check(ctx context.Context, o Options) error {
 			}
 		}
 		if process != nil {
-			_, err = process.Call(ctx, host.Describe{Spec: device.Spec})
+			err = describe(ctx, process, device.Spec)
 		}
 		errs = append(errs, deviceError(config, device.Spec.Name, err))
 	}
 	return errors.Join(errs...)
+}
+
+func describe(ctx context.Context, process *host.Process, spec plugins.DeviceSpec) error {
+	const patience = 10 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	reply, err := process.Call(ctx, host.Describe{Spec: spec})
+	if errors.Is(err, context.DeadlineExceeded) {
+		process.Kill() // Or each of its devices would take as long.
+	}
+	return cmp.Or(err, host.CheckDescription(&reply.Device, spec))
 }

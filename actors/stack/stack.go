@@ -9,7 +9,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"sync"
@@ -26,6 +25,7 @@ import (
 	"github.com/verbena-rdma/verbena/actors/internal/sysfs"
 	"github.com/verbena-rdma/verbena/conf"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
+	"github.com/verbena-rdma/verbena/plugins/host"
 )
 
 // drainTimeout bounds how long Close waits for peers to be told goodbye.
@@ -68,6 +68,9 @@ type Stack struct {
 // Start brings up every configured device, and returns once programs can use
 // them. ctx bounds only the start. A mistake in the configuration matches
 // [conf.ErrInvalid].
+//
+// A driver that cannot be started, or that fails at once, costs only its own
+// devices and an error in the log, unless that leaves none.
 func Start(ctx context.Context, o Options) (*Stack, error) {
 	config, log, err := o.resolve()
 	if err != nil {
@@ -81,7 +84,7 @@ func Start(ctx context.Context, o Options) (*Stack, error) {
 	if s.capture, err = createCapture(o.Capture); err != nil {
 		return nil, err
 	}
-	if s.dir, err = makeRuntimeDir(); err != nil {
+	if s.dir, err = host.MakeSocketDir(); err != nil {
 		fdpass.CloseAll(s.capture)
 		return nil, err
 	}
@@ -105,19 +108,10 @@ func Start(ctx context.Context, o Options) (*Stack, error) {
 }
 
 func (s *Stack) start(ctx context.Context, config *conf.Config, devices []msg.AddDevice, log *zap.Logger) error {
-	errs := make([]error, len(devices))
-	var adding sync.WaitGroup
-	for i, device := range devices {
-		adding.Go(func() {
-			done, err := node.Ask(ctx, s.root, func(r node.Reply[msg.Done]) node.Message { device.Reply = r; return &device })
-			errs[i] = deviceError(config, device.Spec.Name, cmp.Or(err, done.Err))
-		})
-	}
-	adding.Wait()
-	if err := errors.Join(errs...); err != nil {
+	if err := s.addDevices(ctx, config, devices, log); err != nil {
 		return err
 	}
-
+	var errs []error
 	for i, rule := range config.Faults {
 		_, err := server.AddRule(ctx, s.root, rule)
 		errs = append(errs, faultError(config, i, err))
@@ -164,18 +158,4 @@ func (s *Stack) shutDown() error {
 	s.background.Wait()
 	fdpass.CloseAll(s.capture)
 	return os.RemoveAll(s.dir)
-}
-
-// makeRuntimeDir makes a directory that only this user can enter, with a path
-// short enough for sockets.
-func makeRuntimeDir() (dir string, err error) {
-	const maxBase = 60
-	for _, base := range []string{os.Getenv("XDG_RUNTIME_DIR"), os.Getenv("TMPDIR"), "/tmp"} {
-		if filepath.IsAbs(base) && len(base) <= maxBase {
-			if dir, err = os.MkdirTemp(base, "verbena-"); err == nil {
-				return dir, nil
-			}
-		}
-	}
-	return "", fmt.Errorf("no place for the stack's socket; set TMPDIR to a writable directory with a short path: %w", err)
 }

@@ -30,6 +30,10 @@ type device struct {
 }
 
 func openDevice(env plugins.Env, spec plugins.DeviceSpec, found *hardware) (*device, error) {
+	verbs, err := found.verbsNode()
+	if err != nil {
+		return nil, err
+	}
 	d := &device{hardware: found, spec: spec, stack: env.Stack, log: env.Log.With(zap.String("device", spec.Name))}
 	d.inUse, d.release = context.WithCancel(context.Background())
 	d.lost = sync.OnceFunc(func() {
@@ -46,10 +50,6 @@ func openDevice(env plugins.Env, spec plugins.DeviceSpec, found *hardware) (*dev
 			return nil, err
 		}
 		d.ports = append(d.ports, p)
-	}
-	verbs, hasVerbs := d.class("infiniband_verbs").node(d.name, 0)
-	if !hasVerbs {
-		d.log.Warn("programs cannot use the device's verbs; run `modprobe ib_uverbs` as root, and start again")
 	}
 	d.goroutines.Go(func() { d.follow(verbs) })
 	for _, p := range d.ports {
@@ -74,8 +74,8 @@ func (d *device) raise(event ib.AsyncEvent, port ib.PortNum) {
 	d.stack.Raise(plugins.Event{Type: event, Device: d.spec.ID, Port: port})
 }
 
-// follow reports changes. verbs names the device's uverbs node, if it has one.
-func (d *device) follow(verbs string) {
+// follow reports changes. verbs is the device's uverbs entry.
+func (d *device) follow(verbs dir) {
 	ticker := time.NewTicker(d.pollInterval)
 	defer ticker.Stop()
 	for {
@@ -86,7 +86,7 @@ func (d *device) follow(verbs string) {
 		}
 		// If the kernel removes uverbs first, it waits there for programs to close
 		// the device, and the umad file shows nothing until they have been told to.
-		if verbs != "" && !d.class("infiniband_verbs").sub("%s", verbs).exists() {
+		if !verbs.exists() {
 			d.lost()
 			return
 		}

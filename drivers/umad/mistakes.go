@@ -43,7 +43,20 @@ func (h *hardware) checkUsable(spec plugins.DeviceSpec) error {
 			return err
 		}
 	}
-	return nil
+	_, err := h.verbsNode()
+	return err
+}
+
+func (h *hardware) verbsNode() (dir, error) {
+	class := h.class("infiniband_verbs")
+	name, found := class.node(h.name, 0)
+	switch {
+	case !class.exists():
+		return "", unusable("the kernel's ib_uverbs module is not loaded", "run `modprobe ib_uverbs` as root")
+	case !found:
+		return "", unusable(fmt.Sprintf("%s has no uverbs device", h.name), "if it is being removed, wait until it is back")
+	}
+	return class.sub("%s", name), nil
 }
 
 func (h *hardware) checkPort(num ib.PortNum, asked plugins.PortSpec) error {

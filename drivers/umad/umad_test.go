@@ -44,6 +44,8 @@ func TestMistakesNameCauseAndRemedy(t *testing.T) {
 		"has no options":                           func(f *fake) { f.spec.Options = "a = 1" },
 		"modprobe ib_umad":                         func(f *fake) { f.remove("sys/class/infiniband_mad") },
 		"version 6 of the umad ABI":                func(f *fake) { f.set("sys/class/infiniband_mad/abi_version", "6") },
+		"modprobe ib_uverbs":                       func(f *fake) { f.remove("sys/class/infiniband_verbs") },
+		"being removed":                            func(f *fake) { f.remove("sys/class/infiniband_verbs/uverbs3") },
 		"iWARP":                                    func(f *fake) { f.remove("sys/class/infiniband_mad/umad4") },
 		"umad4: permission denied; run as root":    func(f *fake) { f.openErr = syscall.EACCES },
 		"umad4 does not exist; in a container":     func(f *fake) { f.openErr = syscall.ENOENT },

@@ -1,5 +1,5 @@
 // Package client is the actor client/N: one connection to the stack's socket.
-// That is one open uverbs device; or all of a process's RDMA-CM channels, which
+// That is one open uverbs or umad file; or all of a process's RDMA-CM channels, which
 // share an actor because an id can move between them; or a Go program's plain
 // cm_ids on one device.
 package client
@@ -66,6 +66,8 @@ func Spawn(parent actor.Context, c Config) node.Ref {
 		switch c.Op {
 		case abi.OpOpenVerbs:
 			return &verbsClient{base: b}
+		case abi.OpOpenMAD:
+			return &umadClient{base: b}
 		case abi.OpOpenPlain:
 			return newPlainClient(b)
 		}

@@ -19,6 +19,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/cm"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/mad"
+	"github.com/verbena-rdma/verbena/core/umad"
 	"github.com/verbena-rdma/verbena/plugins"
 	"github.com/verbena-rdma/verbena/plugins/host"
 )
@@ -72,6 +73,7 @@ type device struct {
 	full     map[msg.Owner]bool
 	services cm.ServiceIDAssigner
 	grace    grace
+	agents   agents
 }
 
 type portChild struct {
@@ -126,9 +128,15 @@ func (d *device) Receive(ctx actor.Context) {
 	case *flushBacklog:
 		d.backlog.flush(d.self)
 	case *msg.ReceivedMAD:
-		if !d.grace.hold(d.self, m) {
+		if !umad.IsCM(&m.MAD) {
+			d.toAgent(m)
+		} else if !d.grace.hold(d.self, m) {
 			d.receiveMAD(m)
 		}
+	case *msg.UmadCall:
+		m.Reply.Send(d.umadCall(m))
+	case *umadDue:
+		d.umadDue(m.file)
 	case *graceOver:
 		d.releaseHeld()
 	case *msg.ConnCall:
@@ -160,6 +168,9 @@ func (d *device) Receive(ctx actor.Context) {
 	case *actor.Stopped:
 		d.backlog.timer.Stop()
 		d.grace.timer.Stop()
+		for client := range d.agents.byClient {
+			d.closeUmad(client)
+		}
 		for _, c := range d.conns {
 			if c.timewait != nil {
 				c.timewait.Stop()
@@ -191,6 +202,7 @@ func (d *device) holdingsOf(client node.Ref) *holdings {
 func (d *device) releaseClient(m *msg.ReleaseClient) {
 	h := d.holdingsOf(m.Client)
 	delete(d.clients, m.Client)
+	d.closeUmad(m.Client)
 	for owner, service := range h.services {
 		d.removeListener(&msg.RemoveListener{Owner: owner, Service: service})
 	}

@@ -210,7 +210,8 @@ func (d *driver) exited(cause error) {
 // giveUp fails every call, now and from now on. There is no process.
 func (d *driver) giveUp(cause error) {
 	// Before a device has come up, the stack's caller reports the cause.
-	if d.failure = cause; d.served {
+	d.failure = &msg.DriverFailure{Cause: cause}
+	if d.served {
 		d.failure = fmt.Errorf("%w: %w", cause, syscall.EIO)
 		d.Log.Error("giving up on the driver and its devices", zap.Error(cause))
 	}

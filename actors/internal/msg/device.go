@@ -71,8 +71,9 @@ type DriverEvent struct{ Event plugins.Event }
 
 // ReceivedMAD is a datagram that a port has accepted.
 type ReceivedMAD struct {
-	From cm.Addr
-	MAD  mad.MAD
+	From     cm.Addr
+	RemoteQP ib.QPN
+	MAD      mad.MAD
 }
 
 // AddListener directs requests for an address to an id.

@@ -24,3 +24,10 @@ type Attach struct {
 
 // Transmit is a datagram on its way from a port to the wire.
 type Transmit struct{ Datagram plugins.Datagram }
+
+// DriverFailure answers the calls of a driver that was given up on before it
+// had served any device.
+type DriverFailure struct{ Cause error }
+
+func (f *DriverFailure) Error() string { return f.Cause.Error() }
+func (f *DriverFailure) Unwrap() error { return f.Cause }

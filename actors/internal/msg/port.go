@@ -13,6 +13,8 @@ type SendMAD struct {
 	// Conn and QP are zero unless a cm_id sends it.
 	Conn mad.CommID
 	QP   ib.QPN
+	// RemoteQP, unless it is zero, takes the place of QP 1 at the other end.
+	RemoteQP ib.QPN
 }
 
 // CountMAD adds to a port's CM counters.

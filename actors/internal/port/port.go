@@ -4,6 +4,7 @@
 package port
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 
@@ -64,9 +65,9 @@ func Spawn(parent actor.Context, c Config) node.Ref {
 func (p *port) Receive(ctx actor.Context) {
 	switch m := ctx.Message().(type) {
 	case *msg.SendMAD:
-		p.admit(passage{direction: fault.TX, addr: m.To, mad: m.MAD, conn: m.Conn, qp: m.QP})
+		p.admit(passage{direction: fault.TX, addr: m.To, mad: m.MAD, remoteQP: m.RemoteQP, conn: m.Conn, qp: m.QP})
 	case *msg.Arrival:
-		p.admit(passage{direction: fault.RX, addr: p.sender(&m.Datagram), mad: m.Datagram.MAD})
+		p.admit(passage{direction: fault.RX, addr: p.sender(&m.Datagram), mad: m.Datagram.MAD, remoteQP: m.Datagram.RemoteQP})
 	case *msg.CountMAD:
 		p.counters.Add(m.Count)
 	case *msg.Inspect:
@@ -85,16 +86,16 @@ func (p *port) pass(m passage) {
 	case p.attr.State == ib.PortDown:
 		p.lostToLink++
 	case m.direction == fault.TX:
-		p.send(m.addr, &m.mad)
+		p.send(m.addr, cmp.Or(m.remoteQP, ib.GSIQPN), &m.mad)
 	default:
 		p.trace("received", m.addr.RemoteGID, &m.mad)
-		if !p.Device.Actor.Offer(&msg.ReceivedMAD{MAD: m.mad, From: m.addr}) {
+		if !p.Device.Actor.Offer(&msg.ReceivedMAD{MAD: m.mad, From: m.addr, RemoteQP: m.remoteQP}) {
 			p.dropped++
 		}
 	}
 }
 
-func (p *port) send(to cm.Addr, m *mad.MAD) {
+func (p *port) send(to cm.Addr, qp ib.QPN, m *mad.MAD) {
 	p.trace("sent", to.RemoteGID, m)
 	if int(to.PKeyIndex) >= len(p.attr.PKeys) {
 		p.dropped++ // The table has shrunk. No other partition may stand in.
@@ -102,7 +103,7 @@ func (p *port) send(to cm.Addr, m *mad.MAD) {
 	}
 	pkey := p.attr.PKeys[to.PKeyIndex]
 	if !p.Driver.Offer(&msg.Transmit{Datagram: plugins.Datagram{
-		Device: p.Device.ID, Port: p.Num, RemoteQP: ib.GSIQPN, PKey: pkey, MAD: *m,
+		Device: p.Device.ID, Port: p.Num, RemoteQP: qp, PKey: pkey, MAD: *m,
 		Route: packet.Route{
 			Source: to.LocalGID, Dest: to.RemoteGID, FlowLabel: to.FlowLabel, SLID: to.LocalLID, DLID: to.RemoteLID,
 			TrafficClass: to.TrafficClass, HopLimit: to.HopLimit, SL: to.SL,

@@ -27,6 +27,8 @@ type passage struct {
 	direction fault.Direction
 	addr      cm.Addr
 	mad       mad.MAD
+	// remoteQP is zero or 1, except in a umad agent's traffic.
+	remoteQP ib.QPN
 	// conn and qp are known only for what a cm_id sends.
 	conn mad.CommID
 	qp   ib.QPN

@@ -1,6 +1,7 @@
 // Package sysfs writes the files through which rdma-core finds devices. They
 // are ordinary files under a private root, to which the preload library
-// redirects /sys/class/infiniband* and /dev/infiniband.
+// redirects /sys/class/infiniband* and /dev/infiniband. A device whose verbs are
+// the kernel's has links to the real ones.
 package sysfs
 
 import (
@@ -12,6 +13,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/umad"
 )
 
 // The device numbers of uverbs0. The preload library reports the same.
@@ -20,19 +22,40 @@ const (
 	FirstVerbsMinor = 192
 )
 
+const verbsClass = "sys/class/infiniband_verbs/"
+
 // tree is the contents of files, by path. A path that ends in / is a directory.
 type tree map[string]string
 
-func treeOf(devices []abi.Device) tree {
+func treeOf(devices []abi.Device, k kernel) tree {
 	t := tree{
-		"sys/class/infiniband/":                  "",
-		"sys/class/infiniband_verbs/abi_version": fmt.Sprint(abi.VerbsVersion),
-		"sys/class/misc/rdma_cm/abi_version":     fmt.Sprint(abi.CMVersion),
-		"dev/infiniband/rdma_cm":                 "",
+		"sys/class/infiniband/":              "",
+		verbsClass + "abi_version":           fmt.Sprint(abi.VerbsVersion),
+		"sys/class/misc/rdma_cm/abi_version": fmt.Sprint(abi.CMVersion),
+		umadClass + "abi_version":            fmt.Sprint(umad.Version),
+		"dev/infiniband/rdma_cm":             "",
 	}
 	interfaces := interfacesByAddress()
+	var numbers umadNumbers
 	for _, d := range devices {
-		t.addDevice(d, interfaces)
+		numbers.last = max(numbers.last, d.Number)
+	}
+	for _, d := range devices {
+		isKernels, verbs := k.has(d), fmt.Sprintf("uverbs%d", d.Number)
+		if dir := "sys/class/infiniband/" + d.Name; isKernels {
+			t[dir] = linkTo + k.path(dir)
+			k.link(t, verbsClass, verbs, d, 0)
+		} else if t.addDevice(d, interfaces); d.Attr.Limits.QPs > 0 {
+			t.addVerbs(verbs, d)
+		}
+		for i := range d.Attr.Ports {
+			port := ib.PortNum(i + 1)
+			if node, ok := numbers.next(d, port); ok && isKernels {
+				k.link(t, umadClass, node, d, port)
+			} else if ok {
+				t.addUmad(node, d, port)
+			}
+		}
 	}
 	return t
 }
@@ -43,16 +66,18 @@ func (t tree) add(dir string, files tree) {
 	}
 }
 
-func (t tree) addDevice(d abi.Device, interfaces map[netip.Addr]string) {
-	node := fmt.Sprintf("uverbs%d", d.Number)
+func (t tree) addVerbs(node string, d abi.Device) {
 	t["dev/infiniband/"+node] = ""
-	t.add("sys/class/infiniband_verbs/"+node, tree{
+	t.add(verbsClass+node, tree{
 		"ibdev": d.Name, "dev": fmt.Sprintf("%d:%d", VerbsMajor, FirstVerbsMinor+d.Number), "abi_version": fmt.Sprint(abi.ProviderVersion),
 	})
+}
+
+func (t tree) addDevice(d abi.Device, interfaces map[netip.Addr]string) {
 	dir := "sys/class/infiniband/" + d.Name
 	t.add(dir, tree{
 		"node_type": "1: CA", "node_guid": d.Attr.GUID.String(), "sys_image_guid": d.Attr.GUID.String(),
-		"node_desc": "Verbena " + d.Name, "fw_ver": "0.0.0",
+		"node_desc": "Verbena " + d.Name, "fw_ver": "0.0.0", "hca_type": "Verbena", "hw_rev": "0",
 		// This selects the rxe provider, whatever the device is called.
 		"device/modalias": "rdma_device:Nrxe0",
 	})

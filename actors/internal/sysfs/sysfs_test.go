@@ -14,7 +14,7 @@ import (
 func TestFilesHaveTheFormsThatRDMACoreReads(t *testing.T) {
 	const guid ib.GUID = 0x0200_0000_0000_00AB
 	root := t.TempDir()
-	if err := (&sysfs.View{Root: root}).Show([]abi.Device{{Name: "vb7", Number: 3, Attr: ib.DeviceAttr{GUID: guid, Ports: []ib.PortAttr{{
+	if err := (&sysfs.View{Root: root}).Show([]abi.Device{{Name: "vb7", Number: 3, Attr: ib.DeviceAttr{GUID: guid, Limits: ib.Limits{QPs: 1}, Ports: []ib.PortAttr{{
 		State: ib.PortActive, LinkLayer: ib.LinkEthernet, MTU: ib.MTU4096, PKeys: []ib.PKey{ib.DefaultPKey},
 		GIDs: []ib.GID{guid.LinkLocal(), ib.GIDOf(netip.MustParseAddr("127.0.0.9")), {}},
 	}}}}}); err != nil {

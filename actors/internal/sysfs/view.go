@@ -14,14 +14,16 @@ import (
 // View keeps the files under Root in step with a stack's devices. Only one
 // goroutine may use it at a time.
 type View struct {
-	Root    string
+	Root string
+	// Kernel, unless it is empty, stands in for / in the kernel's own paths.
+	Kernel  string
 	written tree
 }
 
 // Show changes only the files that differ. rdma-core finds a device by its
 // entry in infiniband_verbs, which sorts last, and so comes last and goes first.
 func (v *View) Show(devices []abi.Device) error {
-	wanted := treeOf(devices)
+	wanted := treeOf(devices, kernel(v.Kernel))
 	for name := range maps.Clone(wanted) {
 		for dir := filepath.Dir(name); dir != "."; dir = filepath.Dir(dir) {
 			wanted[dir+"/"] = ""
@@ -47,9 +49,13 @@ func (v *View) Show(devices []abi.Device) error {
 
 func (v *View) write(name, content string, exists bool) error {
 	path := filepath.Join(v.Root, name)
-	switch {
+	switch target, isLink := strings.CutPrefix(content, linkTo); {
 	case strings.HasSuffix(name, "/"):
 		return os.Mkdir(path, 0o755)
+	case isLink && !exists:
+		return os.Symlink(target, path)
+	case isLink:
+		return errors.Join(os.Remove(path), os.Symlink(target, path))
 	case !exists:
 		return os.WriteFile(path, []byte(content+"\n"), 0o444)
 	}

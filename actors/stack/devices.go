@@ -1,0 +1,45 @@
+package stack
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"syscall"
+
+	"go.uber.org/zap"
+
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/conf"
+)
+
+// addDevices fails for any fault in a device's configuration or surroundings.
+// For one in its driver, it fails only if no device has come up.
+func (s *Stack) addDevices(ctx context.Context, config *conf.Config, devices []msg.AddDevice, log *zap.Logger) error {
+	causes, errs := make([]error, len(devices)), make([]error, len(devices))
+	var adding sync.WaitGroup
+	for i, device := range devices {
+		adding.Go(func() {
+			done, err := node.Ask(ctx, s.root, func(r node.Reply[msg.Done]) node.Message { device.Reply = r; return &device })
+			causes[i] = cmp.Or(err, done.Err)
+			errs[i] = deviceError(config, device.Spec.Name, causes[i])
+		})
+	}
+	adding.Wait()
+	if !slices.Contains(causes, nil) || slices.ContainsFunc(causes, func(err error) bool { return err != nil && !isDriversFault(err) }) {
+		return errors.Join(errs...)
+	}
+	for _, err := range errs {
+		if err != nil {
+			log.Error(err.Error() + "; the stack carries on without this device")
+		}
+	}
+	return nil
+}
+
+func isDriversFault(err error) bool {
+	_, givenUp := errors.AsType[*msg.DriverFailure](err)
+	return givenUp || errors.Is(err, syscall.EPROTO)
+}
