@@ -34,7 +34,7 @@ func main() {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(run, checkCommand(), pingCommand(), psCommand(), countersCommand(), eventsCommand(), driversCommand(), versionCommand())
+	root.AddCommand(run, checkCommand(), pingCommand(), psCommand(), countersCommand(), tablesCommand(), eventsCommand(), driversCommand(), versionCommand())
 	root.AddCommand(killCommand(), linkCommand(), unplugCommand(), replugCommand(), faultCommand())
 
 	cmd, err := root.ExecuteC()

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -12,6 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
+
+	"github.com/verbena-rdma/verbena/actors/rdma"
 )
 
 // The statuses of env and timeout, for the same cases.
@@ -26,6 +29,7 @@ func runCommand() *cobra.Command {
 	var (
 		flags  stackFlags
 		faults trial
+		device string
 	)
 	cmd := &cobra.Command{
 		Use:   "run [flags] -- COMMAND [ARG...]",
@@ -40,16 +44,20 @@ a fault rule never fires, or --require-traffic sees none.`,
 			if len(args) == 0 {
 				return errors.New("nothing to run; try `verbena run -- ibv_devinfo`")
 			}
-			return run(cmd.Context(), &flags, &faults, args)
+			if device == "" && cmd.Flags().Changed("device") {
+				return errors.New("--device: the name is empty")
+			}
+			return run(cmd.Context(), &flags, &faults, device, args)
 		},
 	}
 	flags.addAll(cmd)
 	faults.addFlags(cmd)
+	cmd.Flags().StringVar(&device, "device", "", "show the program only the device of this `name`")
 	cmd.Flags().SetInterspersed(false)
 	return cmd
 }
 
-func run(ctx context.Context, flags *stackFlags, faults *trial, args []string) error {
+func run(ctx context.Context, flags *stackFlags, faults *trial, device string, args []string) error {
 	if err := faults.prepare(); err != nil {
 		return err
 	}
@@ -74,7 +82,7 @@ func run(ctx context.Context, flags *stackFlags, faults *trial, args []string) e
 	if errors.Is(program.Err, exec.ErrDot) {
 		program.Err = nil // A shell would run it.
 	}
-	program.Env, err = session.Environ(starting, os.Environ())
+	program.Env, err = environ(starting, session, device)
 	// Last, since the clock of a time rule starts now.
 	if err == nil {
 		err = faults.begin(starting, session, flags.joins())
@@ -95,6 +103,20 @@ func run(ctx context.Context, flags *stackFlags, faults *trial, args []string) e
 		return faults.judge(ctx, session, status)
 	}
 	return err
+}
+
+// environ returns the environment of a program that sees one device, or with
+// no name, whatever the session does.
+func environ(ctx context.Context, session *rdma.Session, device string) ([]string, error) {
+	if device != "" {
+		confined, err := session.Confine(ctx, device)
+		if err != nil {
+			return nil, fmt.Errorf("--device: %w", err)
+		}
+		defer confined.Close()
+		session = confined
+	}
+	return session.Environ(ctx, os.Environ())
 }
 
 // endingSignals returns the signals that ask a command to end. One that was

@@ -15,6 +15,10 @@ type Query struct {
 	After  uint64 `json:"after,omitempty"`
 	// Report asks for the report.
 	Report bool `json:"report,omitempty"`
+	// Tables asks for the drivers' tables.
+	Tables bool `json:"tables,omitempty"`
+	// Confine asks for a socket whose clients see only the device of that name.
+	Confine string `json:"confine,omitempty"`
 
 	// AddRule is the text of a rule to add, and Act that of one whose action is
 	// to be done at once. RemoveRule is a name. They are in effect on the answer.
@@ -34,6 +38,9 @@ type Answer struct {
 	Counters map[string]map[string]uint64 `json:"counters,omitempty"`
 	Events   []Event                      `json:"events,omitempty"`
 	Report   *Report                      `json:"report,omitempty"`
+	Tables   []Table                      `json:"tables,omitempty"`
+	// Socket answers Confine.
+	Socket string `json:"socket,omitempty"`
 	// Names has the name of the rule, or the paths that were acted on.
 	Names []string `json:"names,omitempty"`
 }
@@ -44,6 +51,17 @@ type Device struct {
 	// Number is the N of /dev/infiniband/uverbsN.
 	Number Handle        `json:"number"`
 	Attr   ib.DeviceAttr `json:"attr"`
+}
+
+// Table is some of the state that a driver keeps for a device, as text.
+type Table struct {
+	Device  string   `json:"device"`
+	Name    string   `json:"name"`
+	Columns []string `json:"columns"`
+	// Rows have one cell for each column.
+	Rows [][]string `json:"rows,omitempty"`
+	// Omitted counts the rows that were left out, as too many to send.
+	Omitted int `json:"omitted,omitempty"`
 }
 
 // ActorKind is a row of the actor table.

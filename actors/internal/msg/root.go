@@ -51,6 +51,7 @@ type NewClient struct {
 	Program string
 	Op      abi.Op
 	Device  abi.Handle
+	Scope   Scope
 	Reply   node.Reply[Client]
 }
 

@@ -71,14 +71,14 @@ func (e endpoint) reaches(dest netip.Addr, target endpoint) bool {
 }
 
 // route chooses the way to dest, from source or, if that has no device, from
-// anywhere. It prefers a device that does not own dest, so that traffic
+// anywhere in scope. It prefers a device that does not own dest, so that traffic
 // between two devices of one stack looks like traffic between two hosts.
-func (r *root) route(source endpoint, dest netip.Addr) (from, target endpoint, err error) {
+func (r *root) route(scope msg.Scope, source endpoint, dest netip.Addr) (from, target endpoint, err error) {
 	target, dest = r.owner(dest), dest.Unmap()
 	hostsChoice := sync.OnceValue(func() netip.Addr { return hostSource(dest) })
 	best := 0
 	for e := range r.endpoints() {
-		if source.device != nil && e != source || !e.reaches(dest, target) {
+		if source.device != nil && e != source || !scope.Has(e.device.Name) || !e.reaches(dest, target) {
 			continue
 		}
 		merit := 1
@@ -127,10 +127,10 @@ func hostSource(dest netip.Addr) netip.Addr {
 }
 
 // thisHost returns what an unspecified destination stands for: the source
-// address or, failing that, the stack's first of the same family.
-func (r *root) thisHost(source endpoint, dest netip.Addr) netip.Addr {
+// address or, failing that, the first in scope of the same family.
+func (r *root) thisHost(scope msg.Scope, source endpoint, dest netip.Addr) netip.Addr {
 	for e := range r.endpoints() {
-		if e == source || source.device == nil && e.addr.Is4() == dest.Is4() && !e.addr.IsLinkLocalUnicast() {
+		if e == source || source.device == nil && scope.Has(e.device.Name) && e.addr.Is4() == dest.Is4() && !e.addr.IsLinkLocalUnicast() {
 			return e.addr
 		}
 	}
@@ -148,22 +148,24 @@ func inFamilyOf(like, addr netip.Addr) netip.Addr {
 func (r *root) bind(m *msg.Bind) (b msg.Bound) {
 	b.Source, b.Dest = m.Source, m.Dest
 	var from endpoint
+	scope := r.scopes[m.Owner.Client]
 	if addr := m.Source.Addr(); !addr.IsUnspecified() {
-		if from = r.owner(addr); from.device == nil {
+		if from = r.owner(addr); from.device == nil || !scope.Has(from.device.Name) {
 			return msg.Bound{Err: msg.Errorf(syscall.EADDRNOTAVAIL, "no device has the address %v", addr)}
 		}
 	}
 	var target endpoint
 	if dest := m.Dest.Addr(); dest.IsValid() {
 		if dest.IsUnspecified() {
-			b.Dest = netip.AddrPortFrom(inFamilyOf(dest, r.thisHost(from, dest)), m.Dest.Port())
+			b.Dest = netip.AddrPortFrom(inFamilyOf(dest, r.thisHost(scope, from, dest)), m.Dest.Port())
 		}
 		var chosen endpoint
-		if chosen, target, b.Unreachable = r.route(from, b.Dest.Addr()); b.Unreachable == nil {
+		if chosen, target, b.Unreachable = r.route(scope, from, b.Dest.Addr()); b.Unreachable == nil {
 			from, b.Source = chosen, netip.AddrPortFrom(inFamilyOf(dest, chosen.addr), m.Source.Port())
 		}
 	}
 	if from.device != nil {
+		scope = msg.Scope(from.device.Name)
 		b.Device, b.Attr, b.Port, b.MTU = from.device, from.current, from.port, from.attr().MTU
 		if b.Peer, _ = from.attr().Peer(b.Dest.Addr()); target.device != nil {
 			b.MTU, b.Peer = min(b.MTU, target.attr().MTU), target.attr().AsPeer(target.addr)
@@ -171,7 +173,7 @@ func (r *root) bind(m *msg.Bind) (b msg.Bound) {
 		}
 	}
 
-	claim := &binding{owner: m.Owner, space: m.Space, source: b.Source, device: b.Device, reuseAddr: m.ReuseAddr, v6Only: m.V6Only}
+	claim := &binding{owner: m.Owner, space: m.Space, source: b.Source, device: b.Device, scope: scope, reuseAddr: m.ReuseAddr, v6Only: m.V6Only}
 	if b.Unreachable == nil {
 		claim.dest = b.Dest
 	}
@@ -198,7 +200,7 @@ func (r *root) unbind(owner msg.Owner) {
 // tellDevices sends m to the devices that a binding covers.
 func (r *root) tellDevices(b *binding, m node.Message) {
 	for _, d := range r.devices() {
-		if b.device == nil || b.device == d {
+		if b.device == nil && b.scope.Has(d.Name) || b.device == d {
 			d.Actor.Send(m)
 		}
 	}

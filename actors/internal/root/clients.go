@@ -33,7 +33,7 @@ func (r *root) newClient(m *msg.NewClient) msg.Client {
 	c := &clientChild{pid: m.PID, program: m.Program}
 	if m.Op == abi.OpOpenVerbs || m.Op == abi.OpOpenPlain {
 		devices := r.devices()
-		i := slices.IndexFunc(devices, func(d *msg.Device) bool { return d.Number == m.Device })
+		i := slices.IndexFunc(devices, func(d *msg.Device) bool { return d.Number == m.Device && m.Scope.Has(d.Name) })
 		if i < 0 {
 			return msg.Client{Err: msg.Errorf(syscall.ENODEV, "device number %d is not present", m.Device)}
 		}
@@ -42,7 +42,7 @@ func (r *root) newClient(m *msg.NewClient) msg.Client {
 	r.lastClient++
 	c.number, c.path = r.lastClient, r.lastClient.Path()
 	c.actor = client.Spawn(r.ctx, client.Config{Number: c.number, Op: m.Op, PID: m.PID, Root: r.self, Device: c.device, Rules: r.inForce, Log: r.Log})
-	r.clients[c.actor.ID()] = c
+	r.clients[c.actor.ID()], r.scopes[c.actor] = c, m.Scope
 	return msg.Client{Actor: c.actor}
 }
 
@@ -60,6 +60,7 @@ func (r *root) clientGone(c *clientChild) {
 	for owner := range r.ports.ownedBy(c.actor) {
 		r.unbind(owner)
 	}
+	delete(r.scopes, c.actor)
 	c.releasing = map[*msg.Device]struct{}{}
 	for _, d := range r.devices() {
 		if c.device == nil || c.device == d {

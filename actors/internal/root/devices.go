@@ -84,7 +84,9 @@ func (r *root) spawnDevice(s *slot, info *msg.Device) {
 		Rules: r.inForce, FirstID: firstID, TimeScale: r.TimeScale, Log: r.Log,
 	})
 	for b := range r.ports.wildcardListeners() {
-		info.Actor.Send(b.listener)
+		if b.scope.Has(info.Name) {
+			info.Actor.Send(b.listener)
+		}
 	}
 }
 

@@ -26,8 +26,9 @@ type binding struct {
 	source netip.AddrPort
 	// dest is known for an id that connects.
 	dest netip.AddrPort
-	// device is nil for a wildcard.
+	// device is nil for a wildcard, and scope is all the devices that are covered.
 	device            *msg.Device
+	scope             msg.Scope
 	reuseAddr, v6Only bool
 	// listener is what the devices are told, once the id listens.
 	listener *msg.AddListener
@@ -45,7 +46,7 @@ func (b *binding) clash(other *binding) error {
 	ours, theirs := b.source.Addr().Unmap(), other.source.Addr().Unmap()
 	dualStack := func(b *binding) bool { return b.source.Addr() == netip.IPv6Unspecified() && !b.v6Only }
 	switch {
-	case b.owner == other.owner, b.reuseAddr && other.reuseAddr:
+	case b.owner == other.owner, b.reuseAddr && other.reuseAddr, !b.scope.Overlaps(other.scope):
 	case ours.Is4() != theirs.Is4() && !dualStack(b) && !dualStack(other):
 	case ours.IsUnspecified() || theirs.IsUnspecified():
 		return msg.Errorf(syscall.EADDRNOTAVAIL, "%v overlaps %v, which is taken", b.source, other.source)

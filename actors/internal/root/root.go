@@ -58,6 +58,7 @@ type root struct {
 	publisher publisher
 
 	clients    map[node.ID]*clientChild
+	scopes     map[node.Ref]msg.Scope
 	lastClient client.Number
 	ports      portTable
 
@@ -77,7 +78,7 @@ func Spawn(system *actor.ActorSystem, c Config) node.Ref {
 	return node.Spawn(system.Root, c.Log, func(self node.Ref) actor.Actor {
 		return &root{
 			Config: c, self: self, drivers: map[string]*driverChild{}, slots: map[string]*slot{},
-			clients: map[node.ID]*clientChild{}, ports: newPortTable(),
+			clients: map[node.ID]*clientChild{}, scopes: map[node.Ref]msg.Scope{}, ports: newPortTable(),
 			unburied: map[*msg.Device]device.Remains{}, rules: map[judge.ID]*rule{}, report: report,
 		}
 	})
@@ -91,6 +92,10 @@ func (r *root) Receive(ctx actor.Context) {
 		r.addDevice(m)
 	case *msg.ListDevices:
 		m.Reply.Send(r.described())
+	case *msg.OpenView:
+		r.openView(m)
+	case *msg.ReadTables:
+		r.readTables(m)
 	case *msg.DriverLost:
 		r.drivers[m.Name].lost = true
 		r.resetDriver(m.Name)

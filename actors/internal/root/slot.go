@@ -8,6 +8,7 @@ import (
 	"github.com/verbena-rdma/verbena/actors/internal/device"
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/actors/internal/sysfs"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/plugins"
@@ -20,6 +21,8 @@ type slot struct {
 	// unplugged keeps the device from coming back, and failure is why it did not.
 	unplugged bool
 	failure   error
+	// view is nil until a program is to see this device alone.
+	view *sysfs.View
 	incarnation
 
 	// jobs change the device, one at a time. busy is set while one is under way.

@@ -1,9 +1,16 @@
 package root
 
 import (
+	"errors"
+	"fmt"
+	"strings"
+	"syscall"
+
 	"go.uber.org/zap"
 
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/actors/internal/sysfs"
 )
 
 // publisher has a goroutine write the files that describe the devices. One runs
@@ -28,7 +35,7 @@ func (r *root) writeView() {
 	if p.writing || len(p.waiting) == 0 {
 		return
 	}
-	view, devices, served := r.View, r.described(), p.waiting
+	views, devices, served := r.views(), r.described(), p.waiting
 	p.writing, p.waiting = true, nil
 	written := node.Then(r.self, func(err error) {
 		p.writing = false
@@ -37,7 +44,40 @@ func (r *root) writeView() {
 		}
 		r.writeView()
 	})
-	r.Background(func() { written.Send(view.Show(devices)) })
+	r.Background(func() {
+		var errs []error
+		for scope, view := range views {
+			errs = append(errs, view.Show(scope.Filter(devices)))
+		}
+		written.Send(errors.Join(errs...))
+	})
+}
+
+func (r *root) views() map[msg.Scope]*sysfs.View {
+	views := map[msg.Scope]*sysfs.View{msg.Everything: r.View}
+	for name, s := range r.slots {
+		if s.view != nil {
+			views[msg.Scope(name)] = s.view
+		}
+	}
+	return views
+}
+
+// openView starts to keep files that show one device, whenever it is present.
+func (r *root) openView(m *msg.OpenView) {
+	s := r.slots[string(m.Scope)]
+	if s == nil {
+		var names []string
+		for _, config := range r.configured() {
+			names = append(names, config.Spec.Name)
+		}
+		m.Reply.Send(msg.View{Err: msg.Errorf(syscall.ENODEV, "%q is not one of %s", m.Scope, strings.Join(names, ", "))})
+		return
+	}
+	if s.view == nil {
+		s.view = &sysfs.View{Root: fmt.Sprint(r.View.Root, s.config.Number)}
+	}
+	r.publish(func(err error) { m.Reply.Send(msg.View{Root: s.view.Root, Number: s.config.Number, Err: err}) })
 }
 
 func (r *root) logViewError(err error) {

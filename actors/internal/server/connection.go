@@ -24,17 +24,18 @@ var errHungUp = errors.New("the client has hung up")
 
 type connection struct {
 	*net.UnixConn
-	buf []byte
+	door door
+	buf  []byte
 }
 
 // serve runs one connection. It returns only once all that the client held is
 // released, so a program that waits for the socket to close knows that its
 // memory is its own again.
-func (s *Server) serve(conn *net.UnixConn, pid int) {
+func (s *Server) serve(conn *net.UnixConn, pid int, d door) {
 	ctx, end := context.WithCancel(s.closing)
 	defer end()
 	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Unix(1, 0)) })()
-	c := &connection{UnixConn: conn, buf: make([]byte, abi.MaxFrame)}
+	c := &connection{UnixConn: conn, door: d, buf: make([]byte, abi.MaxFrame)}
 
 	frame, err := c.read()
 	if err != nil {
@@ -50,7 +51,7 @@ func (s *Server) serve(conn *net.UnixConn, pid int) {
 	program := programOf(pid)
 	// The root is asked under the longer context, so no actor is ever orphaned.
 	client, err := node.Ask(s.abandoned, s.Root, func(r node.Reply[msg.Client]) node.Message {
-		return &msg.NewClient{PID: pid, Program: program, Op: op, Device: frame.Header.File, Reply: r}
+		return &msg.NewClient{PID: pid, Program: program, Op: op, Device: frame.Header.File, Scope: d.scope, Reply: r}
 	})
 	if err = cmp.Or(err, client.Err); err != nil {
 		fdpass.CloseAll(frame.File)

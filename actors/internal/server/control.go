@@ -24,7 +24,7 @@ const controlTimeout = 30 * time.Second
 func (s *Server) control(ctx context.Context, c *connection, request []byte) {
 	ctx, cancel := context.WithTimeout(ctx, controlTimeout)
 	defer cancel()
-	encoded, err := s.answer(ctx, request)
+	encoded, err := s.answer(ctx, c.door, request)
 	if err != nil {
 		c.fail(err)
 		return
@@ -37,16 +37,23 @@ func (s *Server) control(ctx context.Context, c *connection, request []byte) {
 	}
 }
 
-func (s *Server) answer(ctx context.Context, request []byte) (encoded []byte, err error) {
+func (s *Server) answer(ctx context.Context, d door, request []byte) (encoded []byte, err error) {
 	var query abi.Query
 	if err := json.Unmarshal(request, &query); err != nil {
 		return nil, fmt.Errorf("the query is not understood: %w: %w", err, syscall.EINVAL)
 	}
-	answer := abi.Answer{Root: s.View}
+	answer := abi.Answer{Root: d.view}
 	if answer.Names, err = s.change(ctx, &query); err != nil {
 		return nil, err
 	}
 	answer.Devices, err = node.Ask(ctx, s.Root, func(r node.Reply[[]abi.Device]) node.Message { return &msg.ListDevices{Reply: r} })
+	if err == nil && query.Tables {
+		answer.Tables, err = s.tables(ctx, answer.Devices)
+	}
+	answer.Devices = d.scope.Filter(answer.Devices)
+	if err == nil && query.Confine != "" {
+		answer.Socket, err = s.confine(ctx, msg.Scope(query.Confine))
+	}
 	if err == nil && query.Report {
 		answer.Report, err = Report(ctx, s.Root)
 	}
@@ -63,6 +70,17 @@ func (s *Server) answer(ctx context.Context, request []byte) (encoded []byte, er
 		return nil, err
 	}
 	return json.Marshal(answer)
+}
+
+func (s *Server) tables(ctx context.Context, devices []abi.Device) (all []abi.Table, err error) {
+	for _, d := range devices {
+		tables, err := node.Ask(ctx, s.Root, func(r node.Reply[[]abi.Table]) node.Message { return &msg.ReadTables{Device: d.Name, Reply: r} })
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, tables...)
+	}
+	return all, nil
 }
 
 // inspect adds to answer what an actor and those under it report, in order.

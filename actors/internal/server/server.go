@@ -38,7 +38,8 @@ type Config struct {
 // Server accepts connections.
 type Server struct {
 	Config
-	listener *net.UnixListener
+	// confined holds, for each scope but Everything, a function that opens its door once.
+	confined sync.Map
 	// closing ends each connection, and abandoned the wait for its release.
 	closing, abandoned    context.Context
 	startClosing, abandon context.CancelFunc
@@ -48,14 +49,12 @@ type Server struct {
 
 // Listen starts a server.
 func Listen(c Config) (*Server, error) {
-	listener, err := net.ListenUnix("unixpacket", &net.UnixAddr{Name: c.Socket})
-	if err != nil {
-		return nil, fmt.Errorf("the stack's socket: %w", err)
-	}
-	s := &Server{Config: c, listener: listener, seats: make(chan struct{}, maxConnections)}
+	s := &Server{Config: c, seats: make(chan struct{}, maxConnections)}
 	s.closing, s.startClosing = context.WithCancel(context.Background())
 	s.abandoned, s.abandon = context.WithCancel(context.Background())
-	s.goroutines.Go(s.accept)
+	if err := s.open(door{socket: c.Socket, view: c.View}); err != nil {
+		return nil, err
+	}
 	return s, nil
 }
 
@@ -64,16 +63,15 @@ func Listen(c Config) (*Server, error) {
 func (s *Server) Close(ctx context.Context) {
 	defer s.abandon()
 	defer context.AfterFunc(ctx, s.abandon)()
-	s.listener.Close()
 	s.startClosing()
 	s.goroutines.Wait()
 	// An inspection follows the same path as a MAD, and so waits for them all.
 	_ = inspect(ctx, s.Root, new(abi.Answer))
 }
 
-func (s *Server) accept() {
+func (s *Server) accept(listener *net.UnixListener, d door) {
 	for {
-		conn, err := s.listener.AcceptUnix()
+		conn, err := listener.AcceptUnix()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
@@ -90,7 +88,7 @@ func (s *Server) accept() {
 			continue
 		}
 		s.goroutines.Go(func() {
-			s.serve(conn, pid)
+			s.serve(conn, pid, d)
 			conn.Close()
 			<-s.seats
 		})
