@@ -93,7 +93,7 @@ type RegisterMR struct {
 	Backing *os.File
 }
 
-// DeregisterMR ends access through a key. It fails with EBUSY while a memory
+// DeregisterMR ends access through a key. It fails with EINVAL while a memory
 // window is bound to the region.
 type DeregisterMR struct {
 	Context ContextID

@@ -80,7 +80,7 @@ func (c *context) deallocMW(index uint32) {
 
 func (c *context) deregisterUnlessLent(key ib.Key) error {
 	if r := c.regions[key]; r != nil && r.windows > 0 {
-		return fmt.Errorf("%d memory windows are bound to the region: %w", r.windows, syscall.EBUSY)
+		return fmt.Errorf("%d memory windows are bound to the region: %w", r.windows, syscall.EINVAL)
 	}
 	c.deregister(key)
 	return nil

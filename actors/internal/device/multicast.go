@@ -19,7 +19,7 @@ func (d *device) admitToGroup(group ib.GID) error {
 		}
 	}
 	switch l := d.Info.Attr.Limits; {
-	case l.Groups == 0:
+	case l.Groups == 0 || l.GroupQPs == 0:
 		return msg.Errorf(syscall.EOPNOTSUPP, "%s has no multicast", d.Info.Name)
 	case len(members) > int(l.Groups):
 		return msg.Errorf(syscall.ENOMEM, "%s is in its limit of %d multicast groups", d.Info.Name, l.Groups)

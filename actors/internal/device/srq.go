@@ -85,7 +85,7 @@ func (c *context) modifySRQ(cmd *abi.ModifySRQ, to reply) error {
 	if err := c.place(&ring); err != nil {
 		return err
 	}
-	modify.Ring, modify.Entries = ring, cmd.WRs
+	modify.Ring, modify.Entries = ring, ring.Mask
 	c.execute(modify, to, func() { c.unplace(ring) }, func(plugins.Result) {
 		c.unplace(srq.ring)
 		srq.ring = ring

@@ -122,7 +122,7 @@ CASE(resized_shared_queue_keeps_its_receives)
 	send_some(4);
 	fill(6, 11);
 	EQUAL(post_shared(srq, 99, span(&b, 0, LARGE)), ENOMEM);
-	EQUAL(resize(6), EINVAL);
+	EQUAL(resize(3), EINVAL);
 	OK(resize(100));
 	EQUAL(query().max_wr, 127);
 	fill(11, 50);
