@@ -3,7 +3,8 @@
 // A configuration comes from a TOML file through [Load] or [Parse], is the
 // built-in [Default], or is built in Go and passed through [Config.Resolved].
 // Each way gives a [Config] that has been checked and has its defaults filled
-// in, or an [Error] for every mistake. These are all the keys:
+// in, or an [Error] for every mistake. Letter case matters in no key, and in no
+// name. These are all the keys:
 //
 //	version = 1                    # optional
 //	seed = 7                       # optional
@@ -11,6 +12,10 @@
 //
 //	[log]
 //	level = "warn"                 # optional
+//	format = "json"                # optional
+//
+//	[metrics]
+//	address = "127.0.0.1:9791"     # optional
 //
 //	[[device]]
 //	name = "vb0"
@@ -51,12 +56,13 @@ import (
 // Config describes one stack.
 type Config struct {
 	// Source names the configuration in messages. It is usually a file name.
-	Source string
-	Log    Log
+	Source  string
+	Log     Log
+	Metrics Metrics
 	// Devices holds at most 1024 devices. With none, those of [Default] are used.
 	Devices []Device
-	// Drivers holds, by name, the drivers that are not built in and the settings
-	// of those that are.
+	// Drivers holds, by name in lower case, the drivers that are not built in and
+	// the settings of those that are. It has at most 64.
 	Drivers map[string]Driver
 	// Faults holds at most 256 rules, which are in force from the start.
 	Faults []fault.Rule
@@ -65,24 +71,6 @@ type Config struct {
 	// TimeScale multiplies every protocol timer. Zero means 1.
 	TimeScale float64
 }
-
-// Log says what the stack logs.
-type Log struct {
-	// Level is the least severe level that is logged, in any letter case. The
-	// default is [LogWarn].
-	Level LogLevel
-}
-
-// LogLevel is the severity of a log record.
-type LogLevel string
-
-// Log levels, from the least severe.
-const (
-	LogDebug LogLevel = "debug"
-	LogInfo  LogLevel = "info"
-	LogWarn  LogLevel = "warn"
-	LogError LogLevel = "error"
-)
 
 // Device describes one channel adapter.
 type Device struct {

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 )
 
 // fileVersion is the newest format that this package reads.
@@ -14,7 +15,7 @@ const fileVersion = 1
 // checkNotNewer runs before any other check, since the keys of a newer format
 // would all be reported as mistakes.
 func checkNotNewer(source string, document map[string]any) error {
-	if version, _ := document["version"].(int64); version > fileVersion {
+	if version, _ := lookUp(document, "version").(int64); version > fileVersion {
 		return &Error{
 			Source:  source,
 			Key:     "version",
@@ -33,20 +34,17 @@ func decodeConfig(r *report, document map[string]any) *Config {
 	if version, ok := top.integer("version"); ok && version != fileVersion {
 		top.reject("version", fmt.Sprintf("there is no version %d", version), "write version = 1")
 	}
-	if values, ok := top.table("log"); ok {
-		level, _ := openTable(r, logSection, "log", values).text("level")
-		c.Log.Level = LogLevel(level)
-	}
+	decodeWatching(top, c)
 	places := devicePlaces{}
 	for i, values := range top.tables("device") {
-		name, _ := values["name"].(string)
-		c.Devices = append(c.Devices, decodeDevice(openTable(r, deviceSection, places.next(i, name), values)))
+		name, _ := lookUp(values, "name").(string)
+		c.Devices = append(c.Devices, decodeDevice(openTable(r, deviceSection, places.next(i, strings.TrimSpace(name)), values)))
 	}
 	if values, ok := top.table("driver"); ok {
 		c.Drivers = decodeDrivers(r, values)
 	}
 	for i, values := range top.tables("fault") {
-		c.Faults = append(c.Faults, decodeFault(openTable(r, faultSection, faultPlace(i), values)))
+		c.Faults = append(c.Faults, decodeFault(r, faultPlace(i), values))
 	}
 	decodeChance(top, c)
 	return c
@@ -76,7 +74,7 @@ func decodeDevice(t table) Device {
 
 func decodePort(t table) Port {
 	p := Port{Address: decodeAddress(t)}
-	p.MTU, _ = t.integer("mtu")
+	p.MTU, _ = t.size("mtu")
 	p.LID = decodeLID(t)
 	return p
 }
@@ -121,7 +119,7 @@ func decodeDriver(t table) Driver {
 	decodeRecovery(t, &d)
 	if text, ok := t.text("sha256"); ok {
 		var err error
-		if d.SHA256, err = hex.DecodeString(text); err != nil {
+		if d.SHA256, err = hex.DecodeString(strings.TrimPrefix(strings.ToLower(text), "sha256:")); err != nil {
 			t.reject("sha256", fmt.Sprintf("%q is not a SHA-256 digest", text), digestRemedy)
 		}
 	}

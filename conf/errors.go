@@ -11,7 +11,7 @@ import (
 var ErrInvalid = errors.New("invalid configuration")
 
 // Error is one mistake in a configuration. Functions return all that they
-// find through [errors.Join], which prints one to a line.
+// find, up to 100, through [errors.Join], which prints one to a line.
 type Error struct {
 	// Source is the [Config.Source].
 	Source string
@@ -61,31 +61,52 @@ type devicePlaces map[string]int
 
 // next goes by name if that is enough to find the device, and else by number.
 func (d devicePlaces) next(index int, name string) place {
-	if _, taken := d[name]; taken || !validName(name) {
+	if _, taken := d[foldName(name)]; taken || !validName(name) {
 		return place("device " + strconv.Itoa(index+1))
 	}
-	d[name] = index
+	d[foldName(name)] = index
 	return place("device " + strconv.Quote(name))
 }
+
+const maxReported = 100
 
 // report collects the mistakes of one configuration, at most one for each key:
 // a value that could not be read is not also called missing.
 type report struct {
-	source  string
-	errs    []error
+	source string
+	errs   []error
+	// count includes the mistakes that errs has no room for.
+	count   int
 	settled map[string]bool
 }
 
 func newReport(source string) *report { return &report{source: source, settled: map[string]bool{}} }
 
 func (r *report) add(key, problem, remedy string) {
-	if !r.settled[key] {
-		r.errs = append(r.errs, &Error{Source: r.source, Key: key, Problem: problem, Remedy: remedy})
+	if r.settled[key] {
+		return
 	}
 	r.settle(key)
+	if r.count++; r.count <= maxReported {
+		r.errs = append(r.errs, &Error{Source: r.source, Key: shorten(key), Problem: shorten(problem), Remedy: shorten(remedy)})
+	}
+}
+
+// shorten keeps a long value from swamping the message that quotes it.
+func shorten(text string) string {
+	const kept = 150
+	if len(text) <= 2*kept {
+		return text
+	}
+	return strings.ToValidUTF8(text[:kept]+"..."+text[len(text)-kept:], "")
 }
 
 // settle silences key, because what is wrong with it has been said.
 func (r *report) settle(key string) { r.settled[key] = true }
 
-func (r *report) err() error { return errors.Join(r.errs...) }
+func (r *report) err() error {
+	if more := r.count - len(r.errs); more > 0 {
+		return errors.Join(append(r.errs, &Error{Source: r.source, Problem: fmt.Sprint("mistakes not shown: ", more), Remedy: "correct those above first"})...)
+	}
+	return errors.Join(r.errs...)
+}

@@ -37,13 +37,26 @@ var mistakes = []struct{ name, text, want string }{
 	{"misspelled required key", "[[device]]\nnane = 'vb0'" + port, `f.toml: device 1: nane: unknown key; did you mean "name"?`},
 	{"shortened key", device + "[[device.port]]\naddr = '192.0.2.1'",
 		`f.toml: device "vb0" port 1: addr: unknown key; did you mean "address"?`},
-	{"key in capitals", device + port + "MTU = 1024", `f.toml: device "vb0" port 1: MTU: unknown key; did you mean "mtu"?`},
 	{"key in both cases", device + port + "mtu = 512\nMtu = 1024",
-		`f.toml: device "vb0" port 1: Mtu: unknown key; did you mean "mtu"?`},
-	{"table in capitals", "[Log]", `f.toml: Log: unknown key; did you mean "log"?`},
+		`f.toml: device "vb0" port 1: mtu: is written both as Mtu and as mtu; keep to one spelling, and set each key once`},
+	{"misspelled key in capitals", "[Logs]", `f.toml: Logs: unknown key; did you mean "log"?`},
+	{"name in both cases", device + port + "[[device]]\nname = 'VB0'\nport = [{ address = '192.0.2.2' }]",
+		`f.toml: device 2: name: "VB0" is also the name of device 1; give each device its own`},
+	{"driver in both cases", driver + "[driver.Mine]\npath = 'a'", `f.toml: driver "mine": has a second table, in other letter case; keep one`},
+	{"format", "log.format = 'xml'", `f.toml: log: format: "xml" is not a format; use "console" or "json"`},
+	{"metrics with no host", "metrics.address = '9791'",
+		`f.toml: metrics: address: "9791" is not a host and a port; write one such as "127.0.0.1:9791", or ":9791" for every interface`},
+	{"bare number as a time", "driver.roce.watchdog = 4",
+		`f.toml: driver "roce": watchdog: "4" is not a time; write one with its unit, such as "4s", or "off"`},
+	{"bare number as a rule's time", "fault = [{ on = 'cm', do = 'delay', delay = 50 }]",
+		`f.toml: fault 1: delay: "50" is not valid; write a time with its unit, such as "50ms" or "2s"`},
+	{"thousands with a point", "fault = [{ on = 'cm', do = 'drop', nth = 1.000 }]", `f.toml: fault 1: nth: "1.0" is not valid; write a whole number from 1`},
+	{"misspelled key of a rule", "fault = [{ on = 'cm', do = 'delay', dealy = '1s' }]", `f.toml: fault 1: dealy: unknown key; did you mean "delay"?`},
+	{"Windows path", "[driver.mine]\npath = \"bin\\new\"",
+		`f.toml: driver "mine": path: "bin\new" has a control character; separate directories with /; in double quotes a backslash starts an escape`},
 	{"plural table", "[[devices]]", `f.toml: devices: unknown key; did you mean "device"?`},
-	{"unrelated key", "colour = 1", `f.toml: colour: unknown key; remove it, or use one of: version, log, device, driver, fault, seed, time_scale`},
-	{"key with a line break", `log."a\nb" = 1`, `f.toml: log: "a\nb": unknown key; remove it, or use one of: level`},
+	{"unrelated key", "colour = 1", `f.toml: colour: unknown key; remove it, or use one of: version, log, metrics, device, driver, fault, seed, time_scale`},
+	{"key with a line break", `log."a\nb" = 1`, `f.toml: log: "a\nb": unknown key; remove it, or use one of: level, format`},
 	{"driver's key outside options", device + "wire = 'udp'" + port,
 		`f.toml: device "vb0": wire: unknown key; remove it, or use one of: name, driver, guid, options, port, peer (a driver's own keys go in options)`},
 	{"port's key in a device", device + "mtu = 1024" + port, `f.toml: device "vb0": mtu: unknown key; move it under [[device.port]]`},
@@ -59,8 +72,8 @@ var mistakes = []struct{ name, text, want string }{
 	{"list of logs", "[[log]]", `f.toml: log: is a list of tables but must be a table; write it like [log]`},
 	{"list of names", "device = ['vb0']", `f.toml: device: holds the text "vb0" but must be a list of tables; write it like [[device]]`},
 	{"port number", device + "port = 4791", `f.toml: device "vb0": port: is a number but must be a list of tables; write it like [[device.port]]`},
-	{"quoted number", device + port + "mtu = '1024'",
-		`f.toml: device "vb0" port 1: mtu: is the text "1024" but must be a whole number; write it like mtu = 1024`},
+	{"thousands with a comma", device + port + "mtu = '1,024'",
+		`f.toml: device "vb0" port 1: mtu: is the text "1,024" but must be a whole number; write it like mtu = 1024`},
 	{"decimal number", "version = 1.0", `f.toml: version: is a decimal number but must be a whole number; write it like version = 1`},
 	{"boolean", "log.level = true", `f.toml: log: level: is true but must be text in quotes; write it like level = "info"`},
 	{"date", named("2024-01-02"), `f.toml: device 1: name: is a date or a time but must be text in quotes; write it like name = "vb0"`},
@@ -135,7 +148,7 @@ var mistakes = []struct{ name, text, want string }{
 			`replace the no-break space, which comes with text copied from a web page, by a plain one`},
 	{"lone CR", "# a\rversion = 1",
 		`f.toml:1: TOML files cannot contain control characters: '0x0d'; end each line with LF or CR LF, not with CR alone`},
-	{"UTF-16", "\xff\xfe#\x00\n\x00",
+	{"UTF-16 with no mark", "#\x00\n\x00",
 		`f.toml:1: files cannot contain NULL bytes; probably using UTF-16; TOML files must be UTF-8; save the file as UTF-8`},
 }
 
@@ -184,12 +197,12 @@ func TestPastedDeviceIsNotBlamedForItsDerivedGUID(t *testing.T) {
 }
 
 func TestErrorHasItsParts(t *testing.T) {
-	_, err := conf.Parse("f.toml", []byte(device+port+"MTU = 1024"))
+	_, err := conf.Parse("f.toml", []byte(device+port+"MUT = 1024"))
 	got, ok := errors.AsType[*conf.Error](err)
 	if !ok {
 		t.Fatalf("%v is not a *conf.Error", err)
 	}
 	assertEqual(t, *got, conf.Error{
-		Source: "f.toml", Key: `device "vb0" port 1: MTU`, Problem: "unknown key", Remedy: `did you mean "mtu"?`,
+		Source: "f.toml", Key: `device "vb0" port 1: MUT`, Problem: "unknown key", Remedy: `did you mean "mtu"?`,
 	})
 }

@@ -14,11 +14,11 @@ name = "vb0"
 
 [[device.port]]
 address = "198.51.100.1/24"
-MTU = 1024
+mut = 1024
 `))
 	fmt.Println(err)
 	// Output:
-	// host.toml: device "vb0" port 1: MTU: unknown key; did you mean "mtu"?
+	// host.toml: device "vb0" port 1: mut: unknown key; did you mean "mtu"?
 	// host.toml: device "vb0" port 1: address: "198.51.100.1/24" is not an IP address; write "198.51.100.1", without the prefix length
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/core/fault"
 	"github.com/verbena-rdma/verbena/core/fault/judge"
+	"github.com/verbena-rdma/verbena/core/human"
 )
 
 // This file has the keys that break a stack, and those that say how it recovers.
@@ -52,23 +53,27 @@ func (r *report) addMistake(at place, err error) {
 	}
 }
 
-func decodeFault(t table) (rule fault.Rule) {
-	before := len(t.report.errs)
+func decodeFault(r *report, at place, written map[string]any) (rule fault.Rule) {
+	before := r.count
+	t := openTable(r, faultSection, at, written)
 	for _, name := range slices.Sorted(maps.Keys(t.values)) {
-		if _, known := t.section.field(name); !known {
-			t.report.settle(string(t.place))
-			continue
-		}
 		switch value := t.values[name].(type) {
-		case string, int64, float64, bool:
-			t.report.addMistake(t.place, rule.Set(name, fmt.Sprint(value)))
+		case string, int64, bool:
+			r.addMistake(at, rule.Set(name, strings.TrimSpace(fmt.Sprint(value))))
+		case float64:
+			// The point stays, so that 1.000 passes for neither one nor a thousand.
+			text := strconv.FormatFloat(value, 'f', -1, 64)
+			if !strings.Contains(text, ".") {
+				text += ".0"
+			}
+			r.addMistake(at, rule.Set(name, text))
 		default:
 			t.reject(name, mismatch(value, "one value"), "write a rule for each")
 		}
 	}
 	// What is left of a rule with a bad key would only be misjudged.
-	if len(t.report.errs) > before {
-		t.report.settle(string(t.place))
+	if r.count > before {
+		r.settle(string(at))
 	}
 	return rule
 }
@@ -80,8 +85,8 @@ func decodeChance(top table, c *Config) {
 		c.Seed = new(uint64(seed))
 	}
 	var written bool
-	if whole, ok := top.values["time_scale"].(int64); ok {
-		c.TimeScale, written = float64(whole), true
+	if scale, err := strconv.ParseFloat(strings.TrimSpace(fmt.Sprint(top.values["time_scale"])), 64); err == nil {
+		c.TimeScale, written = scale, true
 	} else {
 		c.TimeScale, written = valueOf[float64](top, "time_scale", "a number")
 	}
@@ -93,12 +98,13 @@ func decodeChance(top table, c *Config) {
 func decodeRecovery(t table, d *Driver) {
 	policy, _ := t.text("on_crash")
 	d.OnCrash = CrashPolicy(policy)
-	text, ok := t.text("watchdog")
-	switch wait, err := time.ParseDuration(text); {
-	case !ok:
-	case strings.EqualFold(text, "off"):
+	value, written := t.values["watchdog"]
+	text := strings.TrimSpace(fmt.Sprint(value))
+	switch wait, ok := human.Duration(text); {
+	case !written:
+	case strings.EqualFold(text, "off"), value == false:
 		d.Watchdog = WatchdogOff
-	case err != nil || wait <= 0:
+	case !ok || wait <= 0:
 		t.reject("watchdog", fmt.Sprintf("%q is not a time", text), `write one with its unit, such as "4s", or "off"`)
 	default:
 		d.Watchdog = wait
@@ -126,7 +132,7 @@ func (r resolver) chance(c, resolved *Config) {
 	}
 }
 
-func (r resolver) faults(rules []fault.Rule) []fault.Rule {
+func (r resolver) faults(rules []fault.Rule, devices []Device) []fault.Rule {
 	if len(rules) > judge.MaxRules {
 		r.add("fault", fmt.Sprintf("there are %d rules", len(rules)), fmt.Sprintf("keep at most %d", judge.MaxRules))
 		return nil
@@ -134,13 +140,14 @@ func (r resolver) faults(rules []fault.Rule) []fault.Rule {
 	resolved := slices.Clone(rules)
 	for i, rule := range rules {
 		at := faultPlace(i)
+		resolved[i] = respell(rule, devices)
 		if rule.Length != nil {
 			resolved[i].Length = new(*rule.Length)
 		}
 		if !r.settled[string(at)] {
 			r.addMistake(at, rule.Check())
 		}
-		if first := slices.IndexFunc(rules, func(other fault.Rule) bool { return other.Name == rule.Name }); rule.Name != "" && first != i {
+		if first := slices.IndexFunc(rules, func(other fault.Rule) bool { return strings.EqualFold(other.Name, rule.Name) }); rule.Name != "" && first != i {
 			r.add(at.key("name"), fmt.Sprintf("%q is also the name of %s", rule.Name, faultPlace(first)), "give each rule its own")
 		}
 	}

@@ -17,11 +17,11 @@ import (
 var guidSpellings = regexp.MustCompile(`^(?:` + strings.Join([]string{
 	`0[xX][[:xdigit:]]{1,16}`,
 	`[[:xdigit:]]{16}`,
-	`[[:xdigit:]]{4}(?:[:-][[:xdigit:]]{4}){3}`,
+	`[[:xdigit:]]{4}(?:[:.-][[:xdigit:]]{4}){3}`,
 	`[[:xdigit:]]{2}(?:[:-][[:xdigit:]]{2}){7}`,
 }, "|") + `)$`)
 
-var guidPunctuation = strings.NewReplacer("0x", "", "0X", "", ":", "", "-", "")
+var guidPunctuation = strings.NewReplacer("0x", "", "0X", "", ":", "", "-", "", ".", "")
 
 func parseGUID(text string) (ib.GUID, bool) {
 	if !guidSpellings.MatchString(text) {

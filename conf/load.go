@@ -10,8 +10,6 @@ import (
 	"github.com/BurntSushi/toml"
 )
 
-const maxFileSize = 1 << 20
-
 //go:embed default.toml
 var defaultFile string
 
@@ -60,14 +58,15 @@ func readHead(path string, limit int64) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(file, limit))
 }
 
-// Parse resolves a TOML document of at most 1 MiB. Messages call it source.
-// Driver paths stay as they are written.
+// Parse resolves a TOML document of at most 1 MiB, in UTF-8 or, after a
+// byte-order mark, in UTF-16. Messages call it source. Driver paths stay as they are written.
 func Parse(source string, data []byte) (*Config, error) {
-	if len(data) > maxFileSize {
-		return nil, &Error{Source: source, Problem: "is larger than 1 MiB", Remedy: "check that this is the configuration file"}
+	data, err := readText(source, data)
+	if err != nil {
+		return nil, err
 	}
-	// Decoding into structs would ignore letter case and stop at the first
-	// wrong type, so the library only parses.
+	// Decoding into structs would stop at the first wrong type, so the library
+	// only parses.
 	var document map[string]any
 	if _, err := toml.Decode(string(data), &document); err != nil {
 		return nil, syntaxError(source, data, err)

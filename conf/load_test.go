@@ -53,7 +53,7 @@ func TestDefault(t *testing.T) {
 	conf.Default().Devices[0].Ports[0].MTU = 256 // Must not reach the next caller.
 	assertEqual(t, conf.Default(), &conf.Config{
 		Source: "built-in configuration",
-		Log:    conf.Log{Level: conf.LogWarn},
+		Log:    conf.Log{Level: conf.LogWarn, Format: conf.LogConsole},
 		Devices: []conf.Device{
 			{Name: "vb0", Driver: "roce", GUID: 0x3a5c5e315f094982, Ports: portsAt("127.0.0.1")},
 			{Name: "vb1", Driver: "roce", GUID: 0x1ec8dc7b161fb66a, Ports: portsAt("127.0.0.2")},
@@ -90,7 +90,7 @@ func TestParseReadsEveryKey(t *testing.T) {
 	ports[0].MTU = 256
 	assertEqual(t, parse(t, everyKey), &conf.Config{
 		Source: "f.toml",
-		Log:    conf.Log{Level: conf.LogDebug},
+		Log:    conf.Log{Level: conf.LogDebug, Format: conf.LogConsole},
 		Devices: []conf.Device{{
 			Name: "Lab-1_a.b", Driver: "mine", GUID: 0x0002c90300000001, Ports: ports,
 			Options: conf.Options{"wire": "udp", "Tuning": map[string]any{"lanes": int64(4)}},
@@ -127,7 +127,7 @@ func TestFileWithoutDevicesGetsTheDefaultOnes(t *testing.T) {
 		"device = []":              conf.LogWarn,
 		"[log]\nlevel = \"error\"": conf.LogError,
 	} {
-		assertEqual(t, parse(t, text), &conf.Config{Source: "f.toml", Log: conf.Log{Level: level}, Devices: conf.Default().Devices})
+		assertEqual(t, parse(t, text), &conf.Config{Source: "f.toml", Log: conf.Log{Level: level, Format: conf.LogConsole}, Devices: conf.Default().Devices})
 	}
 }
 

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/verbena-rdma/verbena/core/ib"
 )
@@ -17,13 +17,10 @@ const (
 	defaultDriver = "roce"
 	maxDevices    = 1024
 	maxPorts      = 8
+	maxDrivers    = 64
 
-	nameRemedy   = "use 1 to 63 letters, digits, '_', '-' and '.', starting with a letter"
 	digestRemedy = "give the 64 hex digits that sha256sum prints"
 )
-
-// A name becomes a sysfs directory and an element of an actor's path.
-var validName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_.-]{0,62}$`).MatchString
 
 // Resolved checks c and returns a copy that has its defaults filled in and
 // shares no memory with c. Resolving that copy again changes nothing.
@@ -43,20 +40,12 @@ type resolver struct {
 func resolve(found *report, c *Config) (*Config, error) {
 	r := resolver{found, devicePlaces{}, map[ib.GUID]place{}, map[netip.Addr]place{}}
 	resolved := &Config{Source: r.source, Log: r.log(c.Log), Devices: r.devices(c.Devices), Drivers: r.drivers(c.Drivers)}
-	resolved.Faults = r.faults(c.Faults)
+	resolved.Metrics, resolved.Faults = r.metrics(c.Metrics), r.faults(c.Faults, resolved.Devices)
 	r.chance(c, resolved)
 	if err := r.err(); err != nil {
 		return nil, err
 	}
 	return resolved, nil
-}
-
-func (r resolver) log(l Log) Log {
-	level := cmp.Or(LogLevel(strings.ToLower(string(l.Level))), LogWarn)
-	if !slices.Contains([]LogLevel{LogDebug, LogInfo, LogWarn, LogError}, level) {
-		r.add(place("log").key("level"), fmt.Sprintf("%q is not a level", l.Level), `use "debug", "info", "warn" or "error"`)
-	}
-	return Log{Level: level}
 }
 
 func (r resolver) devices(devices []Device) []Device {
@@ -76,7 +65,7 @@ func (r resolver) devices(devices []Device) []Device {
 func (r resolver) device(index int, d Device) Device {
 	at := r.names.next(index, d.Name)
 	r.checkDeviceName(at, index, d.Name)
-	if d.Driver = cmp.Or(d.Driver, defaultDriver); !validName(d.Driver) {
+	if d.Driver = cmp.Or(foldName(d.Driver), defaultDriver); !validName(d.Driver) {
 		r.add(at.key("driver"), fmt.Sprintf("%q is not a valid name", d.Driver),
 			`use "roce", another built-in driver, or the NAME of a [driver.NAME] table`)
 	}
@@ -105,10 +94,10 @@ func (r resolver) checkDeviceName(at place, index int, name string) {
 		r.add(key, "is missing", `add one, such as name = "vb0"`)
 	case !validName(name):
 		r.add(key, fmt.Sprintf("%q is not a valid name", name), nameRemedy)
-	case name == "driver" || name == "client" || name == "stack":
+	case reserved(name):
 		r.add(key, fmt.Sprintf("%q is reserved for paths such as driver/roce and client/1", name), "choose another name")
-	case r.names[name] != index:
-		r.add(key, fmt.Sprintf("%q is also the name of device %d", name, r.names[name]+1), "give each device its own")
+	case r.names[foldName(name)] != index:
+		r.add(key, fmt.Sprintf("%q is also the name of device %d", name, r.names[foldName(name)]+1), "give each device its own")
 	}
 }
 
@@ -158,11 +147,17 @@ func (r resolver) drivers(drivers map[string]Driver) map[string]Driver {
 	if len(drivers) == 0 {
 		return nil
 	}
+	if len(drivers) > maxDrivers {
+		r.add("driver", fmt.Sprintf("there are %d drivers", len(drivers)), fmt.Sprintf("keep at most %d", maxDrivers))
+	}
 	resolved := make(map[string]Driver, len(drivers))
 	for _, name := range slices.Sorted(maps.Keys(drivers)) {
 		d, at := drivers[name], driverPlace(name)
 		if !validName(name) {
 			r.add(string(at), "is not a valid name", nameRemedy)
+		}
+		if _, taken := resolved[foldName(name)]; taken {
+			r.add(string(at), "has a second table, in other letter case", "keep one")
 		}
 		// A table that only says how to recover is for a built-in driver.
 		tunes := d.OnCrash != "" || d.Watchdog != 0 || r.settled[at.key("on_crash")] || r.settled[at.key("watchdog")]
@@ -172,12 +167,15 @@ func (r resolver) drivers(drivers map[string]Driver) map[string]Driver {
 		case strings.HasPrefix(d.Path, "~"):
 			r.add(at.key("path"), fmt.Sprintf("%q starts with ~, which only a shell expands", d.Path), "write the whole path")
 		}
+		if strings.ContainsFunc(d.Path, unicode.IsControl) {
+			r.add(at.key("path"), fmt.Sprintf("%q has a control character", d.Path), "separate directories with /; in double quotes a backslash starts an escape")
+		}
 		if size := len(d.SHA256); size != 0 && size != sha256.Size {
 			r.add(at.key("sha256"), fmt.Sprintf("has %d hex digits", 2*size), digestRemedy)
 		}
 		d.Args, d.SHA256 = slices.Clone(d.Args), slices.Clone(d.SHA256)
 		d.OnCrash, d.Watchdog = r.recovery(at, d)
-		resolved[name] = d
+		resolved[foldName(name)] = d
 	}
 	return resolved
 }

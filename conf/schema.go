@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/verbena-rdma/verbena/core/human"
 )
 
 // field is a key that a section allows.
@@ -24,14 +26,12 @@ var (
 	topSection = &section{"to the top of the file", []field{
 		{"version", "version = 1"},
 		{"log", "[log]"},
+		{"metrics", "[metrics]"},
 		{"device", "[[device]]"},
 		{"driver", "[driver.NAME]"},
 		{"fault", "[[fault]]"},
 		{"seed", "seed = 7"},
 		{"time_scale", "time_scale = 0.01"},
-	}}
-	logSection = &section{"under [log]", []field{
-		{"level", `level = "info"`},
 	}}
 	deviceSection = &section{"under [[device]], above its ports", []field{
 		{"name", `name = "vb0"`},
@@ -61,7 +61,7 @@ var (
 
 	// A stray "driver" is more often a device's than the top level's, so the
 	// top level comes after it.
-	sections = []*section{deviceSection, portSection, peerSection, logSection, driverSection, topSection, faultSection}
+	sections = []*section{deviceSection, portSection, peerSection, logSection, metricsSection, driverSection, topSection, faultSection}
 )
 
 func (s *section) field(name string) (field, bool) {
@@ -72,22 +72,27 @@ func (s *section) field(name string) (field, bool) {
 	return s.fields[i], true
 }
 
+func (s *section) names() []string {
+	names := make([]string, len(s.fields))
+	for i, f := range s.fields {
+		names[i] = f.name
+	}
+	return names
+}
+
 // advise returns the remedy for a key that s does not have, and the key of s
 // that was probably meant, if there is one.
 func (s *section) advise(unknown string) (remedy, meant string) {
 	for _, other := range sections {
-		if f, ok := other.field(unknown); ok {
-			if strings.HasPrefix(f.example, "[") {
+		if name, ok := human.Key(unknown, other.names()); ok {
+			if f, _ := other.field(name); strings.HasPrefix(f.example, "[") {
 				return "write " + f.example, ""
 			}
 			return "move it " + other.home, ""
 		}
 	}
-	names := make([]string, len(s.fields))
-	for i, f := range s.fields {
-		names[i] = f.name
-	}
-	if meant, ok := nearest(unknown, names); ok {
+	names := s.names()
+	if meant, ok := human.Nearest(unknown, names); ok {
 		return fmt.Sprintf("did you mean %q?", meant), meant
 	}
 	remedy = "remove it, or use one of: " + strings.Join(names, ", ")

@@ -5,13 +5,14 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/BurntSushi/toml"
 )
 
 // textKeys are those whose values people tend to write without quotes.
-var textKeys = []string{"level", "name", "driver", "guid", "address", "path", "sha256"}
+var textKeys = []string{"level", "format", "name", "driver", "guid", "address", "path", "sha256", "on_crash", "watchdog", "wire", "on", "do", "target", "after", "every", "delay", "for"}
 
 // syntaxError adds a remedy to what the TOML parser said about data.
 func syntaxError(source string, data []byte, err error) *Error {
@@ -20,8 +21,8 @@ func syntaxError(source string, data []byte, err error) *Error {
 	e := &Error{
 		Source:  source,
 		Line:    parse.Position.Line,
-		Key:     oneLine(parse.LastKey),
-		Problem: strings.TrimSuffix(oneLine(parse.Message), "."),
+		Key:     shorten(oneLine(parse.LastKey)),
+		Problem: shorten(strings.TrimSuffix(oneLine(parse.Message), ".")),
 		Remedy:  "correct the TOML syntax",
 	}
 	switch {
@@ -33,10 +34,13 @@ func syntaxError(source string, data []byte, err error) *Error {
 		e.Remedy = "end each line with LF or CR LF, not with CR alone"
 	case strings.Contains(parse.Message, "already"):
 		e.Remedy = "set each key once, and start every device with [[device]] and every port with [[device.port]]"
-	case slices.Contains(textKeys, parse.LastKey[strings.LastIndexByte(parse.LastKey, '.')+1:]):
+	case slices.Contains(textKeys, strings.ToLower(parse.LastKey[strings.LastIndexByte(parse.LastKey, '.')+1:])):
 		e.Remedy = "write the value between straight double quotes"
 	}
 	return e
 }
 
-func oneLine(text string) string { return strings.Join(strings.Fields(text), " ") }
+// oneLine also leaves out what would command a terminal.
+func oneLine(text string) string {
+	return strings.Join(strings.FieldsFunc(text, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }), " ")
+}

@@ -3,9 +3,13 @@ package conf
 import (
 	"fmt"
 	"maps"
+	"math"
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
+
+	"github.com/verbena-rdma/verbena/core/human"
 )
 
 // table reads typed values from one parsed TOML table. A value of the wrong
@@ -17,20 +21,40 @@ type table struct {
 	values  map[string]any
 }
 
-// openTable reports the keys of values that s does not have.
-func openTable(r *report, s *section, p place, values map[string]any) table {
-	t := table{r, s, p, values}
-	for _, name := range slices.Sorted(maps.Keys(values)) {
-		if _, known := s.field(name); known {
-			continue
+// openTable gives each key of written the spelling that s has for it, and
+// reports those that s does not have.
+func openTable(r *report, s *section, p place, written map[string]any) table {
+	t := table{r, s, p, map[string]any{}}
+	var unknown []string
+	names, spellings := s.names(), map[string]string{}
+	for _, key := range slices.Sorted(maps.Keys(written)) {
+		name, known := human.Key(key, names)
+		switch first, twice := spellings[name]; {
+		case !known:
+			unknown = append(unknown, key)
+		case twice:
+			t.reject(name, fmt.Sprintf("is written both as %s and as %s", first, key), "keep to one spelling, and set each key once")
+		default:
+			spellings[name], t.values[name] = key, written[key]
 		}
-		remedy, meant := s.advise(name)
-		t.reject(spell(name), "unknown key", remedy)
-		if _, present := values[meant]; meant != "" && !present {
+	}
+	for _, key := range unknown {
+		remedy, meant := s.advise(key)
+		t.reject(spell(key), "unknown key", remedy)
+		if _, present := t.values[meant]; meant != "" && !present {
 			r.settle(p.key(meant))
 		}
 	}
 	return t
+}
+
+// lookUp finds a key however it is spelled, in a table that has not been opened.
+func lookUp(written map[string]any, name string) any {
+	key, _ := human.Key(name, slices.Sorted(maps.Keys(written)))
+	if key == "" {
+		return nil
+	}
+	return written[key]
 }
 
 func (t table) reject(name, problem, remedy string) { t.report.add(t.place.key(name), problem, remedy) }
@@ -53,13 +77,24 @@ func valueOf[T any](t table, name, want string) (T, bool) {
 // text refuses an empty string, which would otherwise pass for the default.
 func (t table) text(name string) (string, bool) {
 	text, ok := valueOf[string](t, name, "text in quotes")
-	if ok && text == "" {
+	if text = strings.TrimSpace(text); ok && text == "" {
 		t.rejectForm(name, "is empty")
 	}
 	return text, text != ""
 }
 
-func (t table) integer(name string) (int, bool) {
+func (t table) integer(name string) (int, bool) { return t.number(name, human.Number) }
+
+// size is integer for a number of bytes, which may have a unit.
+func (t table) size(name string) (int, bool) { return t.number(name, human.Size) }
+
+// number also takes a number in quotes, as templates write them.
+func (t table) number(name string, read func(string) (uint64, bool)) (int, bool) {
+	if text, quoted := t.values[name].(string); quoted {
+		if n, ok := read(text); ok && n <= math.MaxInt {
+			return int(n), true
+		}
+	}
 	n, ok := valueOf[int64](t, name, "a whole number")
 	return int(n), ok
 }

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/verbena-rdma/verbena/plugins/internal/wire"
 )
@@ -18,6 +19,7 @@ var registered = map[string]bool{}
 // again, and there Register serves the driver and never returns, so main does
 // not run.
 func Register(name string, newDriver func() Driver) {
+	name = strings.ToLower(name) // As a configuration has it.
 	if os.Getenv(wire.BuiltinEnv) == name {
 		// Without this, ps would show the name of the link /proc/self/exe.
 		_ = os.WriteFile("/proc/self/comm", []byte("verbena-"+name), 0)

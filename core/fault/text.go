@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/verbena-rdma/verbena/core/human"
 	"github.com/verbena-rdma/verbena/core/ib"
 )
 
@@ -37,7 +38,7 @@ var keys = []key{
 	{"length", getLength, setLength, `write a number of bytes, or a range such as "64..4096", "64.." or "..4096"`},
 	number("nth", func(r *Rule) *uint64 { return &r.Nth }, math.MaxInt64),
 	number("count", func(r *Rule) *uint64 { return &r.Count }, math.MaxInt64),
-	{"probability", getProbability, setProbability, "write a number above 0 and up to 1, such as 0.01"},
+	{"probability", getProbability, setProbability, "write a number above 0 and up to 1, such as 0.01 or 1%"},
 	word("do", func(r *Rule) *Action { return &r.Do }, strings.ToLower),
 	duration("delay", func(r *Rule) *time.Duration { return &r.Delay }),
 	number("reason", func(r *Rule) *uint16 { return &r.Reason }, math.MaxUint16),
@@ -93,6 +94,9 @@ func (r *Rule) Set(name, text string) error {
 	i := slices.IndexFunc(keys, func(k key) bool { return k.name == name })
 	switch {
 	case i < 0:
+		if meant, near := human.Nearest(name, Keys()); near {
+			return &Error{quote(name), "unknown key", fmt.Sprintf("did you mean %q?", meant)}
+		}
 		return &Error{quote(name), "unknown key", "use one of " + list(Keys())}
 	case text == "":
 		return &Error{name, "has no value", keys[i].hint}
@@ -148,7 +152,7 @@ func number[T ~uint8 | ~uint16 | ~uint32 | ~uint64](name string, field func(*Rul
 	return key{
 		name, func(r *Rule) string { return ifSet(*field(r) != 0, strconv.FormatUint(uint64(*field(r)), 10)) },
 		func(r *Rule, text string) bool {
-			n, ok := parseNumber(text)
+			n, ok := human.Number(text)
 			*field(r) = T(n)
 			return ok && n >= 1 && n <= uint64(limit)
 		},
@@ -156,24 +160,13 @@ func number[T ~uint8 | ~uint16 | ~uint32 | ~uint64](name string, field func(*Rul
 	}
 }
 
-// parseNumber reads decimal, or hex as programs print QP numbers. A leading
-// zero does not mean octal.
-func parseNumber(text string) (uint64, bool) {
-	base := 10
-	if digits, isHex := strings.CutPrefix(strings.ToLower(text), "0x"); isHex {
-		text, base = digits, 16
-	}
-	n, err := strconv.ParseUint(text, base, 64)
-	return n, err == nil
-}
-
 func duration(name string, field func(*Rule) *time.Duration) key {
 	return key{
 		name, func(r *Rule) string { return ifSet(*field(r) != 0, field(r).String()) },
 		func(r *Rule, text string) bool {
-			d, err := time.ParseDuration(text)
+			d, ok := human.Duration(text)
 			*field(r) = d
-			return err == nil && d > 0
+			return ok && d > 0
 		},
 		`write a time with its unit, such as "50ms" or "2s"`,
 	}
@@ -183,9 +176,9 @@ func flag(name string, field func(*Rule) *bool) key {
 	return key{
 		name, func(r *Rule) string { return ifSet(*field(r), "true") },
 		func(r *Rule, text string) bool {
-			value, err := strconv.ParseBool(text)
+			value, ok := human.Bool(text)
 			*field(r) = value
-			return err == nil
+			return ok
 		},
 		"write true or false",
 	}
@@ -209,8 +202,8 @@ func setLength(r *Rule, text string) bool {
 	if !isRange {
 		high = low
 	}
-	least, lowOK := parseNumber(low)
-	most, highOK := parseNumber(high)
+	least, lowOK := human.Size(low)
+	most, highOK := human.Size(high)
 	if high == "" {
 		most, highOK = math.MaxUint64, lowOK
 	}
@@ -223,6 +216,9 @@ func getProbability(r *Rule) string {
 }
 
 func setProbability(r *Rule, text string) bool {
+	if hundredths, isPercent := strings.CutSuffix(text, "%"); isPercent {
+		text = strings.TrimSpace(hundredths) + "e-2"
+	}
 	p, err := strconv.ParseFloat(text, 64)
 	r.Probability = p
 	return err == nil && p > 0 && p <= 1
@@ -252,7 +248,7 @@ func getErrno(r *Rule) string {
 
 func setErrno(r *Rule, text string) bool {
 	const maxErrno = 4095
-	n, _ := parseNumber(text)
+	n, _ := human.Number(text)
 	r.Errno = cmp.Or(errnos[strings.ToUpper(text)], syscall.Errno(n))
 	return r.Errno >= 1 && r.Errno <= maxErrno
 }
@@ -267,7 +263,7 @@ func getStatus(r *Rule) string {
 }
 
 func setStatus(r *Rule, text string) bool {
-	n, _ := parseNumber(text)
+	n, _ := human.Number(text)
 	text = strings.TrimPrefix(strings.ToLower(text), "ibv_wc_")
 	for r.Status = ib.WCSuccess + 1; r.Status < 32; r.Status++ {
 		if name := getStatus(r); (name == text || uint64(r.Status) == n) && slices.Contains(statusNames(), name) {
