@@ -59,6 +59,8 @@ func (e endpoint) reaches(dest netip.Addr, target endpoint) bool {
 	switch {
 	case e.attr().State != ib.PortActive, e.addr.Is4() != dest.Is4(), e.addr.IsLinkLocalUnicast() != dest.IsLinkLocalUnicast():
 		return false
+	case dest.IsMulticast():
+		return e.current.Limits.Groups > 0
 	case target.device == nil && e.onSubnet():
 		_, listed := e.attr().Peer(dest)
 		return listed
@@ -85,7 +87,7 @@ func (r *root) route(scope msg.Scope, source endpoint, dest netip.Addr) (from, t
 		switch {
 		case target.device == nil && e.onSubnet():
 			merit = 5 // The user has said that it is there.
-		case target.device == nil && !hostsChoice().IsValid():
+		case target.device == nil && !hostsChoice().IsValid() && !dest.IsMulticast():
 			continue // The host has no route there.
 		case target.device == nil && e.addr == hostsChoice():
 			merit = 4
@@ -145,11 +147,26 @@ func inFamilyOf(like, addr netip.Addr) netip.Addr {
 	return addr
 }
 
+func unspecifiedLike(addr netip.Addr) netip.Addr {
+	if addr.Is6() {
+		return netip.IPv6Unspecified()
+	}
+	return netip.IPv4Unspecified()
+}
+
+// isLocalhost reports whether addr is one that Linux binds as a wildcard.
+// libfabric does that to list devices, so it must work where none has the address.
+func isLocalhost(addr netip.Addr) bool {
+	return addr == netip.AddrFrom4([4]byte{127, 0, 0, 1}) || addr == netip.IPv6Loopback()
+}
+
 func (r *root) bind(m *msg.Bind) (b msg.Bound) {
 	b.Source, b.Dest = m.Source, m.Dest
 	var from endpoint
 	scope := r.scopes[m.Owner.Client]
-	if addr := m.Source.Addr(); !addr.IsUnspecified() {
+	if addr := m.Source.Addr(); isLocalhost(addr) && r.owner(addr).device == nil {
+		b.Source = netip.AddrPortFrom(unspecifiedLike(addr), m.Source.Port())
+	} else if !addr.IsUnspecified() {
 		if from = r.owner(addr); from.device == nil || !scope.Has(from.device.Name) {
 			return msg.Bound{Err: msg.Errorf(syscall.EADDRNOTAVAIL, "no device has the address %v", addr)}
 		}

@@ -20,6 +20,7 @@ func TestSourceSelection(t *testing.T) {
 		port := ib.PortAttr{State: ib.PortActive, MTU: d.mtu, Segment: d.segment, GIDs: []ib.GID{ib.GUID(i + 1).LinkLocal(), ib.GIDOf(netip.MustParseAddr(d.addr))}}
 		r.slots[d.addr] = &slot{config: &msg.AddDevice{Number: abi.Handle(i)}, incarnation: incarnation{device: &msg.Device{Number: abi.Handle(i), Attr: ib.DeviceAttr{Ports: []ib.PortAttr{port}}}}}
 	}
+	r.slots["10.0.0.2"].attr().Limits.Groups = 1
 	for _, c := range []struct {
 		source, dest, want string
 		mtu                ib.MTU
@@ -32,6 +33,9 @@ func TestSourceSelection(t *testing.T) {
 		{"0.0.0.0", "198.51.100.1", "192.0.2.1", ib.MTU2048},
 		{"::", "::ffff:10.0.0.2", "::ffff:10.0.0.1", ib.MTU1024},
 		{"::", "fe80::2", "fe80::1", ib.MTU1024},
+		{"127.0.0.1", "10.0.0.2", "10.0.0.1", ib.MTU1024},
+		{"0.0.0.0", "239.1.1.1", "10.0.0.2", ib.MTU1024},
+		{source: "10.0.0.1", dest: "239.1.1.1"},
 		{source: "10.0.0.1", dest: "10.0.0.3"},
 		{source: "10.0.0.1", dest: "198.51.100.1"},
 		{source: "::", dest: "2001:db8::1"},
