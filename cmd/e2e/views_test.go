@@ -1,9 +1,14 @@
 package e2e
 
 import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
+	"github.com/verbena-rdma/verbena/cmd/internal/e2etest/host"
 )
 
 func TestOrdinaryToolsSeeTheDeviceFiles(t *testing.T) {
@@ -20,6 +25,41 @@ func TestOrdinaryToolsSeeTheDeviceFiles(t *testing.T) {
 		result := stack.Pass("sh", "-c", "PATH=$PATH:/usr/sbin; "+line)
 		if assertMatches(t, result.Stdout, want); result.Stderr != "" {
 			t.Errorf("%s: %s", line, result.Stderr)
+		}
+	}
+}
+
+func TestRunWarnsOfAProgramThatItCannotReach(t *testing.T) {
+	user := e2etest.NewUser(t)
+	source := user.WriteFile("empty.c", "int main(void) { return 0; }", 0o644)
+	build := func(name string, flags ...string) string {
+		path := filepath.Join(user.Home, name)
+		if output, err := exec.Command("cc", append(flags, "-o", path, source)...).CombinedOutput(); err != nil {
+			t.Fatalf("%v\n%s", err, output)
+		}
+		return path
+	}
+	static, dynamic := build("static", "-static"), build("dynamic")
+	warnings := map[string]string{
+		static:                             static + " is statically linked",
+		build("static-pie", "-static-pie"): "static-pie is statically linked",
+		user.WriteFile("script", "#! "+static+" -x\n", 0o755): static + " is statically linked",
+		dynamic: "",
+		user.WriteFile("shell", "#!/bin/sh\n", 0o755): "",
+		// It is static too, but has the Go API.
+		e2etest.Verbena(): "",
+	}
+	// The bit counts only if the owner is another user, which only root can arrange.
+	setuid := build("setuid")
+	must(t, os.Chmod(setuid, 0o755|os.ModeSetuid))
+	if warnings[setuid] = ""; host.IsRoot() {
+		warnings[setuid] = "setuid is setuid"
+	}
+
+	stack := user.StartStack()
+	for program, want := range warnings {
+		if got := stack.Pass(program).Stderr; want == "" && got != "" || !strings.Contains(got, want) {
+			t.Errorf("%s: got %q, want %q", program, got, want)
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
+	"github.com/verbena-rdma/verbena/actors/preload"
 	"github.com/verbena-rdma/verbena/actors/rdma"
 )
 
@@ -90,6 +91,9 @@ func run(ctx context.Context, flags *stackFlags, faults *trial, device string, a
 	cancel()
 	if err = orInterrupted(err, signals); err != nil {
 		return err
+	}
+	if obstacle := preload.Obstacle(program.Path); obstacle != nil {
+		report(fmt.Errorf("warning: %w", obstacle))
 	}
 	if err := program.Start(); err != nil {
 		report(err)
