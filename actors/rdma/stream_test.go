@@ -22,6 +22,7 @@ import (
 	"github.com/verbena-rdma/verbena/actors/rdma"
 	"github.com/verbena-rdma/verbena/actors/stack"
 	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/fault"
 	"github.com/verbena-rdma/verbena/core/ib"
 )
 
@@ -174,6 +175,29 @@ func TestAPeerThatVanishesIsNoEOF(t *testing.T) {
 	client.Close()
 	check(server.Close())
 	r.holdsNoQPs()
+}
+
+func TestAStreamOutlastsLossAndCrashes(t *testing.T) {
+	r := newRig(t)
+	client, server := r.streamTo(r)
+	must(r.AddFault(r.ctx, fault.Rule{On: "packet", Nth: 100, Count: 1, Do: fault.Drop}))
+	for _, nth := range []uint64{200, 400, 600} {
+		must(r.AddFault(r.ctx, fault.Rule{On: "packet", Nth: nth, Do: fault.Kill, Target: "driver/roce"}))
+	}
+	sent := fill(make([]byte, 16*streamWindow), 3)
+	written := background(func() error { return errorOf(client.Write(sent)) })
+	got := make([]byte, len(sent))
+	must(io.ReadFull(server, got))
+	check(written())
+	if wantBytes(t, "the stream", got, sent); r.actors(abi.KindDriver)[0].Restarts != 3 {
+		t.Errorf("the driver is %+v", r.actors(abi.KindDriver))
+	}
+
+	must(r.Kill(r.ctx, "vb1"))
+	if _, err := server.Read(got); !errors.Is(err, rdma.ErrLost) && !errors.Is(err, syscall.ECONNRESET) {
+		t.Errorf("a read on a device that was killed: %v", err)
+	}
+	check(server.Close())
 }
 
 func TestStreamListener(t *testing.T) {

@@ -125,12 +125,25 @@ func (p *port) Send(b *packet.Burst) {
 	c.settle(now)
 }
 
+// SendSpoiled implements adapter.Spoiler.
+func (p *port) SendSpoiled(b *packet.Burst) {
+	if wire, ok := p.wire.(adapter.Spoiler); ok {
+		wire.SendSpoiled(b)
+	} else {
+		*p.Counter("drops/icrc")++
+	}
+}
+
 // Deliver implements wires.Port.
 func (p *port) Deliver(b *packet.Burst) {
 	if b.DestQP != ib.GSIQPN || !isMAD(b) {
 		if p.own != nil {
 			p.own.Deliver(b)
 		}
+		return
+	}
+	if p.own != nil && p.own.Attr().State == ib.PortDown {
+		*p.Counter("drops/link_down")++ // It must neither change a mapping nor be answered.
 		return
 	}
 	c, in, now := p.function.card, p.packetOf(b, b.SourceQP), now()

@@ -49,6 +49,8 @@ type link struct {
 	options conf.Options
 	// lid is every function's, if they share one.
 	lid ib.LID
+	// timeScale is the stack's.
+	timeScale float64
 }
 
 var (
@@ -78,7 +80,7 @@ type function struct {
 func newRig(t *testing.T, l link, options ...conf.Options) *rig {
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 	t.Cleanup(cancel)
-	r, config := &rig{t: t, ctx: ctx}, new(conf.Config)
+	r, config := &rig{t: t, ctx: ctx}, &conf.Config{Seed: new(uint64(1)), TimeScale: l.timeScale}
 	network := [2]byte{byte(1 + mathrand.IntN(254)), byte(mathrand.IntN(256))} // No other test is likely to bind there.
 	for i, own := range options {
 		f := &function{rig: r, name: fmt.Sprint("vf", i), addr: netip.AddrFrom4([4]byte{127, network[0], network[1], byte(1 + i)})}
@@ -125,7 +127,9 @@ func (f *function) await(counter string, least uint64) {
 	e2etest.Await(f.t, fmt.Sprintf("%s of %s to reach %d", counter, f.name, least), func() bool { return f.counter(counter) >= least })
 }
 
-func (f *function) listen() *rdma.Listener { return must(f.NewListener(f.ctx, netip.AddrPortFrom(f.addr, 0))) }
+func (f *function) listen() *rdma.Listener {
+	return must(f.NewListener(f.ctx, netip.AddrPortFrom(f.addr, 0)))
+}
 
 const bufferLen = 20_000
 
