@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/verbena-rdma/verbena/core/human"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
 	"github.com/verbena-rdma/verbena/plugins/internal/pb"
@@ -95,8 +96,13 @@ func toFailure(err error) *pb.Failure {
 	if err == nil {
 		return nil
 	}
-	if spec, ok := errors.AsType[*SpecError](err); ok {
-		return &pb.Failure{Errno: uint32(syscall.EINVAL), Key: text(spec.Key), Message: text(spec.Problem), Remedy: text(spec.Remedy)}
+	var mistakes []*pb.Failure
+	for _, spec := range human.Mistakes[*SpecError](err) {
+		mistakes = append(mistakes, &pb.Failure{Errno: uint32(syscall.EINVAL), Key: text(spec.Key), Message: text(spec.Problem), Remedy: text(spec.Remedy)})
+	}
+	if len(mistakes) > 0 {
+		mistakes[0].Also = mistakes[1:min(len(mistakes), wire.MaxMistakes)]
+		return mistakes[0]
 	}
 	errno, ok := errors.AsType[syscall.Errno](err)
 	if !ok {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/actors/internal/paths"
 	"github.com/verbena-rdma/verbena/core/fault"
+	"github.com/verbena-rdma/verbena/core/human"
 
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/conf"
@@ -55,7 +56,7 @@ func programOf(config *conf.Config, name string) (host.Program, error) {
 	}
 	remedy := `import _ "github.com/verbena-rdma/verbena/drivers/builtin" in this program`
 	if len(builtIn) > 0 {
-		remedy = "use one of " + strings.Join(slices.Concat(builtIn, slices.Sorted(maps.Keys(config.Drivers))), ", ")
+		remedy = human.Advise(name, "use one of", slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(builtIn, maps.Keys(config.Drivers))))))
 	}
 	return host.Program{}, &plugins.SpecError{
 		Key: "driver", Problem: fmt.Sprintf("there is no driver %q", name), Remedy: remedy + ", or give its path in a [driver.NAME] table",
@@ -64,17 +65,18 @@ func programOf(config *conf.Config, name string) (host.Program, error) {
 
 // deviceError says which device of which file an error is about.
 func deviceError(config *conf.Config, device string, err error) error {
-	if mistake, ok := errors.AsType[*plugins.SpecError](err); ok {
+	var errs []error
+	for _, mistake := range human.Mistakes[*plugins.SpecError](err) {
 		key := fmt.Sprintf("device %q: %s", device, mistake.Key)
 		if strings.HasPrefix(mistake.Key, "port ") {
 			key = fmt.Sprintf("device %q %s", device, mistake.Key)
 		}
-		return &conf.Error{Source: config.Source, Key: key, Problem: mistake.Problem, Remedy: mistake.Remedy}
+		errs = append(errs, &conf.Error{Source: config.Source, Key: key, Problem: mistake.Problem, Remedy: mistake.Remedy})
 	}
-	if err != nil {
+	if err != nil && errs == nil {
 		return fmt.Errorf("%s: device %q: %w", config.Source, device, err)
 	}
-	return nil
+	return errors.Join(errs...)
 }
 
 // checkFaults finds the rules that name what the configuration lacks.

@@ -3,6 +3,7 @@ package stack_test
 import (
 	"context"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -12,6 +13,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/actors/stack"
 	"github.com/verbena-rdma/verbena/conf"
+	"github.com/verbena-rdma/verbena/core/human"
 )
 
 var entryPoints = map[string]func(context.Context, stack.Options) error{
@@ -48,6 +50,22 @@ func TestMistakesNameFileKeyAndRemedy(t *testing.T) {
 	check(stack.Check(t.Context(), quiet(nil)))
 	if left := must(os.ReadDir(dir)); len(left) != 0 {
 		t.Errorf("left %v", left)
+	}
+}
+
+func TestADriversMistakesAreReportedTogether(t *testing.T) {
+	config := configWith(`driver = 'MLX'
+options = { Wire = 'LOCAL', lnik = 1, "a\nb" = 1, physical = 3, max_mappings = 0, limits = { max_qps = 1, max_cq = 0 } }`, "")
+	for name, enter := range entryPoints {
+		var keys []string
+		for _, mistake := range human.Mistakes[*conf.Error](enter(t.Context(), quiet(config))) {
+			if keys = append(keys, strings.TrimPrefix(mistake.Key, `device "vb7": options.`)); strings.Contains(mistake.Error(), "\n") {
+				t.Errorf("%s: %q breaks its line", name, mistake)
+			}
+		}
+		if want := []string{"lnik", "physical", "max_mappings", "limits.max_qps", "limits.max_cq"}; len(keys) == 0 || !slices.Equal(keys[1:], want) {
+			t.Errorf("%s: got %q, want the key with a line break and %q", name, keys, want)
+		}
 	}
 }
 

@@ -6,6 +6,7 @@ package human
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -62,4 +63,14 @@ func editDistance(a, b string) int {
 		}
 	}
 	return row[len(b)]
+}
+
+// Advise returns the remedy for a key that is not one of keys: the nearest, if
+// one is near, and then all of them after the words of intro.
+func Advise(unknown, intro string, keys []string) string {
+	all := intro + " " + strings.Join(keys, ", ")
+	if meant, near := Nearest(unknown, keys); near {
+		return "did you mean " + strconv.Quote(meant) + "? (" + all + ")"
+	}
+	return all
 }

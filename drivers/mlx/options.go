@@ -1,8 +1,11 @@
 package mlx
 
 import (
+	"errors"
 	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/plugins"
@@ -21,6 +24,9 @@ const (
 	// The default is the depth of Linux's tunnel to a function.
 	defaultQueued, mostQueued = 511, 1 << 14
 )
+
+// An adapter's name appears in logs and tables.
+var nameCharacters = regexp.MustCompile(`^[a-z0-9_.-]*$`)
 
 var linkNames = map[string]ib.LinkLayer{"ethernet": ib.LinkEthernet, "infiniband": ib.LinkInfiniBand}
 
@@ -46,26 +52,25 @@ func mistake(key, remedy, format string, args ...any) error {
 func optionsOf(spec plugins.DeviceSpec) (o options, err error) {
 	o = options{adapter: defaultAdapter, maxMappings: defaultMappings, maxQueued: defaultQueued}
 	link, pkeys := "ethernet", []int{int(ib.DefaultPKey)}
-	if o.Options, err = wires.OptionsOf(spec, map[string]any{
+	o.Options, err = wires.OptionsOf(spec, map[string]any{
 		"adapter": &o.adapter, "physical": &o.physical, "link": &link, "pkeys": &pkeys,
 		"max_mappings": &o.maxMappings, "max_queued_mads": &o.maxQueued,
-	}); err != nil {
-		return o, err
+	})
+	o.adapter, o.link = strings.ToLower(strings.TrimSpace(o.adapter)), linkNames[strings.ToLower(strings.TrimSpace(link))]
+	refuse := func(wrong bool, key, remedy, format string, args ...any) {
+		if wrong {
+			err = errors.Join(err, mistake("options."+key, remedy, format, args...))
+		}
 	}
-	switch o.link = linkNames[link]; {
-	case o.adapter == "" || len(o.adapter) > maxAdapterName:
-		return o, mistake("options.adapter", fmt.Sprintf("use 1 to %d", maxAdapterName), "the name has %d bytes", len(o.adapter))
-	case o.link == 0:
-		return o, mistake("options.link", `write "ethernet" or "infiniband"`, "there is no link %q", link)
-	case o.link == ib.LinkInfiniBand && o.Wire != wires.Local:
-		return o, mistake("options.wire", `use the local wire, or link = "ethernet"`, "the UDP wire carries only RoCEv2")
-	case o.maxMappings < 1 || o.maxMappings > mostMappings:
-		return o, mistake("options.max_mappings", fmt.Sprintf("give 1 to %d", mostMappings), "%d is out of range", o.maxMappings)
-	case o.maxQueued < 1 || o.maxQueued > mostQueued:
-		return o, mistake("options.max_queued_mads", fmt.Sprintf("give 1 to %d", mostQueued), "%d is out of range", o.maxQueued)
-	}
-	o.pkeys, err = partitions(pkeys)
-	return o, err
+	refuse(o.adapter == "" || len(o.adapter) > maxAdapterName, "adapter", fmt.Sprintf("use 1 to %d", maxAdapterName), "the name has %d bytes", len(o.adapter))
+	refuse(!nameCharacters.MatchString(o.adapter), "adapter", "use letters, digits, '_', '-' and '.'", "%q is not a valid name", o.adapter)
+	refuse(o.link == 0, "link", `write "ethernet" or "infiniband"`, "there is no link %q", link)
+	refuse(o.link == ib.LinkInfiniBand && o.Wire != wires.Local, "wire", `use the local wire, or link = "ethernet"`, "the UDP wire carries only RoCEv2")
+	refuse(o.maxMappings < 1 || o.maxMappings > mostMappings, "max_mappings", fmt.Sprintf("give 1 to %d", mostMappings), "%d is out of range", o.maxMappings)
+	refuse(o.maxQueued < 1 || o.maxQueued > mostQueued, "max_queued_mads", fmt.Sprintf("give 1 to %d", mostQueued), "%d is out of range", o.maxQueued)
+	var pkeysErr error
+	o.pkeys, pkeysErr = partitions(pkeys)
+	return o, errors.Join(err, pkeysErr)
 }
 
 func partitions(values []int) (pkeys []ib.PKey, err error) {

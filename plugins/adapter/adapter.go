@@ -2,6 +2,7 @@ package adapter
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"syscall"
 	"time"
@@ -28,16 +29,13 @@ func New(fabric Fabric) plugins.Driver { return &adapter{fabric: fabric} }
 // describe leaves in spec only the options that are the fabric's.
 func (a *adapter) describe(spec *plugins.DeviceSpec) (ib.DeviceAttr, Tuning, error) {
 	rest, wanted, err := takeLimits(*spec)
-	if err != nil {
-		return ib.DeviceAttr{}, Tuning{}, err
-	}
 	*spec = rest
-	model, err := a.fabric.Describe(rest)
-	if err != nil {
-		return ib.DeviceAttr{}, Tuning{}, err
+	model, fabricErr := a.fabric.Describe(rest)
+	if fabricErr != nil {
+		model.Multicast = true // Not known, so not held against the limits.
 	}
-	limits, err := wanted.within(&model)
-	if err != nil {
+	limits, rangeErr := wanted.within(&model)
+	if err = errors.Join(fabricErr, err, rangeErr); err != nil {
 		return ib.DeviceAttr{}, Tuning{}, err
 	}
 	if len(model.Ports) != len(spec.Ports) {

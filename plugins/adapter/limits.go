@@ -2,13 +2,15 @@ package adapter
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
-	"strings"
 
 	"github.com/BurntSushi/toml"
 
+	"github.com/verbena-rdma/verbena/core/human"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/qp"
 	"github.com/verbena-rdma/verbena/core/queue"
@@ -55,27 +57,47 @@ func limitsIn(l *ib.Limits) map[string]limit {
 // wantedLimits is a device's `limits` table.
 type wantedLimits map[string]int64
 
-// takeLimits returns a spec without its `limits` option, and that option.
+// takeLimits returns a spec without its `limits` option, and as much of that
+// option as can be read.
 func takeLimits(spec plugins.DeviceSpec) (plugins.DeviceSpec, wantedLimits, error) {
 	var options map[string]any
-	if _, err := toml.Decode(string(spec.Options), &options); err != nil || options[limitsKey] == nil {
-		return spec, nil, nil //nolint:nilerr // The fabric reports options that are not TOML.
+	_, _ = toml.Decode(string(spec.Options), &options) // The fabric reports options that are not TOML.
+	key, found := human.Key(limitsKey, slices.Sorted(maps.Keys(options)))
+	if !found {
+		return spec, nil, nil
 	}
-	table, isTable := options[limitsKey].(map[string]any)
+	table, isTable := options[key].(map[string]any)
+	delete(options, key)
+	rest, err := toml.Marshal(options)
+	spec.Options = plugins.Options(rest)
 	if !isTable {
 		return spec, nil, &plugins.SpecError{Key: "options.limits", Problem: "this is not a table", Remedy: "write one, such as { max_qp = 64 }"}
 	}
-	wanted := wantedLimits{}
-	for _, name := range slices.Sorted(maps.Keys(table)) {
-		var isInteger bool
-		if wanted[name], isInteger = table[name].(int64); !isInteger {
-			return spec, nil, limitError(name, fmt.Sprintf("%v is not an integer", table[name]), "give one")
+	wanted, names := wantedLimits{}, slices.Sorted(maps.Keys(limitsIn(new(ib.Limits))))
+	for _, written := range slices.Sorted(maps.Keys(table)) {
+		name, known := human.Key(written, names)
+		_, twice := wanted[name]
+		switch n, isInteger := integerOf(table[written]); {
+		case !known:
+			err = errors.Join(err, limitError(written, "unknown key", human.Advise(written, "the limits are", names)))
+		case twice:
+			err = errors.Join(err, limitError(name, "is written twice", "keep one"))
+		case !isInteger:
+			err = errors.Join(err, limitError(name, fmt.Sprintf("%v is not an integer", table[written]), "give one"))
+		default:
+			wanted[name] = n
 		}
 	}
-	delete(options, limitsKey)
-	rest, err := toml.Marshal(options)
-	spec.Options = plugins.Options(rest)
 	return spec, wanted, err
+}
+
+func integerOf(value any) (int64, bool) {
+	if text, isText := value.(string); isText {
+		size, ok := human.Size(text)
+		return int64(size), ok && size <= math.MaxInt64
+	}
+	n, ok := value.(int64)
+	return n, ok
 }
 
 func limitError(name, problem, remedy string) error {
@@ -93,15 +115,13 @@ func (w wantedLimits) within(model *Model) (ib.Limits, error) {
 		f := fields[name]
 		f.set(min(f.get(), max(cmp.Or(own.get(), f.get()), f.least)))
 	}
+	var errs []error
 	for _, name := range slices.Sorted(maps.Keys(w)) {
-		f, known := fields[name]
-		switch {
-		case !known:
-			return limits, limitError(name, "unknown key", "the limits are "+strings.Join(slices.Sorted(maps.Keys(fields)), ", "))
-		case w[name] < int64(f.least) || w[name] > int64(f.get()):
-			return limits, limitError(name, fmt.Sprintf("%d is out of range", w[name]), fmt.Sprintf("give %d to %d", f.least, f.get()))
+		f := fields[name]
+		if w[name] < int64(f.least) || w[name] > int64(f.get()) {
+			errs = append(errs, limitError(name, fmt.Sprintf("%d is out of range", w[name]), fmt.Sprintf("give %d to %d", f.least, f.get())))
 		}
 		f.set(uint32(w[name]))
 	}
-	return limits, nil
+	return limits, errors.Join(errs...)
 }

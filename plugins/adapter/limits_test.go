@@ -32,6 +32,10 @@ func TestLimitsComeFromTheModelAndTheOptions(t *testing.T) {
 	if got := must(describeWith("colour = 'red'\n[limits]\nmax_cqe = 500\nmax_qp_rd_atom = 4")); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
+	want.MessageBytes = 1 << 20
+	if got := must(describeWith("[Limits]\nMAX_CQE = '500'\nmax-qp-rd-atom = 4\nmax_msg_sz = '1 MiB'")); got != want {
+		t.Errorf("as people write them: got %+v, want %+v", got, want)
+	}
 }
 
 func TestMistakenLimitsAreExplained(t *testing.T) {
@@ -41,7 +45,7 @@ func TestMistakenLimitsAreExplained(t *testing.T) {
 		"limits = { max_qp = -1 }":           "options.limits.max_qp: -1 is out of range",
 		"limits = { max_qp_rd_atom = 257 }":  "give 1 to 128",
 		"limits = { max_qp = 'many' }":       "options.limits.max_qp: many is not an integer",
-		"limits = { max_qps = 1 }":           "options.limits.max_qps: unknown key; the limits are max_ah, ",
+		"limits = { max_qps = 1 }":           "options.limits.max_qps: unknown key; did you mean \"max_qp\"? (the limits are max_ah, ",
 		"limits = { max_qp = 1 }\ncolor = 1": "options.color: unknown key",
 	} {
 		_, err := describeWith(options)

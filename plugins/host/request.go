@@ -1,6 +1,7 @@
 package host
 
 import (
+	"errors"
 	"os"
 	"syscall"
 
@@ -39,7 +40,7 @@ type (
 	Execute struct{ Command plugins.Command }
 )
 
-// Reply is a driver's answer. Err is a *plugins.SpecError, or wraps an errno.
+// Reply is a driver's answer. Err wraps one or more *plugins.SpecError, or wraps an errno.
 type Reply struct {
 	Err      error
 	Device   ib.DeviceAttr
@@ -61,12 +62,23 @@ func (e driverError) Unwrap() error { return e.errno }
 // maxMessage bounds what is shown of a driver's words.
 const maxMessage = 1000
 
+func fromMistakes(first *pb.Failure) error {
+	var errs []error
+	all := append([]*pb.Failure{first}, first.GetAlso()...)
+	for _, f := range all[:min(len(all), wire.MaxMistakes)] {
+		errs = append(errs, &plugins.SpecError{
+			Key: printable(f.GetKey(), maxMessage), Problem: printable(f.GetMessage(), maxMessage), Remedy: printable(f.GetRemedy(), maxMessage),
+		})
+	}
+	return errors.Join(errs...)
+}
+
 func fromReply(in *pb.Reply) Reply {
 	const maxErrno = 4095
 	message := printable(in.GetFailure().GetMessage(), maxMessage)
 	switch f := in.GetFailure(); {
 	case f.GetKey() != "" || f.GetRemedy() != "":
-		return Reply{Err: &plugins.SpecError{Key: printable(f.GetKey(), maxMessage), Problem: message, Remedy: printable(f.GetRemedy(), maxMessage)}}
+		return Reply{Err: fromMistakes(f)}
 	case f != nil && (f.GetErrno() == 0 || f.GetErrno() > maxErrno):
 		return Reply{Err: driverError{message, syscall.EIO}}
 	case f != nil:

@@ -5,9 +5,11 @@
 package wires
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
+	"strings"
 
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/packet"
@@ -48,13 +50,13 @@ func OptionsOf(spec plugins.DeviceSpec, own map[string]any) (Options, error) {
 	name, offload := string(Local), true
 	keys := map[string]any{"wire": &name, "offload": &offload}
 	maps.Copy(keys, own)
-	if err := spec.Options.Decode(keys); err != nil {
-		return Options{}, err
+	err := spec.Options.Decode(keys)
+	wire := Kind(strings.ToLower(strings.TrimSpace(name)))
+	if wire != Local && wire != UDP {
+		wire = Local
+		err = errors.Join(err, &plugins.SpecError{Key: "options.wire", Problem: fmt.Sprintf("there is no wire %q", name), Remedy: `write "local" or "udp"`})
 	}
-	if Kind(name) != Local && Kind(name) != UDP {
-		return Options{}, &plugins.SpecError{Key: "options.wire", Problem: fmt.Sprintf("there is no wire %q", name), Remedy: `write "local" or "udp"`}
-	}
-	return Options{Wire: Kind(name), Offload: offload}, nil
+	return Options{Wire: wire, Offload: offload}, err
 }
 
 // Describe says what a device's ports are on the chosen wire.

@@ -991,8 +991,10 @@ type Failure struct {
 	Errno   uint32                 `protobuf:"varint,1,opt,name=errno,proto3" json:"errno,omitempty"`
 	Message string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
 	// For a mistake in the configuration: the key at fault, and what to do.
-	Key           string `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
-	Remedy        string `protobuf:"bytes,4,opt,name=remedy,proto3" json:"remedy,omitempty"`
+	Key    string `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
+	Remedy string `protobuf:"bytes,4,opt,name=remedy,proto3" json:"remedy,omitempty"`
+	// Further mistakes in the same device's configuration.
+	Also          []*Failure `protobuf:"bytes,5,rep,name=also,proto3" json:"also,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1053,6 +1055,13 @@ func (x *Failure) GetRemedy() string {
 		return x.Remedy
 	}
 	return ""
+}
+
+func (x *Failure) GetAlso() []*Failure {
+	if x != nil {
+		return x.Also
+	}
+	return nil
 }
 
 type Nothing struct {
@@ -3807,12 +3816,13 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\acolumns\x18\x02 \x03(\tR\acolumns\x12\x14\n" +
 	"\x05cells\x18\x03 \x03(\tR\x05cells\x12\x18\n" +
-	"\aomitted\x18\x04 \x01(\rR\aomitted\"c\n" +
+	"\aomitted\x18\x04 \x01(\rR\aomitted\"\x93\x01\n" +
 	"\aFailure\x12\x14\n" +
 	"\x05errno\x18\x01 \x01(\rR\x05errno\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x10\n" +
 	"\x03key\x18\x03 \x01(\tR\x03key\x12\x16\n" +
-	"\x06remedy\x18\x04 \x01(\tR\x06remedy\"\t\n" +
+	"\x06remedy\x18\x04 \x01(\tR\x06remedy\x12.\n" +
+	"\x04also\x18\x05 \x03(\v2\x1a.verbena.driver.v1.FailureR\x04also\"\t\n" +
 	"\aNothing\"H\n" +
 	"\bIdentity\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\"\n" +
@@ -4152,42 +4162,43 @@ var file_v1_driver_proto_depIdxs = []int32{
 	33, // 41: verbena.driver.v1.Reply.qp_attr:type_name -> verbena.driver.v1.QPAttr
 	36, // 42: verbena.driver.v1.Reply.tallies:type_name -> verbena.driver.v1.Tally
 	3,  // 43: verbena.driver.v1.Reply.tables:type_name -> verbena.driver.v1.Table
-	11, // 44: verbena.driver.v1.Device.ports:type_name -> verbena.driver.v1.Port
-	10, // 45: verbena.driver.v1.Device.peers:type_name -> verbena.driver.v1.Peer
-	13, // 46: verbena.driver.v1.DeviceAttr.limits:type_name -> verbena.driver.v1.Limits
-	14, // 47: verbena.driver.v1.DeviceAttr.ports:type_name -> verbena.driver.v1.PortAttr
-	10, // 48: verbena.driver.v1.PortAttr.peers:type_name -> verbena.driver.v1.Peer
-	39, // 49: verbena.driver.v1.PortCounters.values:type_name -> verbena.driver.v1.PortCounters.ValuesEntry
-	17, // 50: verbena.driver.v1.Datagram.route:type_name -> verbena.driver.v1.Route
-	19, // 51: verbena.driver.v1.Event.object:type_name -> verbena.driver.v1.Object
-	19, // 52: verbena.driver.v1.RegisterMR.mr:type_name -> verbena.driver.v1.Object
-	19, // 53: verbena.driver.v1.CreateAH.ah:type_name -> verbena.driver.v1.Object
-	32, // 54: verbena.driver.v1.CreateAH.address:type_name -> verbena.driver.v1.Address
-	19, // 55: verbena.driver.v1.CreateCQ.cq:type_name -> verbena.driver.v1.Object
-	23, // 56: verbena.driver.v1.CreateCQ.ring:type_name -> verbena.driver.v1.Ring
-	19, // 57: verbena.driver.v1.CreateQP.qp:type_name -> verbena.driver.v1.Object
-	23, // 58: verbena.driver.v1.CreateQP.send_ring:type_name -> verbena.driver.v1.Ring
-	23, // 59: verbena.driver.v1.CreateQP.recv_ring:type_name -> verbena.driver.v1.Ring
-	19, // 60: verbena.driver.v1.ResizeCQ.cq:type_name -> verbena.driver.v1.Object
-	23, // 61: verbena.driver.v1.ResizeCQ.ring:type_name -> verbena.driver.v1.Ring
-	19, // 62: verbena.driver.v1.CreateSRQ.srq:type_name -> verbena.driver.v1.Object
-	23, // 63: verbena.driver.v1.CreateSRQ.ring:type_name -> verbena.driver.v1.Ring
-	19, // 64: verbena.driver.v1.ModifySRQ.srq:type_name -> verbena.driver.v1.Object
-	23, // 65: verbena.driver.v1.ModifySRQ.ring:type_name -> verbena.driver.v1.Ring
-	19, // 66: verbena.driver.v1.AllocMW.mw:type_name -> verbena.driver.v1.Object
-	19, // 67: verbena.driver.v1.Member.qp:type_name -> verbena.driver.v1.Object
-	19, // 68: verbena.driver.v1.ModifyQP.qp:type_name -> verbena.driver.v1.Object
-	33, // 69: verbena.driver.v1.ModifyQP.attr:type_name -> verbena.driver.v1.QPAttr
-	32, // 70: verbena.driver.v1.QPAttr.address:type_name -> verbena.driver.v1.Address
-	32, // 71: verbena.driver.v1.QPAttr.alt_address:type_name -> verbena.driver.v1.Address
-	35, // 72: verbena.driver.v1.SetRules.rules:type_name -> verbena.driver.v1.Rule
-	0,  // 73: verbena.driver.v1.Driver.Session:input_type -> verbena.driver.v1.Request
-	1,  // 74: verbena.driver.v1.Driver.Session:output_type -> verbena.driver.v1.Response
-	74, // [74:75] is the sub-list for method output_type
-	73, // [73:74] is the sub-list for method input_type
-	73, // [73:73] is the sub-list for extension type_name
-	73, // [73:73] is the sub-list for extension extendee
-	0,  // [0:73] is the sub-list for field type_name
+	4,  // 44: verbena.driver.v1.Failure.also:type_name -> verbena.driver.v1.Failure
+	11, // 45: verbena.driver.v1.Device.ports:type_name -> verbena.driver.v1.Port
+	10, // 46: verbena.driver.v1.Device.peers:type_name -> verbena.driver.v1.Peer
+	13, // 47: verbena.driver.v1.DeviceAttr.limits:type_name -> verbena.driver.v1.Limits
+	14, // 48: verbena.driver.v1.DeviceAttr.ports:type_name -> verbena.driver.v1.PortAttr
+	10, // 49: verbena.driver.v1.PortAttr.peers:type_name -> verbena.driver.v1.Peer
+	39, // 50: verbena.driver.v1.PortCounters.values:type_name -> verbena.driver.v1.PortCounters.ValuesEntry
+	17, // 51: verbena.driver.v1.Datagram.route:type_name -> verbena.driver.v1.Route
+	19, // 52: verbena.driver.v1.Event.object:type_name -> verbena.driver.v1.Object
+	19, // 53: verbena.driver.v1.RegisterMR.mr:type_name -> verbena.driver.v1.Object
+	19, // 54: verbena.driver.v1.CreateAH.ah:type_name -> verbena.driver.v1.Object
+	32, // 55: verbena.driver.v1.CreateAH.address:type_name -> verbena.driver.v1.Address
+	19, // 56: verbena.driver.v1.CreateCQ.cq:type_name -> verbena.driver.v1.Object
+	23, // 57: verbena.driver.v1.CreateCQ.ring:type_name -> verbena.driver.v1.Ring
+	19, // 58: verbena.driver.v1.CreateQP.qp:type_name -> verbena.driver.v1.Object
+	23, // 59: verbena.driver.v1.CreateQP.send_ring:type_name -> verbena.driver.v1.Ring
+	23, // 60: verbena.driver.v1.CreateQP.recv_ring:type_name -> verbena.driver.v1.Ring
+	19, // 61: verbena.driver.v1.ResizeCQ.cq:type_name -> verbena.driver.v1.Object
+	23, // 62: verbena.driver.v1.ResizeCQ.ring:type_name -> verbena.driver.v1.Ring
+	19, // 63: verbena.driver.v1.CreateSRQ.srq:type_name -> verbena.driver.v1.Object
+	23, // 64: verbena.driver.v1.CreateSRQ.ring:type_name -> verbena.driver.v1.Ring
+	19, // 65: verbena.driver.v1.ModifySRQ.srq:type_name -> verbena.driver.v1.Object
+	23, // 66: verbena.driver.v1.ModifySRQ.ring:type_name -> verbena.driver.v1.Ring
+	19, // 67: verbena.driver.v1.AllocMW.mw:type_name -> verbena.driver.v1.Object
+	19, // 68: verbena.driver.v1.Member.qp:type_name -> verbena.driver.v1.Object
+	19, // 69: verbena.driver.v1.ModifyQP.qp:type_name -> verbena.driver.v1.Object
+	33, // 70: verbena.driver.v1.ModifyQP.attr:type_name -> verbena.driver.v1.QPAttr
+	32, // 71: verbena.driver.v1.QPAttr.address:type_name -> verbena.driver.v1.Address
+	32, // 72: verbena.driver.v1.QPAttr.alt_address:type_name -> verbena.driver.v1.Address
+	35, // 73: verbena.driver.v1.SetRules.rules:type_name -> verbena.driver.v1.Rule
+	0,  // 74: verbena.driver.v1.Driver.Session:input_type -> verbena.driver.v1.Request
+	1,  // 75: verbena.driver.v1.Driver.Session:output_type -> verbena.driver.v1.Response
+	75, // [75:76] is the sub-list for method output_type
+	74, // [74:75] is the sub-list for method input_type
+	74, // [74:74] is the sub-list for extension type_name
+	74, // [74:74] is the sub-list for extension extendee
+	0,  // [0:74] is the sub-list for field type_name
 }
 
 func init() { file_v1_driver_proto_init() }
