@@ -14,18 +14,17 @@ import (
 	"sync"
 	"time"
 
-	"github.com/verbena-rdma/verbena/core/abi"
-
 	"go.uber.org/zap"
 
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/actors/internal/root"
+	"github.com/verbena-rdma/verbena/actors/internal/rundir"
 	"github.com/verbena-rdma/verbena/actors/internal/server"
 	"github.com/verbena-rdma/verbena/actors/internal/sysfs"
 	"github.com/verbena-rdma/verbena/conf"
+	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
-	"github.com/verbena-rdma/verbena/plugins/host"
 )
 
 // drainTimeout bounds how long Close waits for peers to be told goodbye.
@@ -39,6 +38,10 @@ type Options struct {
 	Logger *zap.Logger
 	// Capture, if set, is the path of a pcap file to record every packet in.
 	Capture string
+	// Socket is the path to listen at, in place of a private one. The stack's
+	// files lie beside it, and what a killed stack has left there is cleared
+	// away. If one is running there, Start's error matches EADDRINUSE.
+	Socket string
 }
 
 func (o Options) resolve() (*conf.Config, *zap.Logger, error) {
@@ -54,7 +57,7 @@ func (o Options) resolve() (*conf.Config, *zap.Logger, error) {
 
 // Stack is a running stack.
 type Stack struct {
-	dir     string
+	dir     *rundir.Dir
 	capture *os.File
 	root    node.Ref
 	server  *server.Server
@@ -81,16 +84,16 @@ func Start(ctx context.Context, o Options) (*Stack, error) {
 		return nil, err
 	}
 	s := new(Stack)
-	if s.capture, err = createCapture(o.Capture); err != nil {
+	// The socket comes first, or a second stack would truncate the first's capture.
+	if s.dir, err = o.makeDir(); err != nil {
 		return nil, err
 	}
-	if s.dir, err = host.MakeSocketDir(); err != nil {
-		fdpass.CloseAll(s.capture)
-		return nil, err
+	if s.capture, err = createCapture(o.Capture); err != nil {
+		return nil, errors.Join(err, s.dir.Remove())
 	}
 	last := make(chan *abi.Report, 1)
 	s.root = root.Spawn(node.NewSystem(log), root.Config{
-		SocketDir: s.dir, Capture: s.capture, Log: log, Background: s.background.Go,
+		SocketDir: s.dir.Path, Capture: s.capture, Log: log, Background: s.background.Go,
 		View: &sysfs.View{Root: s.view()}, Seed: config.Seed, TimeScale: config.TimeScale, LastReport: last,
 	})
 	s.lastReport = sync.OnceValue(func() *abi.Report { return <-last })
@@ -124,7 +127,7 @@ func (s *Stack) start(ctx context.Context, config *conf.Config, devices []msg.Ad
 }
 
 // view is the directory that stands in for / in the paths of devices.
-func (s *Stack) view() string { return filepath.Join(s.dir, "root") }
+func (s *Stack) view() string { return filepath.Join(s.dir.Path, "root") }
 
 // Report says what has gone wrong so far, or before the stack stopped. Its type
 // is rdma.Report.
@@ -138,7 +141,7 @@ func (s *Stack) Report(ctx context.Context) (*abi.Report, error) {
 
 // Socket returns the path of the stack's socket. Programs find it in the
 // variable VERBENA_SOCKET.
-func (s *Stack) Socket() string { return filepath.Join(s.dir, "socket") }
+func (s *Stack) Socket() string { return s.dir.Socket }
 
 // Done closes once the stack has stopped, through Close or by failing.
 func (s *Stack) Done() <-chan struct{} { return s.root.Stopped() }
@@ -157,5 +160,5 @@ func (s *Stack) shutDown() error {
 	<-s.root.Stopped()
 	s.background.Wait()
 	fdpass.CloseAll(s.capture)
-	return os.RemoveAll(s.dir)
+	return s.dir.Remove()
 }

@@ -36,6 +36,7 @@ func main() {
 	})
 	root.AddCommand(run, checkCommand(), pingCommand(), psCommand(), countersCommand(), tablesCommand(), eventsCommand(), driversCommand(), versionCommand())
 	root.AddCommand(killCommand(), linkCommand(), unplugCommand(), replugCommand(), faultCommand())
+	root.AddCommand(upCommand(), waitCommand())
 
 	cmd, err := root.ExecuteC()
 	if status, ok := errors.AsType[exitStatus](err); ok {
@@ -70,15 +71,20 @@ func (f *stackFlags) addSocket(cmd *cobra.Command) {
 
 // addAll is for a command that starts a stack unless it can join one.
 func (f *stackFlags) addAll(cmd *cobra.Command) {
-	f.addConfig(cmd)
+	f.addOwnStack(cmd)
 	f.addSocket(cmd)
+	for _, needsOwnStack := range []string{"config", "log-level", "pcap", "seed", "time-scale"} {
+		cmd.MarkFlagsMutuallyExclusive(needsOwnStack, "socket")
+	}
+}
+
+// addOwnStack adds the flags that describe a new stack.
+func (f *stackFlags) addOwnStack(cmd *cobra.Command) {
+	f.addConfig(cmd)
 	cmd.Flags().StringVar(&f.logLevel, "log-level", "", "`level` of the log on standard error: debug, info, warn or error")
 	cmd.Flags().StringVar(&f.pcap, "pcap", "", "record every packet in this pcap `file`")
 	cmd.Flags().StringVar(&f.seed, "seed", "", "the `number` that decides what rules leave to chance (default: a new one)")
 	cmd.Flags().StringVar(&f.timeScale, "time-scale", "", "multiply every protocol timer by this `factor`, such as 0.01")
-	for _, needsOwnStack := range []string{"config", "log-level", "pcap", "seed", "time-scale"} {
-		cmd.MarkFlagsMutuallyExclusive(needsOwnStack, "socket")
-	}
 }
 
 func (f *stackFlags) options() (o stack.Options, err error) {
@@ -128,10 +134,15 @@ func (f *stackFlags) open(ctx context.Context) (*rdma.Session, error) {
 	return rdma.Start(ctx, options)
 }
 
+// join joins the stack that is named, or else that of `verbena up`.
 func (f *stackFlags) join(ctx context.Context) (*rdma.Session, error) {
-	session, err := rdma.Join(ctx, f.socket)
+	socket, err := f.serviceSocket()
+	if err != nil {
+		return nil, err
+	}
+	session, err := rdma.Join(ctx, socket)
 	if errors.Is(err, rdma.ErrNoStack) {
-		err = fmt.Errorf("%w; use this under `verbena run`, or give a running stack's --socket", err)
+		err = fmt.Errorf("%w; use this under `verbena run`, start one with `verbena up`, or give a running stack's --socket", err)
 	}
 	return session, err
 }

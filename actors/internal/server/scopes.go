@@ -38,7 +38,7 @@ func (s *Server) confine(ctx context.Context, scope msg.Scope) (socket string, e
 	if err = cmp.Or(err, view.Err); err != nil {
 		return "", err
 	}
-	d := door{socket: fmt.Sprint(s.Socket, view.Number), scope: scope, view: view.Root}
+	d := door{socket: view.Root + ".socket", scope: scope, view: view.Root}
 	opening, _ := s.confined.LoadOrStore(scope, new(sync.OnceValue(func() error { return s.open(d) })))
 	if err := (*opening.(*func() error))(); err != nil {
 		s.confined.CompareAndDelete(scope, opening) // The next to ask tries again.

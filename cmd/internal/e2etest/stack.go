@@ -12,15 +12,15 @@ import (
 	"github.com/verbena-rdma/verbena/core/abi"
 )
 
-// Stack is a `verbena run` that stays up for commands to join.
+// Stack is a `verbena up`, or a `verbena run` that stays up for commands to join.
 type Stack struct {
 	Socket string
-	// Process is the `verbena run` that holds the stack.
+	// Process is the command that holds the stack.
 	Process *Process
 
 	user *User
-	// hold is the input of the run's command, which ends when it is closed.
-	hold *os.File
+	// end asks the process to end.
+	end func()
 }
 
 // StartStack starts a stack, with flags for `verbena run`. Unless the test has
@@ -35,7 +35,7 @@ func (u *User) StartStack(flags ...string) *Stack {
 	u.t.Cleanup(func() { hold.Close() })
 	cmd := u.Command(slices.Concat([]string{Verbena(), "run"}, flags, []string{"--", "sh", "-c", `echo "$VERBENA_SOCKET"; exec cat`})...)
 	cmd.Stdin = input
-	s := &Stack{Process: Start(u.t, cmd), user: u, hold: hold}
+	s := &Stack{Process: Start(u.t, cmd), user: u, end: func() { hold.Close() }}
 	s.Process.Await("the stack", func() bool { return strings.HasSuffix(s.Process.Stdout(), "\n") })
 	s.Socket = strings.TrimSpace(s.Process.Stdout())
 	u.t.Cleanup(func() {
@@ -49,7 +49,7 @@ func (u *User) StartStack(flags ...string) *Stack {
 // Stop ends the stack in the ordinary way.
 func (s *Stack) Stop() Result {
 	s.user.t.Helper()
-	s.hold.Close()
+	s.end()
 	result := s.Process.Pass()
 	if len(result.Survivors) > 0 {
 		s.user.t.Errorf("the stack left processes %v", result.Survivors)
