@@ -29,7 +29,7 @@ type Config struct {
 	Refuse            bool
 	ArraySlots, Flows int
 	// RunPages stands in for physical memory: the pages of an aligned block of
-	// this many, a power of two, count as contiguous.
+	// this many, a power of two, count as contiguous. With zero, all pages do.
 	RunPages int
 	// LinkMbps is the rate from which waits are estimated.
 	LinkMbps int
@@ -39,11 +39,11 @@ type Config struct {
 	Seed uint64
 }
 
-// DefaultConfig returns Linux's values, for memory in huge pages.
+// DefaultConfig returns Linux's values, for contiguous memory.
 func DefaultConfig() Config {
 	return Config{
 		Params:     Params{Prefix: Prefix, JKey: KernelJKey, SegmentPages: MaxSegmentPages, MaxRead: 6, MaxWrite: 4},
-		ArraySlots: MaxArraySlots, Flows: MaxFlows, RunPages: MaxSetPages, LinkMbps: 100_000,
+		ArraySlots: MaxArraySlots, Flows: MaxFlows, LinkMbps: 100_000,
 	}
 }
 
@@ -110,7 +110,10 @@ func (x *Context) pageSets(list []ib.SGE, first, pages int) []ib.SGE {
 		skipped := min(first, left)
 		addr := sge.Addr + uint64(skipped)*PageBytes
 		for first, left = first-skipped, min(left-skipped, pages); left > 0; {
-			run := min(left, x.config.RunPages-int(addr/PageBytes%uint64(x.config.RunPages)))
+			run := left
+			if block := x.config.RunPages; block > 0 {
+				run = min(left, block-int(addr/PageBytes%uint64(block)))
+			}
 			size := 1 << (bits.Len(uint(run)) - 1)
 			sets = append(sets, ib.SGE{Addr: addr, Length: uint32(size * PageBytes), Key: sge.Key})
 			addr, left, pages = addr+uint64(size*PageBytes), left-size, pages-size

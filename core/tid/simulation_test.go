@@ -70,7 +70,7 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 	s.quiet = true
 	for _, n := range []*node{s.a, s.b} {
 		c := &n.config
-		c.Flows, c.ArraySlots, c.RunPages = pick(r, 1, 2, 32), pick(r, 64, 96, 2048), pick(r, 1, 8, 512)
+		c.Flows, c.ArraySlots, c.RunPages = pick(r, 1, 2, 32), pick(r, 64, 96, 2048), pick(r, 0, 1, 8, 512)
 		c.Params.SegmentPages, c.Params.MaxRead, c.Params.MaxWrite = pick[uint16](r, 5, 33, 64, 64), pick[uint8](r, 1, 6, 7), pick[uint8](r, 1, 4, 7)
 		n.crash()
 	}

@@ -108,6 +108,7 @@ func TestPageSets(t *testing.T) {
 		runPages, offset int
 		want             []int
 	}{
+		"contiguous":        {0, 2*mib - 23*page, []int{64}},
 		"one huge page":     {512, 0, []int{64}},
 		"across two":        {512, 2*mib - 23*page, []int{16 + 4, 2 + 1, 32 + 8, 1}},
 		"runs of 16":        {16, 0, []int{32, 32}},

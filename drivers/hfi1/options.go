@@ -59,7 +59,7 @@ func optionsOf(spec plugins.DeviceSpec) (options, error) {
 		{"contexts", &o.contexts, 1, maxContexts, 1},
 		{"array_entries", &c.ArraySlots, tid.MinArraySlots, tid.MaxArraySlots, tid.GroupSlots},
 		{"flows", &c.Flows, 1, tid.MaxFlows, 1},
-		{"contiguous_pages", &c.RunPages, 1, tid.MaxSetPages, 1},
+		{"contiguous_pages", &c.RunPages, 0, tid.MaxSetPages, 1},
 		{"max_len", &maxLen, tid.PageBytes, tid.MaxSegmentPages * tid.PageBytes, tid.PageBytes},
 		{"max_read", &maxRead, 1, tid.MaxWindow, 1},
 		{"max_write", &maxWrite, 1, tid.MaxWindow, 1},
@@ -74,7 +74,7 @@ func optionsOf(spec plugins.DeviceSpec) (options, error) {
 	for _, n := range numbers {
 		err = cmp.Or(err, n.check())
 	}
-	if err == nil && bits.OnesCount(uint(c.RunPages)) != 1 {
+	if err == nil && bits.OnesCount(uint(c.RunPages)) > 1 {
 		err = &plugins.SpecError{Key: "options.contiguous_pages", Problem: fmt.Sprintf("%d is not allowed", c.RunPages), Remedy: "use a power of two"}
 	}
 	o.udpPort, c.Refuse, c.ProbeAfter = uint16(udpPort), !convert, probeAfter

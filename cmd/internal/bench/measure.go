@@ -15,19 +15,24 @@ import (
 // perftest measures a command between the default devices, with both its ends
 // under one `verbena run`.
 func perftest(command string, parse parser) measurement {
+	return perftestUnder(nil, command+" -x 1", parse)
+}
+
+// perftestUnder is perftest with flags for `verbena run`.
+func perftestUnder(flags []string, command string, parse parser) measurement {
 	const script = `
 		$1 -d vb1 >/dev/null & server=$!
 		until grep -q ":$2 0*:0000 0A" /proc/net/tcp; do kill -0 $server || exit; sleep 0.01; done
-		$1 -d vb0 127.0.0.1 && wait $server`
+		$1 -d vb0 127.0.0.1 && wait $server && "$0" counters`
 	return func(ctx context.Context, m *machine) (float64, error) {
 		port, claim, err := host.ReservePort()
 		if err != nil {
 			return 0, err
 		}
 		defer claim.Close()
-		output, err := m.run(ctx, []string{
-			m.verbena, "run", "--", "sh", "-c", script, "sh", fmt.Sprint(command, " -F -x 1 -p ", port), fmt.Sprintf("%04X", uint16(port)),
-		})
+		output, err := m.run(ctx, slices.Concat([]string{m.verbena, "run"}, flags, []string{
+			"--", "sh", "-c", script, m.verbena, fmt.Sprint(command, " -F -p ", port), fmt.Sprintf("%04X", uint16(port)),
+		}))
 		if err != nil {
 			return 0, err
 		}

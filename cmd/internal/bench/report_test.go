@@ -14,7 +14,7 @@ func TestReportGivesMediansRangesAndRatios(t *testing.T) {
 	if err := report(&out, []*row{tcp, rdma}, map[*row]samples{tcp: {9, 1, 2}, rdma: {4, 1, 2, 8}}); err != nil {
 		t.Fatal(err)
 	}
-	const want = `MEASUREMENT  MEDIAN     RANGE         RATIO TO TCP
+	const want = `MEASUREMENT  MEDIAN     RANGE         RATIO
 tcp          2.00 GB/s  1.00 to 9.00  -
 rdma         3.00 GB/s  1.00 to 8.00  1.50
 `

@@ -30,7 +30,7 @@ var (
 )
 
 // Both programs give latency as the mean of half a round trip.
-var rows = []*row{
+var rows = append([]*row{
 	tcpBandwidth,
 	{"ib_write_bw, 64 KiB", gigabytesPerSecond, perftest("ib_write_bw -N -s 65536 -n 40000", perftestBandwidth), tcpBandwidth},
 	{"ib_read_bw, 64 KiB", gigabytesPerSecond, perftest("ib_read_bw -N -s 65536 -n 40000", perftestBandwidth), tcpBandwidth},
@@ -41,4 +41,4 @@ var rows = []*row{
 	{"ib_send_lat, three terminals", microseconds, perftestApart("ib_send_lat -s 8 -n 50000", perftestLatency), tcpLatency},
 	{"verbena run -- true", milliseconds, startAndStop, nil},
 	{"idle stack and driver", percentOfCPU, idleCPU, nil},
-}
+}, tidRows()...)
