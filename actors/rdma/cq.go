@@ -33,6 +33,9 @@ type Completion struct {
 	Flags     ib.WCFlags
 	// QP is the local queue pair, and SourceQP the sender of a datagram.
 	QP, SourceQP ib.QPN
+	// SLID and SL are the sender's, for a receive on an InfiniBand port.
+	SLID ib.LID
+	SL   uint8
 }
 
 // Err returns nil on success, and otherwise an error that matches the status:
@@ -97,6 +100,7 @@ func (cq *CQ) poll(out []Completion, arm bool) (n int, err error) {
 		c := cq.ring.Read(cq.next)
 		out[n] = Completion{
 			ID: c.ID, Status: c.Status, Opcode: c.Opcode, Bytes: c.Bytes, Immediate: c.Immediate, Flags: c.Flags, QP: c.QP, SourceQP: c.SourceQP,
+			SLID: c.SLID, SL: c.SL,
 		}
 		cq.next = cq.ring.Next(cq.next)
 	}

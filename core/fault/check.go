@@ -63,7 +63,7 @@ func (r Rule) actions() []Action {
 		}
 	case Packet:
 		own = []Action{Drop, Delay, Duplicate, Reorder, Corrupt, Overrun}
-		if !strings.HasSuffix(name, "ack") && !strings.Contains(name, "response") && !strings.HasPrefix(name, "tid_") {
+		if !strings.HasSuffix(name, "ack") && !strings.Contains(name, "response") && (!strings.HasPrefix(name, "tid_") || strings.HasSuffix(name, "_req")) {
 			own = append(own, RNR, Fail)
 		}
 	case Verb:

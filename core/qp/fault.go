@@ -21,12 +21,17 @@ func (p *Profile) scaled(wait time.Duration) time.Duration {
 	return max(time.Duration(float64(wait)*p.TimeScale), min(wait, scaleFloor))
 }
 
-func isRequest(op packet.Op) bool { return !isResponse(op) && op != packet.OpVendor }
+func isRequest(b *packet.Burst) bool {
+	if b.Op == packet.OpVendor {
+		return b.VendorOpcode == packet.TIDWriteRequest || b.VendorOpcode == packet.TIDReadRequest
+	}
+	return !isResponse(b.Op)
+}
 
 // Owns reports whether b is a packet of one of the program's unfinished requests.
 func (q *QP) Owns(b *packet.Burst) bool {
 	r := q.requestAt(b.PSN)
-	return q.sending() && isRequest(b.Op) && r != nil && !r.hidden
+	return q.sending() && isRequest(b) && r != nil && !r.hidden
 }
 
 // FailAt ends the request that b belongs to, once all before it have completed.
@@ -66,7 +71,7 @@ func (q *QP) balk(now Time, r *request) {
 // Expects reports whether b is the RC request that would be executed next.
 func (q *QP) Expects(b *packet.Burst) bool {
 	_, dropped := q.screen(b)
-	return !dropped && q.Type == ib.RC && isRequest(b.Op) && b.PSN == q.Progress.ExpectedPSN && q.responder.refusal.cause == nil
+	return !dropped && q.Type == ib.RC && isRequest(b) && b.PSN == q.Progress.ExpectedPSN && q.responder.refusal.cause == nil
 }
 
 // NotReady answers the expected request with an RNR NAK, in place of Receive.

@@ -1,6 +1,7 @@
 package hfi1
 
 import (
+	"cmp"
 	"net/netip"
 
 	"go.uber.org/zap"
@@ -77,6 +78,12 @@ func (l localLink) Send(b *packet.Burst) {
 		l.show(b, peer)
 	}
 	peer.Deliver(b)
+}
+
+// SendSpoiled implements adapter.Spoiler. No checksum is made on this wire, so
+// the packet is only counted where a real one would be caught.
+func (l localLink) SendSpoiled(b *packet.Burst) {
+	*cmp.Or(l.subnet[b.DLID], l.port).Counter("drops/icrc")++
 }
 
 // show records the packets that the tunnel would have sent.

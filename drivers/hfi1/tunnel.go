@@ -49,7 +49,13 @@ func (l *tunnelLink) addressOf(lid ib.LID) netip.AddrPort {
 	return l.peers[lid]
 }
 
-func (l *tunnelLink) Send(b *packet.Burst) {
+func (l *tunnelLink) Send(b *packet.Burst) { l.send(b, 0) }
+
+// SendSpoiled implements adapter.Spoiler.
+func (l *tunnelLink) SendSpoiled(b *packet.Burst) { l.send(b, 1) }
+
+// send flips the bits of spoil in each packet's ICRC.
+func (l *tunnelLink) send(b *packet.Burst, spoil byte) {
 	to := l.addressOf(b.DLID)
 	if !to.IsValid() || to.Addr().Is6() != l.address.Addr().Is6() {
 		*l.noRoute += adapter.Counter(b.Packets())
@@ -63,6 +69,7 @@ func (l *tunnelLink) Send(b *packet.Burst) {
 			*l.malformed++
 			continue
 		}
+		encoded[len(encoded)-1] ^= spoil
 		l.capture(l.address, to, encoded)
 		l.trace("tx", encoded)
 		l.Tunnel.Send(to, encoded)

@@ -125,7 +125,7 @@ func (c crossing) subject(one *packet.Burst) judge.Subject {
 		Class: fault.Packet, Name: opcode.String(), Device: c.port.device.name, Port: c.port.num,
 		QP: one.DestQP, Direction: c.direction, Length: uint64(len(one.Payload)), Unable: beyondRefusal,
 	}
-	if one.Op == packet.OpReadRequest {
+	if one.Op == packet.OpReadRequest || opcode == packet.TIDReadRequest || opcode == packet.TIDWriteRequest {
 		s.Length = uint64(one.Length)
 	}
 	if c.sender != nil {
