@@ -31,13 +31,16 @@ type clientChild struct {
 
 func (r *root) newClient(m *msg.NewClient) msg.Client {
 	c := &clientChild{pid: m.PID, program: m.Program}
-	if m.Op == abi.OpOpenVerbs || m.Op == abi.OpOpenPlain {
+	if m.Op == abi.OpOpenVerbs || m.Op == abi.OpOpenPlain || m.Op == abi.OpOpenMAD {
 		devices := r.devices()
 		i := slices.IndexFunc(devices, func(d *msg.Device) bool { return d.Number == m.Device && m.Scope.Has(d.Name) })
 		if i < 0 {
 			return msg.Client{Err: msg.Errorf(syscall.ENODEV, "device number %d is not present", m.Device)}
 		}
-		c.device = devices[i]
+		if c.device = devices[i]; m.Op == abi.OpOpenVerbs && c.device.Attr.Limits.QPs == 0 {
+			return msg.Client{Err: msg.Errorf(syscall.EOPNOTSUPP,
+				"driver %s only carries the MADs of %s, so its verbs are not Verbena's; use libibverbs under `verbena run`", c.device.Driver, c.device.Name)}
+		}
 	}
 	r.lastClient++
 	c.number, c.path = r.lastClient, r.lastClient.Path()
