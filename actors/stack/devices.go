@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 	"syscall"
 
 	"go.uber.org/zap"
@@ -19,15 +18,16 @@ import (
 // For one in its driver, it fails only if no device has come up.
 func (s *Stack) addDevices(ctx context.Context, config *conf.Config, devices []msg.AddDevice, log *zap.Logger) error {
 	causes, errs := make([]error, len(devices)), make([]error, len(devices))
-	var adding sync.WaitGroup
-	for i, device := range devices {
-		adding.Go(func() {
-			done, err := node.Ask(ctx, s.root, func(r node.Reply[msg.Done]) node.Message { device.Reply = r; return &device })
-			causes[i] = cmp.Or(err, done.Err)
-			errs[i] = deviceError(config, device.Spec.Name, causes[i])
-		})
+	// A driver gets its devices in the order of the file, and may number them so.
+	var added []node.Question[msg.Done]
+	for _, device := range devices {
+		added = append(added, node.Pose(s.root, func(r node.Reply[msg.Done]) node.Message { device.Reply = r; return &device }))
 	}
-	adding.Wait()
+	for i, device := range devices {
+		done, err := added[i].Wait(ctx)
+		causes[i] = cmp.Or(err, done.Err)
+		errs[i] = deviceError(config, device.Spec.Name, causes[i])
+	}
 	if !slices.Contains(causes, nil) || slices.ContainsFunc(causes, func(err error) bool { return err != nil && !isDriversFault(err) }) {
 		return errors.Join(errs...)
 	}

@@ -57,7 +57,7 @@ func TestStockProgramsBetweenFunctions(t *testing.T) {
 			}) {
 				t.Errorf("the id maps are %v and %v", near, far)
 			}
-			assertMatches(t, stack.Pass(e2etest.Verbena(), "tables").Stdout, `vf0 id_map\nLOCAL_ID +WIRE_ID .*\n[0-9a-f]{8}  [0-9a-f]{8} .* ENDED `)
+			assertMatches(t, stack.Pass(e2etest.Verbena(), "tables").Stdout, `vf0 function\n.*\nmlx0 +1 `, `vf0 id_map\nLOCAL_ID +WIRE_ID .*\n[0-9a-f]{8}  [0-9a-f]{8} .* ENDED `)
 		})
 	}
 }

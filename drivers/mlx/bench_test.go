@@ -103,6 +103,8 @@ func (b *bench) crash(inherited ...*device) {
 
 type device struct {
 	plugins.DeviceSpec
+	// num and port are those that the tests use.
+	num  ib.PortNum
 	port ib.PortAttr
 }
 
@@ -116,7 +118,7 @@ func (b *bench) spec(host byte, options string) plugins.DeviceSpec {
 
 func (b *bench) plug(spec plugins.DeviceSpec) *device {
 	check(b.AddDevice(spec))
-	return &device{DeviceSpec: spec, port: must(b.Describe(spec)).Ports[0]}
+	return &device{DeviceSpec: spec, num: 1, port: must(b.Describe(spec)).Ports[0]}
 }
 
 func (b *bench) add(host byte, options string) *device { return b.plug(b.spec(host, options)) }
@@ -130,7 +132,7 @@ func (d *device) req(to *device, id mad.CommID) *mad.REQ {
 
 func (b *bench) send(from, to *device, msg mad.Message) {
 	b.SendMAD(plugins.Datagram{
-		Device: from.ID, Port: 1, RemoteQP: ib.GSIQPN, PKey: from.port.PKeys[0], MAD: mad.Encode(msg),
+		Device: from.ID, Port: from.num, RemoteQP: ib.GSIQPN, PKey: from.port.PKeys[0], MAD: mad.Encode(msg),
 		Route: packet.Route{Source: from.port.GIDs[1], Dest: to.port.GIDs[1], SLID: from.port.LID, DLID: to.port.LID},
 	})
 }
@@ -143,7 +145,7 @@ func next[T mad.Message](b *bench, at *device) T {
 	select {
 	case d := <-b.mads:
 		msg, ok := must(mad.Decode((*mad.MAD)(&d.MAD))).(T)
-		if !ok || d.Device != at.ID {
+		if !ok || d.Device != at.ID || d.Port != at.num {
 			b.Fatalf("device %d got a %v, where %d expected a %T", d.Device, (*mad.MAD)(&d.MAD).Attribute(), at.ID, msg)
 		}
 		return msg
@@ -173,7 +175,7 @@ func dreq(id, remote mad.CommID) *mad.DREQ {
 
 func (b *bench) counters(d *device) map[string]uint64 {
 	all := b.Driver.(plugins.Counting).Counters()
-	return all[slices.IndexFunc(all, func(c plugins.PortCounters) bool { return c.Device == d.ID })].Values
+	return all[slices.IndexFunc(all, func(c plugins.PortCounters) bool { return c.Device == d.ID && c.Port == d.num })].Values
 }
 
 // await waits for a counter to have a value.

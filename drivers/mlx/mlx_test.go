@@ -118,6 +118,25 @@ func TestAnUnpluggedFunctionsDREQsAreAnswered(t *testing.T) {
 	})
 }
 
+func TestEachPortHasItsShareOfTheMap(t *testing.T) {
+	onEveryLink(t, func(b *bench, link string) {
+		spec, single := b.spec(0, link), b.add(1, link)
+		spec.Ports = append(spec.Ports, b.spec(2, link).Ports...)
+		first := b.plug(spec)
+		second := &device{DeviceSpec: spec, num: 2, port: must(b.Describe(spec)).Ports[1]}
+		b.connect(first, single, 5)
+		b.connect(single, second, 6)
+		_, last := b.connect(single, second, 7)
+		b.crash(first, single)
+		b.await(first, "mux_mappings", 1)
+		b.await(second, "mux_mappings", 2)
+
+		check(b.RemoveDevice(spec.ID))
+		b.send(single, second, dreq(7, last))
+		next[*mad.DREP](b, single)
+	})
+}
+
 func TestTheLastFunctionReleasesEveryAddress(t *testing.T) {
 	b := newBench(t, 0)
 	descriptors := func() int { return len(must(os.ReadDir("/proc/self/fd"))) }

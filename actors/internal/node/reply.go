@@ -46,16 +46,31 @@ var ErrStopped = errors.New("the actor has stopped")
 // Ask sends a request from outside the actors and waits for the answer, or
 // until the actor stops or ctx ends.
 func Ask[T any](ctx context.Context, to Ref, request func(Reply[T]) Message) (T, error) {
-	answer := make(chan T, 1)
-	to.Send(request(Reply[T]{outside: answer}))
-	var value T
+	return Pose(to, request).Wait(ctx)
+}
+
+// Question is a request from outside the actors that has been sent.
+type Question[T any] struct {
+	to     Ref
+	answer chan T
+}
+
+// Pose is the first half of Ask, for sending several requests in order.
+func Pose[T any](to Ref, request func(Reply[T]) Message) Question[T] {
+	q := Question[T]{to: to, answer: make(chan T, 1)}
+	to.Send(request(Reply[T]{outside: q.answer}))
+	return q
+}
+
+// Wait is the second half.
+func (q Question[T]) Wait(ctx context.Context) (value T, err error) {
 	select {
-	case value = <-answer:
-	case <-to.Stopped():
-		if len(answer) == 0 {
+	case value = <-q.answer:
+	case <-q.to.Stopped():
+		if len(q.answer) == 0 {
 			return value, ErrStopped
 		}
-		value = <-answer
+		value = <-q.answer
 	case <-ctx.Done():
 		return value, ctx.Err()
 	}
