@@ -22,7 +22,7 @@ protoc = protoc -I plugins/proto --plugin=$(PROTOC_GEN_GO) --plugin=$(PROTOC_GEN
 # These test a binary that they build themselves, which Go's cache cannot see.
 END_TO_END := ./cmd/e2e/...
 
-.PHONY: help build demo test interop lint generate bench install clean
+.PHONY: help build demo test interop compat lint generate bench install clean
 # Two targets at once would fight over the package manager's lock.
 .NOTPARALLEL:
 
@@ -47,10 +47,13 @@ test: ## Run the unit tests under the race detector, then the end-to-end tests
 interop: ## Test against a real Linux peer under QEMU, and between namespaces; needs root
 	bash .ci/interop
 
+compat: ## Run rdma-core's test suite, UCX, MPI, libfabric, fio and more; needs root and micromamba
+	bash .ci/compat
+
 lint: $(GOLANGCI_LINT) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC) ## Check the code, its format and the architecture's rules
 	@$(NEED) $(COMPILER) protobuf-compiler
-	go vet -tags interop ./...
-	$(GOLANGCI_LINT) run --build-tags interop ./...
+	go vet -tags interop,compat ./...
+	$(GOLANGCI_LINT) run --build-tags interop,compat ./...
 	! gofmt -l $$(go list -f '{{.Dir}}' ./...) 2>&1 | sed 's/$$/: run gofmt -w/' | grep .
 	go mod tidy -diff
 	rm -rf .tools/generated && mkdir -p .tools/generated

@@ -1,0 +1,84 @@
+//go:build compat
+
+package compat
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
+)
+
+// What .ci/compat has set up: a newer rdma-core, links to its libraries, and a
+// network namespace in which two interfaces have these addresses.
+const (
+	newerEnv      = "COMPAT_RDMA_CORE"
+	librariesEnv  = "COMPAT_LIBRARIES"
+	clientAddress = "198.51.100.1"
+	serverAddress = "198.51.100.2"
+)
+
+func TestMain(m *testing.M) {
+	// The programs listen on every interface, and their addresses could be a real network's.
+	if os.Getenv(newerEnv) == "" {
+		fmt.Fprintln(os.Stderr, "these tests need a network namespace of their own; use `make compat`")
+		os.Exit(1)
+	}
+	e2etest.Main(m)
+}
+
+// setting is where programs run. Clients use vb0, and servers vb1.
+type setting struct {
+	wire string
+	// prepare may change the user before the stack starts.
+	prepare func(*testing.T, *e2etest.User)
+}
+
+var (
+	plain    = setting{wire: "local"}
+	overUDP  = setting{wire: "udp"}
+	confined = setting{wire: "local", prepare: func(t *testing.T, user *e2etest.User) {
+		user.Launcher = []string{e2etest.CompileC(t, "testdata/confine.c")}
+	}}
+	// newer has its own tools, and Debian's other programs load its libraries.
+	newer = setting{wire: "local", prepare: func(_ *testing.T, user *e2etest.User) {
+		dir := os.Getenv(newerEnv)
+		user.Env = append(user.Env, "PATH="+dir+"/bin:"+os.Getenv("PATH"), "LD_LIBRARY_PATH="+os.Getenv(librariesEnv))
+	}}
+)
+
+func (s setting) start(t *testing.T) (*e2etest.User, *e2etest.Stack) {
+	t.Helper()
+	user := e2etest.NewUser(t)
+	if s.prepare != nil {
+		s.prepare(t, user)
+	}
+	var config strings.Builder
+	for i, address := range []string{clientAddress, serverAddress} {
+		fmt.Fprintf(&config, "[[device]]\nname = 'vb%d'\noptions = { wire = %q }\nport = [{ address = %q }]\n", i, s.wire, address)
+	}
+	return user, user.StartStack("-c", user.WriteFile("verbena.toml", config.String(), 0o644))
+}
+
+// assertCarried checks that the payload went by RDMA. Most of these programs
+// would quietly use TCP or shared memory in its place.
+func assertCarried(t *testing.T, stack *e2etest.Stack, least uint64) {
+	t.Helper()
+	counters := stack.Counters()
+	if sent, received := counters.Sum("tx_payload_bytes"), counters.Sum("rx_payload_bytes"); min(sent, received) < least {
+		t.Errorf("%d bytes were sent and %d received, want at least %d", sent, received, least)
+	}
+	if lost := counters.Sum("drops/no_route") + counters.Sum("drops/icrc"); lost > 0 {
+		t.Errorf("%d packets went astray", lost)
+	}
+}
+
+func assertMatches(t *testing.T, output, pattern string) {
+	t.Helper()
+	if !regexp.MustCompile(pattern).MatchString(output) {
+		t.Errorf("no match for %q in:\n%s", pattern, output)
+	}
+}
