@@ -143,6 +143,7 @@ var flaws = []struct {
 		b.start = func(env plugins.Env) error { env.Stack = deafStack{env.Stack}; return sound.start(env) }
 	}},
 	{"no-limit", "queue/shared", "for SRQ_LIMIT_REACHED", skipping[plugins.ModifySRQ]()},
+	{"resumes-anyway", "life/flush", "posted before the driver was killed", executing(func(c *plugins.Resume) bool { c.Flush = false; return false })},
 	{"once-only", "command/repeat", "CreateQP failed when it was repeated", func() flaw {
 		var made plugins.Handle
 		return executing(func(c *plugins.CreateQP) bool { made++; c.QP = made; return false })

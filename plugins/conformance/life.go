@@ -15,6 +15,7 @@ var lifeChecks = []Check{
 	{Name: "life/stop", run: checkStop, Promise: "When its stack ends, the driver exits at once, with status 0."},
 	{Name: "life/successor", run: checkSuccessor, Promise: "After SIGKILL, a new process brings the same devices up."},
 	{Name: "life/resume", needsVerbs: true, run: checkResume, Promise: "A new process finishes the work of one that was killed, exactly once."},
+	{Name: "life/flush", needsVerbs: true, run: checkFlushAfterCrash, Promise: "A new process flushes that work instead, if it is told to."},
 }
 
 func checkReplug(b *bench) {
@@ -80,4 +81,13 @@ func checkResume(b *bench) {
 		failf("%d additions of 1 came to %d", crashes*batch, got)
 	}
 	exchange(near, far)
+}
+
+func checkFlushAfterCrash(b *bench) {
+	near, _ := b.pair(ib.RC)
+	w := near.postRecv()
+	w.what += " that was posted before the driver was killed"
+	b.flush = true
+	b.crash()
+	near.complete(w, ib.WCFlushed)
 }
