@@ -29,6 +29,8 @@ func (s *server) dispatch(request *pb.Request, files []*os.File, reply *pb.Reply
 		}
 		reply.Device = wire.ToDeviceAttr(attr)
 		return err
+	case *pb.Request_SetLogLevel:
+		return s.level.UnmarshalText([]byte(body.SetLogLevel))
 	case *pb.Request_Start:
 		if err := s.level.UnmarshalText([]byte(body.Start.GetLogLevel())); err != nil {
 			return err

@@ -61,6 +61,30 @@ func (l *Ledger) Record(r Request) {
 	}
 }
 
+// Change gives a successor other settings for a device's ports, and forgets
+// what was made of those that differ.
+func (l *Ledger) Change(spec plugins.DeviceSpec) (undo func()) {
+	old, known := l.devices[spec.ID]
+	if !known {
+		return func() {}
+	}
+	ports := maps.Clone(l.ports)
+	l.devices[spec.ID] = AddDevice{Spec: spec}
+	maps.DeleteFunc(l.ports, func(key portKey, _ plugins.SetPort) bool {
+		return key.device == spec.ID && spec.Ports[key.num-1] != old.Spec.Ports[key.num-1]
+	})
+	return func() {
+		if _, still := l.devices[spec.ID]; still {
+			l.devices[spec.ID] = old
+			for key, port := range ports {
+				if key.device == spec.ID {
+					l.ports[key] = port
+				}
+			}
+		}
+	}
+}
+
 func (l *Ledger) recordCommand(command plugins.Command) {
 	switch c := command.(type) {
 	case plugins.SetPort:

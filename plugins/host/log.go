@@ -37,12 +37,17 @@ type output struct {
 	first string
 }
 
-func newOutput(log *zap.Logger) *output {
-	o := &output{log: log, budget: budget{burst: logBurst, perSecond: logRate}}
-	if log.Level() == zap.DebugLevel {
-		o.budget = budget{burst: logBurst * debugFactor, perSecond: logRate * debugFactor}
+func newOutput(log *zap.Logger) *output { return &output{log: log} }
+
+// followLevel starts a new budget if the log's level calls for another.
+func (o *output) followLevel() {
+	wanted := budget{burst: logBurst, perSecond: logRate}
+	if o.log.Level() == zap.DebugLevel {
+		wanted = budget{burst: logBurst * debugFactor, perSecond: logRate * debugFactor}
 	}
-	return o
+	if o.budget.burst != wanted.burst {
+		o.budget = wanted
+	}
 }
 
 // admit reports whether a line fits the budget. Once one has not, none does
@@ -50,6 +55,7 @@ func newOutput(log *zap.Logger) *output {
 func (o *output) admit() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	o.followLevel()
 	switch fits := o.budget.spend(time.Now()); {
 	case fits && (o.dropped == 0 || o.budget.spent <= o.budget.burst/2):
 		o.reportDropped()

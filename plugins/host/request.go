@@ -112,8 +112,7 @@ func (r Describe) encode() (*pb.Request, []*os.File) { //nolint:unparam // It im
 }
 
 func (r Start) encode() (*pb.Request, []*os.File) {
-	level := min(max(r.LogLevel, zapcore.DebugLevel), zapcore.ErrorLevel)
-	return &pb.Request{Body: &pb.Request_Start{Start: &pb.Start{LogLevel: level.String(), TimeScale: r.TimeScale}}}, present(r.State, r.Capture)
+	return &pb.Request{Body: &pb.Request_Start{Start: &pb.Start{LogLevel: levelName(r.LogLevel), TimeScale: r.TimeScale}}}, present(r.State, r.Capture)
 }
 
 func (r AddDevice) encode() (*pb.Request, []*os.File) {

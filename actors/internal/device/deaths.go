@@ -38,8 +38,7 @@ func (d *device) kill(m *msg.Kill) {
 		}
 		killed = append(killed, path)
 		d.Timeline.Offer(msg.Note(path, abi.EventFault, string(fault.Kill), m.By))
-		s := d.sentences[child.ID()]
-		d.sentences[child.ID()] = sentence{s.silent || m.Silent, append(s.then, waiting.Add())}
+		d.condemn(child, m.Silent, waiting.Add())
 		child.Kill(m.Panic)
 	}
 	for i, p := range d.ports {
@@ -56,6 +55,12 @@ func (d *device) kill(m *msg.Kill) {
 		}
 	}
 	waiting.Close()
+}
+
+// condemn has then called once a child has died, and all that follows is done.
+func (d *device) condemn(child node.Ref, silent bool, then func()) {
+	s := d.sentences[child.ID()]
+	d.sentences[child.ID()] = sentence{s.silent || silent, append(s.then, then)}
 }
 
 func (d *device) childGone(child node.ID) {
@@ -157,11 +162,16 @@ func (d *device) farewell(m *msg.Farewell) {
 		d.bury(c, &state, false)
 	}
 	d.leaving = true
+	d.afterPorts(func() { m.Reply.Send(msg.Done{}) })
+}
+
+// afterPorts calls then once the ports have passed on all that they were given.
+func (d *device) afterPorts(then func()) {
 	// A port answers only after the messages before. One that dies never does.
-	waiting := node.NewGroup(func() { m.Reply.Send(msg.Done{}) })
+	waiting := node.NewGroup(then)
 	for _, p := range d.ports {
-		s, passed := d.sentences[p.actor.ID()], waiting.Add()
-		d.sentences[p.actor.ID()] = sentence{s.silent, append(s.then, passed)}
+		passed := waiting.Add()
+		d.condemn(p.actor, false, passed)
 		p.actor.Send(&msg.Inspect{Reply: node.Then(d.self, func(msg.Report) { passed() })})
 	}
 	waiting.Close()

@@ -159,6 +159,8 @@ func (d *device) Receive(ctx actor.Context) {
 		d.portsChanged(m)
 	case *msg.Kill:
 		d.kill(m)
+	case *msg.Vacate:
+		d.vacate(m)
 	case *msg.Farewell:
 		d.farewell(m)
 	case *node.Gone:

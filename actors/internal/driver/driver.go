@@ -68,6 +68,8 @@ type driver struct {
 
 	life
 	watchdog watchdog
+	// handover is nil unless the process is being replaced on purpose.
+	handover *handover
 }
 
 type (
@@ -122,6 +124,8 @@ func (d *driver) Receive(ctx actor.Context) {
 		d.tick(m)
 	case *msg.Kill:
 		d.kill(m)
+	case *msg.ChangeDriver:
+		d.change(m)
 	case *msg.Rules:
 		d.setRules(m)
 	case *msg.Inspect:

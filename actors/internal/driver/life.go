@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"syscall"
 	"time"
 
@@ -67,7 +68,7 @@ func (d *driver) start() {
 // launch starts a process. One goroutine sees it through its whole life, so
 // none can be left behind, whenever the actor stops.
 func (d *driver) launch() {
-	self, root, stopping := d.self, d.Root, d.stopping
+	self, root, stopping, trial := d.self, d.Root, d.stopping, d.trial()
 	options := host.Options{
 		Program: d.Program, SocketDir: d.SocketDir, Log: d.Log, Abort: stopping,
 		OnMAD:    func(in plugins.Datagram) { self.Offer(&msg.Arrival{Datagram: in}) },
@@ -76,6 +77,9 @@ func (d *driver) launch() {
 	}
 	d.Background(func() {
 		process, err := host.Launch(options)
+		if err == nil {
+			err = tryOut(process, trial)
+		}
 		if err != nil {
 			self.Send(&exited{err})
 			return
@@ -113,12 +117,15 @@ func (d *driver) launched(process *host.Process) {
 			process.Kill()
 		}
 	}
-	start := host.Start{State: d.state, Capture: d.Capture, LogLevel: d.Log.Level(), TimeScale: d.TimeScale}
-	process.Submit(start, node.Then(d.self, vital).Send)
-	for _, request := range d.ledger.Replay() {
-		_, isDevice := request.(host.AddDevice)
+	replay := d.ledger.Replay()
+	if d.handover.at(trying) {
+		replay = slices.DeleteFunc(replay, addsDevice) // It has been told in its trial.
+	} else {
+		process.Submit(d.startRequest(), node.Then(d.self, vital).Send)
+	}
+	for _, request := range replay {
 		process.Submit(request, node.Then(d.self, func(r host.Reply) {
-			if d.watchdog.silent = 0; isDevice {
+			if d.watchdog.silent = 0; addsDevice(request) {
 				vital(r)
 			} else if r.Err != nil {
 				d.Log.Info("a client's object did not survive the restart", zap.Error(r.Err))
@@ -140,9 +147,13 @@ func (d *driver) launched(process *host.Process) {
 		d.submit(id)
 	}
 	d.resend()
-	if len(d.kills) > 0 {
+	if len(d.kills) > 0 || d.handover.at(ending) {
 		process.Kill()
 	}
+}
+
+func (d *driver) startRequest() host.Start {
+	return host.Start{State: d.state, Capture: d.Capture, LogLevel: d.Log.Level(), TimeScale: d.TimeScale}
 }
 
 // resumed tells those who wait that a successor has taken over.
@@ -155,6 +166,7 @@ func (d *driver) resumed() {
 		reply.Send([]string{d.path})
 	}
 	d.killed = nil
+	d.endHandover()
 }
 
 func (d *driver) kill(m *msg.Kill) {
@@ -191,6 +203,7 @@ func (d *driver) exited(cause error) {
 	cause = cmp.Or(d.verdict, cause)
 	d.process, d.verdict, d.flushing = nil, nil, d.Recovery.Fatal
 	switch {
+	case d.handOver(cause):
 	case d.final || !d.served:
 		d.giveUp(cause)
 	case requested:

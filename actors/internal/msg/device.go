@@ -66,6 +66,12 @@ type PortsChanged struct {
 	Reply  node.Reply[Done]
 }
 
+// Vacate ends the connections on some ports, and tells their peers.
+type Vacate struct {
+	Ports []ib.PortNum
+	Reply node.Reply[Done]
+}
+
 // DriverEvent is a driver's event about a queue.
 type DriverEvent struct{ Event plugins.Event }
 

@@ -32,9 +32,8 @@ type OpenView struct {
 
 // View answers OpenView, once the files are there.
 type View struct {
-	Root   string
-	Number abi.Handle
-	Err    error
+	Root string
+	Err  error
 }
 
 // ReadTables asks for what a device's driver lists of it.

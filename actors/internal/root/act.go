@@ -151,6 +151,10 @@ func (r *root) undoLater(d *deed, s *slot, undo fault.Action, path string) {
 
 // plug is the job of unplugging a device, or of plugging it in again.
 func (r *root) plug(d *deed, s *slot, done func()) {
+	if s.removed {
+		done()
+		return
+	}
 	r.hit(d, s.config.Spec.Name)
 	switch s.unplugged = d.Do == fault.Unplug; {
 	case s.unplugged == (s.device == nil):
@@ -158,8 +162,7 @@ func (r *root) plug(d *deed, s *slot, done func()) {
 	case s.unplugged && d.Silent:
 		r.stopDevice(s, false, done)
 	case s.unplugged:
-		askDevice(r, s, func(reply node.Reply[msg.Done]) node.Message { return &msg.Farewell{Reply: reply} },
-			func(msg.Done) { r.stopDevice(s, false, done) })
+		r.dismiss(s, done)
 	default:
 		r.reviveDriver(s)
 		r.bringBack(s, func() { d.result.Err = cmp.Or(d.result.Err, s.failure); done() })

@@ -31,7 +31,7 @@ func (r *root) addDevice(m *msg.AddDevice) {
 		r.spawnDriver(m)
 	}
 	s := &slot{config: m}
-	r.slots[m.Spec.Name] = s
+	r.slots[m.Spec.Name], r.order = s, nil
 	s.enqueue(func(done func()) {
 		r.bringUp(s, func() { m.Reply.Send(msg.Done{Err: s.failure}); done() })
 	})
@@ -78,7 +78,7 @@ func (r *root) spawnDevice(s *slot, info *msg.Device) {
 	if r.Seed != nil && s.restarts == 0 {
 		firstID = rand.New(rand.NewPCG(*r.Seed, 0)).Uint32()
 	}
-	s.incarnation = incarnation{device: info, owed: map[*func()]struct{}{}, overrides: map[ib.PortNum]override{}}
+	s.incarnation = incarnation{device: info, own: info.Attr.Ports, owed: map[*func()]struct{}{}, overrides: map[ib.PortNum]override{}}
 	s.remains = device.Spawn(r.ctx, device.Config{
 		Info: info, Root: r.self, Driver: r.driverOf(s).actor, Timeline: r.timeline, Restarts: s.restarts,
 		Rules: r.inForce, FirstID: firstID, TimeScale: r.TimeScale, Log: r.Log,
@@ -98,6 +98,16 @@ func (r *root) stopDevice(s *slot, panics bool, done func()) {
 	}
 	s.whenGone(done)
 	s.device.Actor.Kill(panics)
+}
+
+// dismiss is stopDevice after the device has disconnected its peers.
+func (r *root) dismiss(s *slot, done func()) {
+	if s.device == nil {
+		done()
+		return
+	}
+	askDevice(r, s, func(reply node.Reply[msg.Done]) node.Message { return &msg.Farewell{Reply: reply} },
+		func(msg.Done) { r.stopDevice(s, false, done) })
 }
 
 // deviceGone clears up after a device and, as after a reboot, brings it back.
@@ -159,6 +169,14 @@ func (r *root) bringBack(s *slot, done func()) {
 		}
 		done()
 	})
+}
+
+func (r *root) driverLost(name string) {
+	// A reload may have stopped it meanwhile.
+	if d := r.drivers[name]; d != nil {
+		d.lost = true
+		r.resetDriver(name)
+	}
 }
 
 // resetDriver ends the present life of each of a driver's devices.

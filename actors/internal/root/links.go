@@ -83,7 +83,7 @@ func (o override) apply(port ib.PortAttr) ib.PortAttr {
 
 func (r *root) setPort(s *slot, num ib.PortNum, o override, event ib.AsyncEvent, done func(error)) {
 	info := s.device
-	port := o.apply(*info.Attr.Port(num))
+	port := o.apply(s.own[num-1])
 	command := plugins.SetPort{Device: info.ID, Port: num, State: port.State, GIDs: port.GIDs}
 	r.ask(r.driverOf(s), host.Execute{Command: command}, func(reply host.Reply) {
 		switch {
@@ -134,11 +134,17 @@ func (r *root) deviceEvent(from string, e plugins.Event) {
 }
 
 func (r *root) readPorts(s *slot, done func()) {
-	info, events, spec := s.device, s.reported, s.config.Spec
+	events := s.reported
 	if s.reported = nil; len(events) == 0 {
 		done()
 		return
 	}
+	r.describePorts(s, events, done)
+}
+
+// describePorts shows programs the ports as the driver now has them.
+func (r *root) describePorts(s *slot, events []plugins.Event, done func()) {
+	info, spec := s.device, s.config.Spec
 	spec.ID = info.ID
 	r.ask(r.driverOf(s), host.Describe{Spec: spec}, func(reply host.Reply) {
 		if s.device != info {
@@ -150,7 +156,7 @@ func (r *root) readPorts(s *slot, done func()) {
 			reply.Err = host.CheckDescription(&reply.Device, spec)
 		}
 		if reply.Err == nil {
-			attr.Ports = reply.Device.Ports
+			s.own, attr.Ports = reply.Device.Ports, slices.Clone(reply.Device.Ports)
 			for num, o := range maps.All(s.overrides) {
 				attr.Ports[num-1] = o.apply(attr.Ports[num-1])
 			}

@@ -56,6 +56,9 @@ type root struct {
 	// unburied are the dead devices that their drivers have yet to let go of.
 	unburied  map[*msg.Device]device.Remains
 	publisher publisher
+	// scoped are the files of programs that see one device. They outlast its
+	// slot, since a reload may bring it back.
+	scoped map[msg.Scope]*sysfs.View
 
 	clients    map[node.ID]*clientChild
 	scopes     map[node.Ref]msg.Scope
@@ -78,7 +81,7 @@ func Spawn(system *actor.ActorSystem, c Config) node.Ref {
 	return node.Spawn(system.Root, c.Log, func(self node.Ref) actor.Actor {
 		return &root{
 			Config: c, self: self, drivers: map[string]*driverChild{}, slots: map[string]*slot{},
-			clients: map[node.ID]*clientChild{}, scopes: map[node.Ref]msg.Scope{}, ports: newPortTable(),
+			clients: map[node.ID]*clientChild{}, scoped: map[msg.Scope]*sysfs.View{}, scopes: map[node.Ref]msg.Scope{}, ports: newPortTable(),
 			unburied: map[*msg.Device]device.Remains{}, rules: map[judge.ID]*rule{}, report: report,
 		}
 	})
@@ -97,8 +100,7 @@ func (r *root) Receive(ctx actor.Context) {
 	case *msg.ReadTables:
 		r.readTables(m)
 	case *msg.DriverLost:
-		r.drivers[m.Name].lost = true
-		r.resetDriver(m.Name)
+		r.driverLost(m.Name)
 	case *msg.DriverReset:
 		r.resetDriver(m.Name)
 	case *msg.DeviceEvent:
@@ -143,6 +145,8 @@ func (r *root) receiveFault(m node.Message) {
 		r.leftovers(m)
 	case *msg.ReadReport:
 		r.readReport(m)
+	default:
+		r.receiveReload(m)
 	}
 }
 

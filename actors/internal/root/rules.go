@@ -31,6 +31,8 @@ type rule struct {
 	missed    uint64
 	removed   bool
 	timer     *time.Timer
+	// written is the rule as the configuration has it, if it came from there.
+	written string
 }
 
 func (r *root) ruleNamed(name string) *rule {
@@ -43,15 +45,10 @@ func (r *root) ruleNamed(name string) *rule {
 }
 
 func (r *root) addRule(spec fault.Rule) (string, error) {
-	if err := cmp.Or(spec.Check(), paths.Check(spec, r.configured()), r.checkDataPath(spec)); err != nil {
+	if err := cmp.Or(spec.Check(), paths.Check(spec, r.configured()), r.checkDataPath(spec), r.roomFor(spec, len(r.rules), nil)); err != nil {
 		return "", err
 	}
-	switch {
-	case len(r.rules) == judge.MaxRules:
-		return "", &fault.Error{Key: "on", Problem: fmt.Sprint("the stack has its limit of ", judge.MaxRules, " rules"), Remedy: "remove some"}
-	case spec.Name != "" && r.ruleNamed(spec.Name) != nil:
-		return "", &fault.Error{Key: "name", Problem: fmt.Sprintf("there is a rule %q already", spec.Name), Remedy: "choose another, or remove that one"}
-	case spec.Name == "":
+	if spec.Name == "" {
 		stem := fmt.Sprint(spec.On, "-", spec.Do)
 		spec.Name = stem
 		for n := 2; r.ruleNamed(spec.Name) != nil; n++ {
@@ -86,14 +83,18 @@ func (r *root) removeRule(m *msg.RemoveRule) {
 			m.Reply.Send(msg.Named{Err: r.noSuchRule(m.Name)})
 			return
 		}
-		if old.removed = true; old.timer != nil {
-			old.timer.Stop()
-		}
-		delete(r.rules, old.ID)
-		r.retired = append(r.retired[max(0, len(r.retired)+1-judge.MaxRules):], old)
-		r.spreadRules()
+		r.retire(old)
 		m.Reply.Send(msg.Named{Names: []string{m.Name}})
 	})
+}
+
+func (r *root) retire(old *rule) {
+	if old.removed = true; old.timer != nil {
+		old.timer.Stop()
+	}
+	delete(r.rules, old.ID)
+	r.retired = append(r.retired[max(0, len(r.retired)+1-judge.MaxRules):], old)
+	r.spreadRules()
 }
 
 func (r *root) noSuchRule(name string) error {

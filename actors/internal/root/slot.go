@@ -8,7 +8,6 @@ import (
 	"github.com/verbena-rdma/verbena/actors/internal/device"
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
-	"github.com/verbena-rdma/verbena/actors/internal/sysfs"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/plugins"
@@ -21,8 +20,8 @@ type slot struct {
 	// unplugged keeps the device from coming back, and failure is why it did not.
 	unplugged bool
 	failure   error
-	// view is nil until a program is to see this device alone.
-	view *sysfs.View
+	// removed is set once the device is no longer configured.
+	removed bool
 	incarnation
 
 	// jobs change the device, one at a time. busy is set while one is under way.
@@ -36,6 +35,8 @@ type incarnation struct {
 	remains device.Remains
 	// changed is nil until a port has changed. What it points to never does.
 	changed *ib.DeviceAttr
+	// own has the ports as the driver last described them.
+	own []ib.PortAttr
 	// overrides holds the ports that users have taken down, or moved a GID of.
 	overrides map[ib.PortNum]override
 	// reported are the driver's events that the ports have yet to be read for.
@@ -82,7 +83,7 @@ func askDevice[T any](r *root, s *slot, request func(node.Reply[T]) node.Message
 
 // ordered returns every slot, by number.
 func (r *root) ordered() []*slot {
-	if len(r.order) != len(r.slots) {
+	if r.order == nil {
 		r.order = slices.SortedFunc(maps.Values(r.slots), func(a, b *slot) int { return cmp.Compare(a.config.Number, b.config.Number) })
 	}
 	return r.order

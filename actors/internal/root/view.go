@@ -3,6 +3,7 @@ package root
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 	"syscall"
 
@@ -55,18 +56,13 @@ func (r *root) writeView() {
 
 func (r *root) views() map[msg.Scope]*sysfs.View {
 	views := map[msg.Scope]*sysfs.View{msg.Everything: r.View}
-	for name, s := range r.slots {
-		if s.view != nil {
-			views[msg.Scope(name)] = s.view
-		}
-	}
+	maps.Copy(views, r.scoped)
 	return views
 }
 
 // openView starts to keep files that show one device, whenever it is present.
 func (r *root) openView(m *msg.OpenView) {
-	s := r.slots[string(m.Scope)]
-	if s == nil {
+	if r.slots[string(m.Scope)] == nil {
 		var names []string
 		for _, config := range r.configured() {
 			names = append(names, config.Spec.Name)
@@ -74,10 +70,10 @@ func (r *root) openView(m *msg.OpenView) {
 		m.Reply.Send(msg.View{Err: msg.Errorf(syscall.ENODEV, "%q is not one of %s", m.Scope, strings.Join(names, ", "))})
 		return
 	}
-	if s.view == nil {
-		s.view = &sysfs.View{Root: fmt.Sprint(r.View.Root, s.config.Number)}
+	if r.scoped[m.Scope] == nil {
+		r.scoped[m.Scope] = &sysfs.View{Root: fmt.Sprint(r.View.Root, len(r.scoped))}
 	}
-	r.publish(func(err error) { m.Reply.Send(msg.View{Root: s.view.Root, Number: s.config.Number, Err: err}) })
+	r.publish(func(err error) { m.Reply.Send(msg.View{Root: r.scoped[m.Scope].Root, Err: err}) })
 }
 
 func (r *root) logViewError(err error) {

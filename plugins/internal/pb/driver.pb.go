@@ -47,6 +47,7 @@ type Request struct {
 	//	*Request_SendMad
 	//	*Request_Counters
 	//	*Request_List
+	//	*Request_SetLogLevel
 	//	*Request_Resume
 	//	*Request_OpenContext
 	//	*Request_CloseContext
@@ -201,6 +202,15 @@ func (x *Request) GetList() uint32 {
 		}
 	}
 	return 0
+}
+
+func (x *Request) GetSetLogLevel() string {
+	if x != nil {
+		if x, ok := x.Body.(*Request_SetLogLevel); ok {
+			return x.SetLogLevel
+		}
+	}
+	return ""
 }
 
 func (x *Request) GetResume() *Resume {
@@ -494,6 +504,11 @@ type Request_List struct {
 	List uint32 `protobuf:"varint,9,opt,name=list,proto3,oneof"`
 }
 
+type Request_SetLogLevel struct {
+	// Replaces the level that start gave.
+	SetLogLevel string `protobuf:"bytes,10,opt,name=set_log_level,json=setLogLevel,proto3,oneof"`
+}
+
 type Request_Resume struct {
 	Resume *Resume `protobuf:"bytes,16,opt,name=resume,proto3,oneof"`
 }
@@ -627,6 +642,8 @@ func (*Request_SendMad) isRequest_Body() {}
 func (*Request_Counters) isRequest_Body() {}
 
 func (*Request_List) isRequest_Body() {}
+
+func (*Request_SetLogLevel) isRequest_Body() {}
 
 func (*Request_Resume) isRequest_Body() {}
 
@@ -3743,7 +3760,7 @@ var File_v1_driver_proto protoreflect.FileDescriptor
 
 const file_v1_driver_proto_rawDesc = "" +
 	"\n" +
-	"\x0fv1/driver.proto\x12\x11verbena.driver.v1\"\xe2\x10\n" +
+	"\x0fv1/driver.proto\x12\x11verbena.driver.v1\"\x88\x11\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05files\x18\x02 \x01(\rR\x05files\x128\n" +
@@ -3755,7 +3772,9 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\rremove_device\x18\x06 \x01(\rH\x00R\fremoveDevice\x128\n" +
 	"\bsend_mad\x18\a \x01(\v2\x1b.verbena.driver.v1.DatagramH\x00R\asendMad\x128\n" +
 	"\bcounters\x18\b \x01(\v2\x1a.verbena.driver.v1.NothingH\x00R\bcounters\x12\x14\n" +
-	"\x04list\x18\t \x01(\rH\x00R\x04list\x123\n" +
+	"\x04list\x18\t \x01(\rH\x00R\x04list\x12$\n" +
+	"\rset_log_level\x18\n" +
+	" \x01(\tH\x00R\vsetLogLevel\x123\n" +
 	"\x06resume\x18\x10 \x01(\v2\x19.verbena.driver.v1.ResumeH\x00R\x06resume\x12C\n" +
 	"\fopen_context\x18\x11 \x01(\v2\x1e.verbena.driver.v1.OpenContextH\x00R\vopenContext\x12%\n" +
 	"\rclose_context\x18\x12 \x01(\x04H\x00R\fcloseContext\x12>\n" +
@@ -4215,6 +4234,7 @@ func file_v1_driver_proto_init() {
 		(*Request_SendMad)(nil),
 		(*Request_Counters)(nil),
 		(*Request_List)(nil),
+		(*Request_SetLogLevel)(nil),
 		(*Request_Resume)(nil),
 		(*Request_OpenContext)(nil),
 		(*Request_CloseContext)(nil),
