@@ -43,7 +43,7 @@ func resolve(found *report, c *Config) (*Config, error) {
 	resolved.Metrics, resolved.Faults = r.metrics(c.Metrics), r.faults(c.Faults, resolved.Devices)
 	r.chance(c, resolved)
 	if err := r.err(); err != nil {
-		return nil, err
+		return nil, &refusal{err, found, resolved}
 	}
 	return resolved, nil
 }

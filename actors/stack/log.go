@@ -9,17 +9,24 @@ import (
 	"github.com/verbena-rdma/verbena/conf"
 )
 
-// newLogger returns a log for people, on standard error. It does not sample,
-// because every connection's events must appear.
-func newLogger(name conf.LogLevel) *zap.Logger {
-	level, err := zapcore.ParseLevel(string(name))
+// newLogger returns a log on standard error. It does not sample, because every
+// connection's events must appear.
+func newLogger(config conf.Log) *zap.Logger {
+	level, err := zapcore.ParseLevel(string(config.Level))
 	if err != nil {
 		level = zap.WarnLevel
 	}
-	encoder := zapcore.NewConsoleEncoder(zapcore.EncoderConfig{
-		TimeKey: "time", LevelKey: "level", NameKey: "actor", MessageKey: "msg", ConsoleSeparator: " ",
-		EncodeTime: zapcore.TimeEncoderOfLayout("15:04:05.000000"), EncodeLevel: zapcore.CapitalLevelEncoder,
-		EncodeDuration: zapcore.StringDurationEncoder,
-	})
-	return zap.New(zapcore.NewCore(encoder, zapcore.Lock(os.Stderr), level)).Named("verbena")
+	return zap.New(zapcore.NewCore(newEncoder(config.Format), zapcore.Lock(os.Stderr), level)).Named("verbena")
+}
+
+func newEncoder(format conf.LogFormat) zapcore.Encoder {
+	c := zapcore.EncoderConfig{
+		TimeKey: "time", LevelKey: "level", NameKey: "actor", MessageKey: "msg", EncodeDuration: zapcore.StringDurationEncoder,
+	}
+	if format == conf.LogJSON {
+		c.EncodeTime, c.EncodeLevel = zapcore.RFC3339NanoTimeEncoder, zapcore.LowercaseLevelEncoder
+		return zapcore.NewJSONEncoder(c)
+	}
+	c.EncodeTime, c.EncodeLevel, c.ConsoleSeparator = zapcore.TimeEncoderOfLayout("15:04:05.000000"), zapcore.CapitalLevelEncoder, " "
+	return zapcore.NewConsoleEncoder(c)
 }

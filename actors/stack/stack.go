@@ -52,7 +52,7 @@ func (o Options) resolve() (*conf.Config, *zap.Logger, error) {
 	if o.Logger != nil {
 		return config, o.Logger, nil
 	}
-	return config, newLogger(config.Log.Level), nil
+	return config, newLogger(config.Log), nil
 }
 
 // Stack is a running stack.
@@ -111,6 +111,9 @@ func Start(ctx context.Context, o Options) (*Stack, error) {
 }
 
 func (s *Stack) start(ctx context.Context, config *conf.Config, devices []msg.AddDevice, log *zap.Logger) error {
+	if err := s.serveMetrics(ctx, config, log); err != nil {
+		return err
+	}
 	if err := s.addDevices(ctx, config, devices, log); err != nil {
 		return err
 	}

@@ -64,7 +64,7 @@ func TestMistakesOnTheCommandLine(t *testing.T) {
 		"counters --socket /nowhere": "/nowhere",
 		"ps --frobnicate":            "see `verbena ps --help`",
 		"ping -n 0":                  "--count is from 1",
-		"ping --log-level loud":      "use debug, info, warn or error",
+		"ping --log-level loud":      `--log-level: "loud" is not a level; use "debug", "info", "warn" or "error"`,
 		"check -c absent.toml":       "absent.toml",
 		"frobnicate":                 "unknown command",
 	} {

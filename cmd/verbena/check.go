@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os/signal"
 	"time"
@@ -9,7 +10,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/verbena-rdma/verbena/actors/stack"
+	"github.com/verbena-rdma/verbena/conf"
 )
+
+// refusal is an error of package conf that leaves some devices fit to be checked.
+type refusal interface {
+	error
+	Remainder() *conf.Config
+}
 
 func checkCommand() *cobra.Command {
 	var flags stackFlags
@@ -19,14 +27,17 @@ func checkCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			options, err := flags.options()
-			if err != nil {
+			if refused, ok := errors.AsType[refusal](err); ok {
+				options.Config = refused.Remainder()
+			}
+			if options.Config == nil {
 				return err
 			}
 			ctx, stop := signal.NotifyContext(cmd.Context(), endingSignals()...)
 			defer stop()
 			ctx, cancel := context.WithTimeout(ctx, time.Minute)
 			defer cancel()
-			if err := stack.Check(ctx, options); err != nil {
+			if err := errors.Join(err, stack.Check(ctx, options)); err != nil {
 				return err
 			}
 			fmt.Fprintf(cmd.OutOrStdout(), "%s: ok\n", options.Config.Source)

@@ -2,6 +2,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,8 +24,7 @@ type exitStatus int
 
 func (s exitStatus) Error() string { return fmt.Sprint("exit status ", int(s)) }
 
-func main() {
-	run := runCommand()
+func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "verbena",
 		Short:         "RDMA in user space: no card, no root, no kernel module",
@@ -34,17 +34,21 @@ func main() {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(run, checkCommand(), pingCommand(), psCommand(), countersCommand(), tablesCommand(), eventsCommand(), driversCommand(), versionCommand())
+	root.AddCommand(runCommand(), checkCommand(), pingCommand(), psCommand(), countersCommand(), tablesCommand(), eventsCommand(), driversCommand(), versionCommand())
 	root.AddCommand(killCommand(), linkCommand(), unplugCommand(), replugCommand(), faultCommand())
 	root.AddCommand(upCommand(), waitCommand())
+	root.AddCommand(topCommand(), doctorCommand(), initCommand(), manualCommand())
+	return root
+}
 
-	cmd, err := root.ExecuteC()
+func main() {
+	cmd, err := rootCommand().ExecuteC()
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		os.Exit(int(status))
 	}
 	if err != nil {
 		report(err)
-		if cmd == run {
+		if cmd.CommandPath() == "verbena run" {
 			os.Exit(int(ownFailure))
 		}
 		os.Exit(1)
@@ -59,7 +63,7 @@ func report(err error) {
 }
 
 // stackFlags say which stack a command uses.
-type stackFlags struct{ config, socket, logLevel, pcap, seed, timeScale string }
+type stackFlags struct{ config, socket, logLevel, logFormat, metrics, pcap, seed, timeScale string }
 
 func (f *stackFlags) addConfig(cmd *cobra.Command) {
 	cmd.Flags().StringVarP(&f.config, "config", "c", "", "configuration `file` (default: devices vb0 and vb1 on the local wire)")
@@ -73,7 +77,7 @@ func (f *stackFlags) addSocket(cmd *cobra.Command) {
 func (f *stackFlags) addAll(cmd *cobra.Command) {
 	f.addOwnStack(cmd)
 	f.addSocket(cmd)
-	for _, needsOwnStack := range []string{"config", "log-level", "pcap", "seed", "time-scale"} {
+	for _, needsOwnStack := range []string{"config", "log-level", "log-format", "metrics", "pcap", "seed", "time-scale"} {
 		cmd.MarkFlagsMutuallyExclusive(needsOwnStack, "socket")
 	}
 }
@@ -82,6 +86,8 @@ func (f *stackFlags) addAll(cmd *cobra.Command) {
 func (f *stackFlags) addOwnStack(cmd *cobra.Command) {
 	f.addConfig(cmd)
 	cmd.Flags().StringVar(&f.logLevel, "log-level", "", "`level` of the log on standard error: debug, info, warn or error")
+	cmd.Flags().StringVar(&f.logFormat, "log-format", "", "`format` of the log: console or json")
+	cmd.Flags().StringVar(&f.metrics, "metrics", "", "serve Prometheus metrics at this `address`, such as 127.0.0.1:9791")
 	cmd.Flags().StringVar(&f.pcap, "pcap", "", "record every packet in this pcap `file`")
 	cmd.Flags().StringVar(&f.seed, "seed", "", "the `number` that decides what rules leave to chance (default: a new one)")
 	cmd.Flags().StringVar(&f.timeScale, "time-scale", "", "multiply every protocol timer by this `factor`, such as 0.01")
@@ -106,14 +112,23 @@ func (f *stackFlags) options() (o stack.Options, err error) {
 			return o, fmt.Errorf("--time-scale: %q is not a number from 0.000001 to 1000", f.timeScale)
 		}
 	}
-	switch level := conf.LogLevel(f.logLevel); level {
-	case "":
-	case conf.LogDebug, conf.LogInfo, conf.LogWarn, conf.LogError:
-		o.Config.Log.Level = level
-	default:
-		return o, fmt.Errorf("--log-level: there is no level %q; use debug, info, warn or error", level)
+	return o, f.overrideWatching(o.Config)
+}
+
+// overrideWatching applies the flags that stand for keys of [log] and [metrics].
+// Package conf judges them, and each is named after its key.
+func (f *stackFlags) overrideWatching(c *conf.Config) error {
+	wanted := conf.Config{
+		Log:     conf.Log{Level: cmp.Or(conf.LogLevel(f.logLevel), c.Log.Level), Format: cmp.Or(conf.LogFormat(f.logFormat), c.Log.Format)},
+		Metrics: conf.Metrics{Address: cmp.Or(f.metrics, c.Metrics.Address)},
 	}
-	return o, nil
+	resolved, err := wanted.Resolved()
+	if mistake, ok := errors.AsType[*conf.Error](err); ok {
+		flag := strings.Replace(strings.TrimSuffix(mistake.Key, ": address"), ": ", "-", 1)
+		return fmt.Errorf("--%s: %s; %s", flag, mistake.Problem, mistake.Remedy)
+	}
+	c.Log, c.Metrics = resolved.Log, resolved.Metrics
+	return nil
 }
 
 // joins reports whether a running stack is named. A flag that only a new stack

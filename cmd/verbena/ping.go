@@ -24,8 +24,9 @@ const pingTimeout = 10 * time.Second
 
 func pingCommand() *cobra.Command {
 	var (
-		flags       stackFlags
-		count, size int
+		flags stackFlags
+		count int
+		size  = sizeFlag(4096)
 	)
 	cmd := &cobra.Command{
 		Use:   "ping",
@@ -42,12 +43,12 @@ func pingCommand() *cobra.Command {
 				return err
 			}
 			defer session.Close()
-			return ping(ctx, cmd.OutOrStdout(), session, count, size)
+			return ping(ctx, cmd.OutOrStdout(), session, count, int(size))
 		},
 	}
 	flags.addAll(cmd)
 	cmd.Flags().IntVarP(&count, "count", "n", 100, "`number` of each operation")
-	cmd.Flags().IntVarP(&size, "size", "s", 4096, "`bytes` in each")
+	cmd.Flags().VarP(&size, "size", "s", "`bytes` in each, such as 64K")
 	return cmd
 }
 

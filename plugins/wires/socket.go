@@ -13,8 +13,8 @@ import (
 	"github.com/verbena-rdma/verbena/core/packet"
 )
 
-// socketBuffer is what each direction asks for. The system may allow less.
-const socketBuffer = 8 << 20
+// SocketBuffer is what each direction asks for. The system may allow less.
+const SocketBuffer = 8 << 20
 
 // socket is a non-blocking UDP socket. It is never
 // connected: only then is the IPv4 identification, which the ICRC covers, known.
@@ -47,7 +47,7 @@ func bindSocket(where netip.AddrPort, offload bool, more ...socketOption) (_ soc
 		useful = []socketOption{{unix.SOL_IP, unix.IP_RECVTOS, 1}, {unix.SOL_IP, unix.IP_RECVTTL, 1}}
 	}
 	useful = append(useful, socketOption{unix.SOL_SOCKET, unix.SO_RXQ_OVFL, 1},
-		socketOption{unix.SOL_SOCKET, unix.SO_RCVBUF, socketBuffer}, socketOption{unix.SOL_SOCKET, unix.SO_SNDBUF, socketBuffer})
+		socketOption{unix.SOL_SOCKET, unix.SO_RCVBUF, SocketBuffer}, socketOption{unix.SOL_SOCKET, unix.SO_SNDBUF, SocketBuffer})
 	if offload {
 		useful = append(useful, socketOption{unix.SOL_UDP, unix.UDP_GRO, 1})
 	}
