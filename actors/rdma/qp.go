@@ -17,7 +17,7 @@ type QPConfig struct {
 	// Type is ib.RC unless set.
 	Type ib.QPType
 	// Cap sizes the queues. A count that is zero becomes 127 work requests,
-	// or 4 list entries.
+	// or 4 list entries, if the device allows as many.
 	Cap ib.QPCap
 	// A completion queue that is nil is made to fit, and closed with the
 	// queue pair.
@@ -46,7 +46,7 @@ type QP struct {
 // NewQP makes a queue pair in RESET, for a program that takes it through its
 // states itself. [Endpoint.NewQP] makes one for a connection.
 func (d *Device) NewQP(c QPConfig) (_ *QP, err error) {
-	const requests, entries = 127, 4
+	requests, entries := min(127, d.Attr().Limits.WorkRequests), min(4, d.Attr().Limits.SGEs)
 	c.Cap.SendWRs, c.Cap.RecvWRs = cmp.Or(c.Cap.SendWRs, requests), cmp.Or(c.Cap.RecvWRs, requests)
 	c.Cap.SendSGEs, c.Cap.RecvSGEs = cmp.Or(c.Cap.SendSGEs, entries), cmp.Or(c.Cap.RecvSGEs, entries)
 	qp := &QP{device: d, cookie: d.cookies.Add(1), kind: cmp.Or(c.Type, ib.RC)}
