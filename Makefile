@@ -22,7 +22,7 @@ protoc = protoc -I plugins/proto --plugin=$(PROTOC_GEN_GO) --plugin=$(PROTOC_GEN
 # These test a binary that they build themselves, which Go's cache cannot see.
 END_TO_END := ./cmd/e2e/...
 
-.PHONY: help build demo test interop compat lint generate bench install clean
+.PHONY: help build demo test soak interop compat lint generate bench install clean
 # Two targets at once would fight over the package manager's lock.
 .NOTPARALLEL:
 
@@ -43,6 +43,9 @@ test: ## Run the unit tests under the race detector, then the end-to-end tests
 	@$(NEED) $(COMPILER) $(PROGRAMS) $(HEADERS) perftest infiniband-diags
 	CGO_ENABLED=1 go test -race $$(go list ./... | grep -vxF "$$(go list $(END_TO_END))")
 	go test -count=1 -p 1 $(END_TO_END)
+
+soak: ## Run the long forms: thousands of kills under traffic
+	VERBENA_SOAK=1 go test -count=1 -p 1 -timeout 2h -v -run Soak $$(grep -rl --include='*_test.go' VERBENA_SOAK . | xargs dirname | sort -u)
 
 interop: ## Test against a real Linux peer under QEMU, and between namespaces; needs root
 	bash .ci/interop

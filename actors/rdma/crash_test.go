@@ -4,17 +4,21 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
-	"flag"
 	"fmt"
 	"math/rand/v2"
+	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/verbena-rdma/verbena/core/packet"
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
@@ -26,7 +30,13 @@ import (
 	"github.com/verbena-rdma/verbena/core/ib"
 )
 
-var kills = flag.Int("kills", 30, "how often the driver is killed under traffic")
+// kills is how often the driver is killed under traffic, on each wire.
+var kills = func() int {
+	if os.Getenv("VERBENA_SOAK") != "" {
+		return 1000
+	}
+	return 25
+}()
 
 // traffic is rounds of work on one connection, each with every byte checked.
 type traffic struct {
@@ -43,8 +53,8 @@ const (
 	laneSize = 150_000
 )
 
-func newTraffic(r *rig, alloc allocator) *traffic {
-	client, server := r.connect()
+func newTraffic(r *rig, l *rdma.Listener, alloc allocator) *traffic {
+	client, server := r.connectTo(l)
 	near, far := client.Device(), server.Device()
 	x := &traffic{
 		rig: r, client: client.QP(), server: server.QP(),
@@ -125,10 +135,35 @@ func (r *rig) nextDriver(old int) (pid int) {
 	return pid
 }
 
-func TestWorkSurvivesAKilledDriver(t *testing.T) {
-	t.Parallel()
+// newUDPRig starts a stack whose one device is at a free loopback address.
+func newUDPRig(t *testing.T) (*rig, netip.Addr) {
+	for {
+		addr := netip.AddrFrom4([4]byte{127, byte(1 + rand.IntN(250)), byte(rand.IntN(256)), byte(1 + rand.IntN(250))})
+		options := stack.Options{Logger: zap.NewNop(), Config: &conf.Config{Devices: []conf.Device{{
+			Name: "vb0", Options: conf.Options{"wire": "udp"}, Ports: []conf.Port{{Address: addr}},
+		}}}}
+		if probe, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(addr, packet.UDPPort))); !errors.Is(err, syscall.EADDRINUSE) {
+			check(errors.Join(err, probe.Close()))
+			return newRigWith(t, options), addr
+		}
+	}
+}
+
+func TestSoakDriverKillsOnTheLocalWire(t *testing.T) {
 	r := newRig(t)
-	flows := []*traffic{newTraffic(r, shared), newTraffic(r, private)}
+	killUnderTraffic(t, r, r, addr1, r.join().makeAndDestroy, r.join().makeAndDestroy)
+}
+
+// Either end's driver is killed, and the other lives on as a remote peer would.
+func TestSoakDriverKillsOnTheUDPWire(t *testing.T) {
+	near, _ := newUDPRig(t)
+	far, addr := newUDPRig(t)
+	killUnderTraffic(t, near, far, addr)
+}
+
+func killUnderTraffic(t *testing.T, r, far *rig, addr netip.Addr, commands ...func() error) {
+	flows := []*traffic{newTraffic(r, far.listen(addr), shared), newTraffic(r, far.listen(addr), private)}
+	probe, _ := r.connectTo(far.listen(addr))
 	var (
 		stop                  atomic.Bool
 		running               sync.WaitGroup
@@ -146,20 +181,26 @@ func TestWorkSurvivesAKilledDriver(t *testing.T) {
 	}
 	for _, x := range flows {
 		repeat(&rounds, x.round)
-		repeat(&made, r.join().makeAndDestroy)
 	}
-	for range 6 {
-		s := r.join()
-		l := s.listen(addr1)
+	for _, step := range commands {
+		repeat(&made, step)
+	}
+	for range 2 {
+		s, l := r.join(), far.join().listen(addr)
 		repeat(&dialled, func() error {
 			client, server := s.connectTo(l)
 			return errors.Join(errorOf(r.run(client.QP(), rdma.Work{Op: ib.WRWrite})), client.Close(), server.Close())
 		})
 	}
 
-	for kill := 0; kill < *kills && !t.Failed(); kill++ {
+	// A pause lasts from asking for the kill until new work has completed.
+	var pauses []time.Duration
+	for len(pauses) < kills && !t.Failed() {
 		time.Sleep(rand.N(40 * time.Millisecond))
-		must(r.Kill(r.ctx, "driver/roce"))
+		began := time.Now()
+		must([]*rig{r, far}[rand.IntN(2)].Kill(r.ctx, "driver/roce"))
+		must(r.run(probe.QP(), rdma.Work{Op: ib.WRWrite}))
+		pauses = append(pauses, time.Since(began))
 	}
 	stop.Store(true)
 	running.Wait()
@@ -175,11 +216,17 @@ func TestWorkSurvivesAKilledDriver(t *testing.T) {
 			}
 		}
 	}
-	if restarts := r.actors(abi.KindDriver)[0].Restarts; restarts != *kills {
-		t.Errorf("%d kills caused %d restarts", *kills, restarts)
+	restarts := r.actors(abi.KindDriver)[0].Restarts
+	if far != r {
+		restarts += far.actors(abi.KindDriver)[0].Restarts
 	}
+	if restarts != kills {
+		t.Fatalf("%d kills caused %d restarts", kills, restarts)
+	}
+	slices.Sort(pauses)
+	t.Logf("pause: median %v, 99th percentile %v, longest %v", pauses[kills/2], pauses[kills*99/100], pauses[kills-1])
 	t.Logf("%d kills: %d rounds of traffic with %d adds, %d rounds of commands, %d connections",
-		*kills, rounds.Load(), flows[0].adds+flows[1].adds, made.Load(), dialled.Load())
+		kills, rounds.Load(), flows[0].adds+flows[1].adds, made.Load(), dialled.Load())
 }
 
 // newScriptedRig runs a shell command before each successor of the driver.
@@ -226,10 +273,15 @@ func TestADriverThatKeepsDyingIsGivenUpOn(t *testing.T) {
 
 func testGivingUp(t *testing.T, r *rig) {
 	client, _ := r.connect()
+	check(client.QP().PostRecv(7))
 	l := r.listen(addr1)
 	check(syscall.Kill(r.nextDriver(0), syscall.SIGKILL))
 	r.eventually("commands fail", func() bool { return errorOf(client.QP().Query()) != nil })
 	wantError(t, "a command", errorOf(client.Device().NewCQ(1)), rdma.ErrLost)
+	// There is no driver to flush it, so the stack must.
+	if c, err := client.QP().RecvCQ().Next(r.ctx); c.ID != 7 || !errors.Is(err, ib.WCFlushed) {
+		t.Errorf("the receive ended as %+v, %v", c, err)
+	}
 	wantError(t, "a wait", errorOf(client.QP().RecvCQ().Next(r.ctx)), rdma.ErrLost)
 	wantError(t, "a post", client.QP().PostRecv(0), rdma.ErrLost)
 	wantError(t, "a listener", errorOf(l.Next(r.ctx)), rdma.ErrLost)

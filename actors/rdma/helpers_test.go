@@ -80,8 +80,7 @@ type rig struct {
 func newRig(t *testing.T) *rig { return newRigWith(t, stack.Options{Logger: zap.NewNop()}) }
 
 func newRigWith(t *testing.T, o stack.Options) *rig {
-	// After an MRA, a lost MAD is not repeated for over a minute.
-	ctx, cancel := context.WithTimeout(context.Background(), 4*time.Minute+time.Duration(*kills)*time.Second)
+	ctx, cancel := context.WithTimeout(context.Background(), 4*time.Minute+time.Duration(kills)*time.Second)
 	t.Cleanup(cancel)
 	r := &rig{Session: must(rdma.Start(ctx, o)), t: t, ctx: ctx}
 	t.Cleanup(func() { r.Close() })

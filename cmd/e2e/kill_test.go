@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -94,8 +93,7 @@ func TestKilledStackEndsItsDriverAndFailsBlockedPrograms(t *testing.T) {
 }
 
 func TestProgramsCarryOnWhileTheDriverIsKilled(t *testing.T) {
-	// A driver that dies younger than this is taken to be crashing, and is held back.
-	const spacing, kills = 300 * time.Millisecond, 3
+	const kills = 6
 	for name, sized := range map[string]func(count uint64) pair{
 		"rping": rping,
 		"ib_write_bw": func(count uint64) pair {
@@ -111,8 +109,12 @@ func TestProgramsCarryOnWhileTheDriverIsKilled(t *testing.T) {
 				p, start := sized(count), received()
 				server, client := p.start(t, stack)
 				for mark := start; landed < kills && flows(t, client, received, mark); {
-					time.Sleep(spacing)
-					killDriver(t, stack)
+					// The first is a crash, and the others are asked for.
+					if stack.Driver().Restarts == 0 {
+						killDriver(t, stack)
+					} else {
+						stack.Pass("verbena", "kill", "driver/roce")
+					}
 					if mark = received(); flows(t, client, received, mark) {
 						landed++
 					}

@@ -53,12 +53,7 @@ func (c crossing) pass(b *packet.Burst) {
 // filter applies the rules to each packet of a burst. The packets between those
 // that rules touch go on together.
 func (c crossing) filter(b *packet.Burst) {
-	if c.lostItsGID() {
-		// As on Soft-RoCE, such a packet cannot be built.
-		if c.sender.Owns(b) {
-			c.sender.FailAt(b, ib.WCLocalQPError, errGIDGone)
-			c.sender.settle()
-		}
+	if c.lostItsGID(b) {
 		return
 	}
 	e, space, packets, next := c.port.engine, c.port.device.profile.PSNSpace, b.Packets(), 0
@@ -90,12 +85,21 @@ func (c crossing) filter(b *packet.Burst) {
 	passUntil(packets)
 }
 
-func (c crossing) lostItsGID() bool {
+// lostItsGID loses a burst whose sender's GID has left its index, and fails the
+// request. Soft-RoCE cannot build such a packet either.
+func (c crossing) lostItsGID(b *packet.Burst) bool {
 	if c.sender == nil || c.sender.Type == ib.UD {
 		return false
 	}
 	gids, index := c.port.device.attr.Port(c.port.num).GIDs, int(c.sender.Settings.Attr.Address.SGIDIndex)
-	return index < len(gids) && gids[index].IsZero()
+	if index >= len(gids) || !gids[index].IsZero() {
+		return false
+	}
+	if !c.sender.gone && c.sender.Owns(b) {
+		c.sender.FailAt(b, ib.WCLocalQPError, errGIDGone)
+		c.sender.settle()
+	}
+	return true
 }
 
 // treat gives a packet its fate. It reports false if the sender has taken the

@@ -138,6 +138,7 @@ func (e *engine) proceed() {
 		switch {
 		case h.pauses > 0:
 			h.waiting = append(h.waiting, w)
+		case w.lostItsGID(&w.burst):
 		case w.fate != nil:
 			w.treat(w.burst, *w.fate)
 		default:

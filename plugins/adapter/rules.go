@@ -30,7 +30,7 @@ type ruleBook struct {
 	// live are the rules that can still fire.
 	live    []*judge.Rule
 	tallies map[judge.ID]*judge.Tally
-	// inStep says that a rule must see the effect of each packet before the next.
+	// inStep says that each packet must have had its effect before the next is judged.
 	inStep bool
 }
 
@@ -45,7 +45,7 @@ func (e *engine) setRules(cmd plugins.SetRules) error {
 			return err
 		}
 		book.live, book.tallies[judge.ID(given.ID)] = append(book.live, judge.Arm(rule, judge.ID(given.ID), cmd.Seed)), nil
-		book.inStep = book.inStep || rule.Direction == fault.RX && (rule.Do == fault.RNR || rule.Do == fault.Fail)
+		book.inStep = book.inStep || rule.Do.Aimed() || rule.Direction == fault.RX && (rule.Do == fault.RNR || rule.Do == fault.Fail)
 	}
 	records := e.state.Tallies[:]
 	for i := range records {

@@ -11,6 +11,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/verbena-rdma/verbena/core/fault/judge"
+
 	"github.com/asynkron/protoactor-go/actor"
 	"go.uber.org/zap"
 
@@ -41,7 +43,11 @@ type world struct {
 	ports   map[ib.GID]node.Ref
 	change  func(mad.Message) mad.Message
 	// space is that of the latest binding.
-	space cm.PortSpace
+	space     cm.PortSpace
+	timeScale float64
+	// rules are those that the world judges by, as the root would.
+	rules   *msg.Rules
+	tallies map[judge.ID]*judge.Tally
 	// active and passive are the two programs.
 	active, passive *program
 }
@@ -60,11 +66,18 @@ func (w *world) Receive(ctx actor.Context) {
 				}},
 			}}
 			w.devices[addr] = d
-			device.Spawn(ctx, device.Config{Info: d, Driver: w.self, Timeline: notes, Log: zap.NewNop()})
+			device.Spawn(ctx, device.Config{Info: d, Root: w.self, TimeScale: w.timeScale, Driver: w.self, Timeline: notes, Log: zap.NewNop()})
 		}
 		for i, p := range []*program{w.active, w.passive} {
 			p.actor = client.Spawn(ctx, client.Config{Number: client.Number(i + 1), Op: abi.OpOpenCM, Root: w.self, Log: zap.NewNop()})
 		}
+	case *msg.Rules:
+		w.rules = m
+		for _, to := range []node.Ref{w.active.actor, w.passive.actor, w.devices[activeAddr.Addr()].Actor, w.devices[passiveAddr.Addr()].Actor} {
+			to.Send(m)
+		}
+	case *msg.Consult:
+		w.judge(m)
 	case *tamper:
 		w.change = m.change
 	case *msg.Attach:
@@ -73,8 +86,10 @@ func (w *world) Receive(ctx actor.Context) {
 		}
 	case *msg.Transmit:
 		d := m.Datagram
-		sent, _ := mad.Decode((*mad.MAD)(&d.MAD))
-		if arriving := w.change(sent); arriving != nil {
+		sent, err := mad.Decode((*mad.MAD)(&d.MAD))
+		if err != nil {
+			w.ports[d.Route.Dest].Send(&msg.Arrival{Datagram: d})
+		} else if arriving := w.change(sent); arriving != nil {
 			d.MAD, d.Port = mad.Encode(arriving), 1
 			w.ports[d.Route.Dest].Send(&msg.Arrival{Datagram: d})
 		}
@@ -95,9 +110,11 @@ func (w *world) Receive(ctx actor.Context) {
 }
 
 // scenario runs a test in a new world.
-func scenario(t *testing.T, test func(w *world, a, p *program)) {
+func scenario(t *testing.T, test func(w *world, a, p *program)) { scaledScenario(t, 1, test) }
+
+func scaledScenario(t *testing.T, timeScale float64, test func(w *world, a, p *program)) {
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{t: t, began: time.Now(), devices: map[netip.Addr]*msg.Device{}, ports: map[ib.GID]node.Ref{}}
+		w := &world{t: t, began: time.Now(), timeScale: timeScale, devices: map[netip.Addr]*msg.Device{}, ports: map[ib.GID]node.Ref{}}
 		w.active, w.passive = &program{world: w}, &program{world: w}
 		node.Spawn(node.NewSystem(zap.NewNop()).Root, zap.NewNop(), func(self node.Ref) actor.Actor { w.self = self; return w })
 		defer func() {

@@ -78,6 +78,10 @@ func (s *Server) serve(conn *net.UnixConn, pid int, d door) {
 func (c *connection) relay(ctx context.Context, client node.Ref, frame *msg.Frame) bool {
 	for frame.Header.Op != abi.OpGoodbye {
 		answer, err := node.Ask(ctx, client, func(r node.Reply[msg.Answer]) node.Message { frame.Reply = r; return frame })
+		// The file may have been lost in the mailbox of an actor that died.
+		if _, _, refused := abi.SplitReply(answer.Frame); refused != nil {
+			fdpass.CloseAll(frame.File)
+		}
 		if err != nil || fdpass.Send(c.UnixConn, answer.Frame, answer.Files...) != nil {
 			return false
 		}
