@@ -15,6 +15,8 @@ import (
 
 // The tests whose names start with TestUmad get a guest without ib_cm.
 
+const plugIn = "rdma link show rxe0/1 || rdma link add rxe0 type rxe netdev eth0"
+
 func inBothRoles(t *testing.T, test func(t *testing.T, serves bool)) {
 	t.Run("server", func(t *testing.T) { test(t, true) })
 	t.Run("client", func(t *testing.T) { test(t, false) })
@@ -72,6 +74,7 @@ func TestUmadMistakes(t *testing.T) {
 
 	k.hold()
 	assertSays(t, run("", "/run/umad.toml"), 125, "another program holds the CM class on port 1 of rxe0; end it")
+	assertSays(t, k.linux.start("sh", "-c", k.ask("ping")), 1, "driver umad only carries the MADs of rxe0")
 }
 
 // This one runs beside ib_cm.
@@ -101,6 +104,10 @@ func (a aliased) address() netip.Addr { return a.alias }
 func TestUmadFollowsThePort(t *testing.T) {
 	k := newKernelStack(t).hold()
 	l := k.facing(true)
+
+	t.Log("The device goes and comes back, and programs get the kernel's own files.")
+	k.shell("rdma link delete rxe0; " + plugIn + "; " + k.ask("replug rxe0"))
+	assertSays(t, k.start("sh", "-ec", "ibv_devinfo; ibstat; ls -lL /dev/infiniband/umad0 | cut -c1"), 0, "hca_id:\trxe0", "CA 'rxe0'", "\nc\n")
 
 	t.Log("A successor of the driver gets the CM class, and can look up a datagram service.")
 	k.shell(k.ask("kill driver/umad"))
@@ -138,7 +145,6 @@ func TestUmadDeviceRemoval(t *testing.T) {
 		{"umad first", "rdma link delete rxe0; rmmod ib_umad; " + modprobe + " ib_umad"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			const plugIn = "rdma link show rxe0/1 || rdma link add rxe0 type rxe netdev eth0"
 			k := newKernelStack(t)
 			k.shell(c.reload + "; " + plugIn)
 			t.Cleanup(func() { k.shell(plugIn) })
@@ -147,11 +153,15 @@ func TestUmadDeviceRemoval(t *testing.T) {
 			client := s.connect()
 			client.Await("traffic", func() bool { return l.near.counter(rxPayloadBytes) > 1000 })
 
+			reader := k.linux.start("env", "NEAR=rxe0", e2etest.CompileC(t, "../e2e/testdata/umad_removal.c"), "removal_fails_every_call")
+			reader.AwaitOutput("waiting")
+
 			removal := k.linux.start("rdma", "link", "delete", "rxe0")
 			if result := s.serverProgram.Wait(); result.Status == 0 || !strings.Contains(result.Stdout, "device removal") {
 				t.Errorf("the server ended with status %d, and saw no DEVICE_REMOVAL", result.Status)
 			}
 			removal.Pass()
+			reader.Pass()
 		})
 	}
 }
