@@ -95,7 +95,7 @@ func (h *hardware) openPort(num ib.PortNum) (file, error) {
 	case !found:
 		return nil, unusable(fmt.Sprintf("port %d of %s has no umad device, as is the case on iWARP", num, h.name), "use a RoCE or InfiniBand device")
 	}
-	path := filepath.Join(h.root, "dev/infiniband", name)
+	path := filepath.Join(h.root, "dev", "infiniband", name)
 	f, err := h.open(path)
 	switch {
 	case errors.Is(err, fs.ErrPermission):

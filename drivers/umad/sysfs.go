@@ -25,7 +25,7 @@ const (
 // dir is a directory of sysfs.
 type dir string
 
-func (k kernel) class(name string) dir { return dir(filepath.Join(k.root, "sys/class", name)) }
+func (k kernel) class(name string) dir { return dir(filepath.Join(k.root, "sys", "class", name)) }
 
 func (d dir) sub(format string, args ...any) dir { return d + "/" + dir(fmt.Sprintf(format, args...)) }
 
@@ -127,10 +127,11 @@ func readTable[T comparable](slots int, read func(i int) (entry T, exists bool))
 	var empty T
 	table, used := make([]T, slots), 1
 	for i := range table {
-		exists := false
-		if table[i], exists = read(i); !exists {
+		entry, exists := read(i)
+		if !exists {
 			break
-		} else if table[i] != empty {
+		}
+		if table[i] = entry; entry != empty {
 			used = i + 1
 		}
 	}

@@ -24,7 +24,7 @@ func (p *Process) Identity() Identity { return p.identity }
 // identify is the first request of every session.
 type identify struct{}
 
-func (identify) encode() (*pb.Request, []*os.File) { //nolint:unparam // It implements Request.
+func (identify) encode() (*pb.Request, []*os.File) {
 	return &pb.Request{Body: &pb.Request_Identify{Identify: &pb.Nothing{}}}, nil
 }
 

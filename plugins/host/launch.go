@@ -107,7 +107,7 @@ func Launch(o Options) (_ *Process, err error) {
 	for {
 		p.Kill()
 		select {
-		case <-greeted:
+		case <-greeted: //nolint:errcheck // The kill has caused whatever it says.
 			p.abandon()
 			return nil, err
 		case <-time.After(10 * time.Millisecond):

@@ -3,7 +3,6 @@ package sysfs
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/verbena-rdma/verbena/core/abi"
@@ -13,10 +12,10 @@ import (
 // linkTo starts the content of an entry that is a symbolic link.
 const linkTo = "-> "
 
-// kernel is the directory that holds the real sys and dev.
+// kernel is the directory that holds the real sys and dev, or empty for /.
 type kernel string
 
-func (k kernel) path(name string) string { return filepath.Join("/", string(k), name) }
+func (k kernel) path(name string) string { return string(k) + "/" + name }
 
 func (k kernel) read(name string) string {
 	content, _ := os.ReadFile(k.path(name)) // One that is not there matches nothing.

@@ -47,7 +47,7 @@ func TestKernelDevicesAreLinkedUnderTheStacksNumbers(t *testing.T) {
 		"sys/class/infiniband_mad/umad3/ibdev": "vb0\n", "sys/class/infiniband_mad/umad3/port": "2\n", "sys/class/infiniband_mad/abi_version": "5\n",
 	})
 	shows(devices[2:], map[string]string{"dev/infiniband/uverbs1": "", "sys/class/infiniband/mlx5_0/node_guid": "", "dev/infiniband/umad2": "2 1\n"})
-	if _, err := os.Stat(filepath.Join(view.Kernel, "sys/class/infiniband/mlx5_0/node_guid")); err != nil {
+	if _, err := os.Stat(view.Kernel + "/sys/class/infiniband/mlx5_0/node_guid"); err != nil {
 		t.Errorf("the kernel's own file has gone with the link: %v", err)
 	}
 }
