@@ -60,7 +60,8 @@ func (s setting) start(t *testing.T) (*e2etest.User, *e2etest.Stack) {
 	for i, address := range []string{clientAddress, serverAddress} {
 		fmt.Fprintf(&config, "[[device]]\nname = 'vb%d'\noptions = { wire = %q }\nport = [{ address = %q }]\n", i, s.wire, address)
 	}
-	return user, user.StartStack("-c", user.WriteFile("verbena.toml", config.String(), 0o644))
+	stack := user.StartStack("-c", user.WriteFile("verbena.toml", config.String(), 0o644))
+	return user, stack
 }
 
 // assertCarried checks that the payload went by RDMA. Most of these programs

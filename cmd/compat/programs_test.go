@@ -142,7 +142,7 @@ func fio(verb string) trial {
 		name: "fio " + verb, server: common + " --name=server --rw=read", client: common + " --name=client --rw=write --hostname=SERVER --verb=" + verb,
 		ready: onCM, bytes: 400 << 10, want: `err= 0.*(?s:.*)io=400KiB`,
 	}
-	// The server gives its client no RNR retries, so every receive must be there.
+	// A send that finds no receive ends the run, so there is one for each.
 	if verb == "send" {
 		tr.server += " --iodepth=128"
 	}

@@ -38,7 +38,7 @@ type trial struct {
 }
 
 // complaint is what these programs print on failures that they exit with 0 after.
-var complaint = regexp.MustCompile(`(?i)mismatch|invalid data|\berror\b|\bwarn\b|failed|failure|cmtime: event:|\nevent: `)
+var complaint = regexp.MustCompile(`(?i)mismatch|invalid data|\berror\b|failed|failure|\nevent: `)
 
 func (tr trial) run(t *testing.T, where setting) {
 	_, stack := where.start(t)

@@ -70,15 +70,17 @@ func (q *QP) throughWindow(span ib.SGE, need ib.Access) (ib.SGE, error) {
 // executeLocal carries out the oldest request, which sends nothing. It waits
 // until it is the oldest so that it is done and completed in one step.
 func (q *QP) executeLocal(r *request) {
-	status, err := ib.WCBindError, error(nil)
 	if r.Opcode == ib.WRBindWindow {
-		err = q.bind(&r.SendWR)
-	} else if status, err = ib.WCLocalQPError, q.mayInvalidate(r.Invalidate, false); err == nil {
+		if err := q.bind(&r.SendWR); err != nil {
+			q.failRequest(ib.WCBindError, err)
+			return
+		}
+	} else {
+		if err := q.mayInvalidate(r.Invalidate, false); err != nil {
+			q.failRequest(ib.WCLocalQPError, err)
+			return
+		}
 		q.invalidate(r.Invalidate)
-	}
-	if err != nil {
-		q.failRequest(status, err)
-		return
 	}
 	q.retire()
 }

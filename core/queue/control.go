@@ -13,7 +13,7 @@ type Slot uint32
 // MaxSlots bounds the queue pairs, and the completion queues, of a context.
 const MaxSlots = 1 << 17
 
-// SharedSlot, which is no queue pair's, is the word and the doorbell of all a
+// SharedSlot is no queue pair's. Its word and its doorbell serve all of a
 // context's shared receive queues.
 const SharedSlot Slot = 0
 
