@@ -102,14 +102,7 @@ func TestInterruptedCheckLeavesNothing(t *testing.T) {
 // returns a function that presses Ctrl-C there.
 func startOnTerminal(t *testing.T, user *e2etest.User, script string) (run *e2etest.Process, pressCtrlC func()) {
 	t.Helper()
-	keyboard, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
-	must(t, err)
-	t.Cleanup(func() { keyboard.Close() })
-	must(t, unix.IoctlSetPointerInt(int(keyboard.Fd()), unix.TIOCSPTLCK, 0))
-	number, err := unix.IoctlGetUint32(int(keyboard.Fd()), unix.TIOCGPTN)
-	must(t, err)
-	terminal, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
-	must(t, err)
+	keyboard, terminal := openTerminal(t)
 	defer terminal.Close()
 
 	cmd := user.Command(e2etest.Verbena(), "run", "sh", "-c", script)
@@ -143,4 +136,19 @@ func TestCtrlCReachesTheProgramOnceAndSparesTheDriver(t *testing.T) {
 	}
 	assertMatches(t, result.Stdout, `driver/roce +driver +RUNNING +0 `)
 	assertNothingLeft(t, user, result)
+}
+
+// openTerminal returns both ends of a pseudo-terminal, which close with the test.
+func openTerminal(t *testing.T) (keyboard, terminal *os.File) {
+	t.Helper()
+	keyboard, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
+	must(t, err)
+	t.Cleanup(func() { keyboard.Close() })
+	must(t, unix.IoctlSetPointerInt(int(keyboard.Fd()), unix.TIOCSPTLCK, 0))
+	number, err := unix.IoctlGetUint32(int(keyboard.Fd()), unix.TIOCGPTN)
+	must(t, err)
+	terminal, err = os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
+	must(t, err)
+	t.Cleanup(func() { terminal.Close() })
+	return keyboard, terminal
 }
