@@ -22,12 +22,12 @@ protoc = protoc -I plugins/proto --plugin=$(PROTOC_GEN_GO) --plugin=$(PROTOC_GEN
 # These test a binary that they build themselves, which Go's cache cannot see.
 END_TO_END := ./cmd/e2e/...
 
-.PHONY: help build demo test soak interop compat lint generate bench install clean
+.PHONY: help build demo test soak interop compat lint generate bench install package test-package clean
 # Two targets at once would fight over the package manager's lock.
 .NOTPARALLEL:
 
 help: ## Show this list
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
 
 build: ## Build bin/verbena and the preload library
 	CGO_ENABLED=0 go build -ldflags '-X main.version=$(VERSION)' -o bin/verbena ./cmd/verbena
@@ -55,8 +55,8 @@ compat: ## Run rdma-core's test suite, UCX, MPI, libfabric, fio and more; needs 
 
 lint: $(GOLANGCI_LINT) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC) ## Check the code, its format and the architecture's rules
 	@$(NEED) $(COMPILER) protobuf-compiler
-	go vet -tags interop,compat ./...
-	$(GOLANGCI_LINT) run --build-tags interop,compat ./...
+	go vet -tags interop,compat,packaging ./...
+	$(GOLANGCI_LINT) run --build-tags interop,compat,packaging ./...
 	! gofmt -l $$(go list -f '{{.Dir}}' ./...) 2>&1 | sed 's/$$/: run gofmt -w/' | grep .
 	go mod tidy -diff
 	rm -rf .tools/generated && mkdir -p .tools/generated
@@ -76,8 +76,16 @@ bench: ## Measure bandwidth and latency beside TCP loopback; BENCHFLAGS=-h lists
 
 # Under sudo, Go is often not in PATH. What was built before is installed then.
 install: $(if $(shell command -v go),build) ## Install under DESTDIR and PREFIX (/usr/local)
-	install -D -m 755 bin/verbena "$(DESTDIR)$(PREFIX)/bin/verbena"
-	install -D -m 644 bin/$(LIBRARY) "$(DESTDIR)$(PREFIX)/lib/verbena/$(LIBRARY)"
+	sh .ci/install "$(DESTDIR)" "$(PREFIX)"
+
+package: build ## Make a .deb, a tarball and an arm64 binary in bin/packages
+	rm -rf bin/packages && mkdir bin/packages
+	sh .ci/package bin/packages '$(VERSION)'
+	CGO_ENABLED=0 GOARCH=arm64 go build -ldflags '-X main.version=$(VERSION)' -o bin/packages/verbena-linux-arm64 ./cmd/verbena
+
+test-package: ## Install from a fresh clone in each way, and run rping from each
+	@$(NEED) $(COMPILER) $(PROGRAMS) git man-db bash-completion
+	go test -count=1 -timeout 20m -tags packaging ./cmd/packaging
 
 clean: ## Remove what was built, and the tools
 	rm -rf bin .tools

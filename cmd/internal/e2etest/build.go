@@ -31,11 +31,16 @@ func binDir() string { return filepath.Join(workDir, "bin") }
 func Verbena() string { return filepath.Join(binDir(), "verbena") }
 
 // Main builds the command and the library, runs the tests, and cleans up.
-func Main(m *testing.M) {
+func Main(m *testing.M) { os.Exit(run(m, build)) }
+
+// Run is Main for tests that bring their own command. It returns the exit status.
+func Run(m *testing.M) int { return run(m, func() error { return nil }) }
+
+func run(m *testing.M, prepare func() error) int {
 	syscall.Umask(0o022) // Another user runs what is built.
 	var err error
 	if workDir, err = host.PublicDir("e2e-"); err == nil {
-		err = build()
+		err = prepare()
 	}
 	status := 1
 	if err == nil {
@@ -46,7 +51,7 @@ func Main(m *testing.M) {
 	if err := os.RemoveAll(workDir); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 	}
-	os.Exit(status)
+	return status
 }
 
 func build() error {
