@@ -35,7 +35,7 @@ func TestWhatCountsAsAFlood(t *testing.T) {
 		core, logged := observer.New(zap.WarnLevel)
 		gate, now := newFloodGate(zap.New(core)), time.Unix(0, 0)
 		var err error
-		for i := 0; i < 2*eventBurst && err == nil; i++ {
+		for i := 0; i < eventBurst+1000 && err == nil; i++ {
 			now = now.Add(c.pause)
 			for _, response := range c.round {
 				err = errors.Join(err, gate.admit(response, now))

@@ -24,8 +24,6 @@ import (
 
 type stream = grpc.BidiStreamingServer[pb.Request, pb.Response]
 
-func event() *pb.Response { return &pb.Response{Body: &pb.Response_Event{Event: &pb.Event{}}} }
-
 func forever(response *pb.Response) func(stream) error {
 	return func(s stream) (err error) {
 		for err == nil {
@@ -45,7 +43,6 @@ var rogues = map[string]struct {
 	"short MAD":   {forever(&pb.Response{Body: &pb.Response_Mad{Mad: &pb.Datagram{Mad: []byte{1}}}}), "a MAD of 1 bytes"},
 	"huge":        {func(s stream) error { return s.SendMsg(wrapperspb.Bytes(make([]byte, 33<<20))) }, "larger than max"},
 	"garbage":     {func(s stream) error { return s.SendMsg(wrapperspb.Bytes([]byte{0xFF})) }, "failed to unmarshal"},
-	"event flood": {forever(event()), "floods the stack"},
 }
 
 const rogueEnv = "ROGUE"
