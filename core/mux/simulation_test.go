@@ -21,11 +21,11 @@ const (
 	simulatedConnections = 250
 )
 
-// TestSimulation runs a real connection manager on each of 64 functions and on
+// TestSimulationSoak runs a real connection manager on each of 64 functions and on
 // three peers. All of them count comm ids from the same value. The network
 // loses, repeats and reorders, and the multiplexer restarts now and then. A
 // failure replays from the seed in its name.
-func TestSimulation(t *testing.T) {
+func TestSimulationSoak(t *testing.T) {
 	seeds := uint64(20)
 	if os.Getenv("VERBENA_SOAK") != "" {
 		seeds = 2000
