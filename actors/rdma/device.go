@@ -1,6 +1,7 @@
 package rdma
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,6 +27,7 @@ import (
 // session, and is closed with it.
 type Device struct {
 	info        abi.Device
+	changed     atomic.Pointer[ib.DeviceAttr]
 	socket      string
 	predecessor *Device
 	link        *link.Link
@@ -59,8 +61,9 @@ type Device struct {
 // Name returns the device's name.
 func (d *Device) Name() string { return d.info.Name }
 
-// Attr describes the device and its ports. Do not change the result.
-func (d *Device) Attr() *ib.DeviceAttr { return &d.info.Attr }
+// Attr describes the device and its ports, as of their latest event. Do not
+// change the result.
+func (d *Device) Attr() *ib.DeviceAttr { return cmp.Or(d.changed.Load(), &d.info.Attr) }
 
 func openDevice(ctx context.Context, socket string, info abi.Device) (_ *Device, err error) {
 	d := &Device{

@@ -3,6 +3,8 @@ package rdma
 import (
 	"context"
 
+	"github.com/verbena-rdma/verbena/actors/rdma/internal/link"
+
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
@@ -69,7 +71,9 @@ func (d *Device) readAsync(b []byte) {
 	}
 	e := Event{Type: record.Event}
 	if e.Type >= ib.EventDeviceFatal {
-		e.Port = ib.PortNum(record.Element)
+		if e.Port = ib.PortNum(record.Element); e.Type.OfPort() {
+			d.readPorts()
+		}
 	} else {
 		d.mu.Lock()
 		e.QP, e.CQ = d.qps[record.Element], d.cqs[record.Element]
@@ -81,6 +85,19 @@ func (d *Device) readAsync(b []byte) {
 	select {
 	case d.events <- e:
 	default:
+	}
+}
+
+// readPorts brings Attr up to date, unless the device has gone meanwhile.
+func (d *Device) readPorts() {
+	answer, err := link.Ask(context.Background(), d.socket, abi.Query{})
+	if err != nil {
+		return
+	}
+	for _, now := range answer.Devices {
+		if now.Attr.GUID == d.info.Attr.GUID && len(now.Attr.Ports) == len(d.info.Attr.Ports) {
+			d.changed.Store(&now.Attr)
+		}
 	}
 }
 

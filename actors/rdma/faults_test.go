@@ -272,6 +272,9 @@ func TestAGIDReturnsAtAnotherIndex(t *testing.T) {
 	old, _ := r.connect()
 	r.inject(fault.MoveGID, "vb0/port/1")
 	r.wantEvents(old.Device(), ib.EventGIDChange, ib.EventGIDChange)
+	if gids := old.Device().Attr().Port(1).GIDs; !gids[1].IsZero() || gids[2].Addr() != addr0 {
+		t.Errorf("after the events the table is %v", gids)
+	}
 	wantError(t, "a WRITE from the old index", errorOf(r.run(old.QP(), rdma.Work{Op: ib.WRWrite})), ib.WCLocalQPError)
 
 	for _, index := range []uint8{2, 1} {
