@@ -17,8 +17,16 @@
 //	[metrics]
 //	address = "127.0.0.1:9791"     # optional
 //
+//	[[node]]                       # one for each of several hosts
+//	name = "left"
+//	address = "198.51.100.1:4792"
+//
+//	[tls]
+//	directory = "certs"            # optional; only with nodes
+//
 //	[[device]]
 //	name = "vb0"
+//	node = "left"                  # only with nodes
 //	driver = "roce"                # optional
 //	guid = "0002:c903:0000:0001"   # optional
 //	options = { wire = "udp" }     # optional
@@ -59,6 +67,10 @@ type Config struct {
 	Source  string
 	Log     Log
 	Metrics Metrics
+	// Nodes holds at most 64 hosts, each of which runs its part of the rest.
+	// With none, one stack runs it all.
+	Nodes []Node
+	TLS   TLS
 	// Devices holds at most 1024 devices. With none, those of [Default] are used.
 	Devices []Device
 	// Drivers holds, by name in lower case, the drivers that are not built in and
@@ -77,6 +89,8 @@ type Device struct {
 	// Name is what programs see. It is 1 to 63 ASCII letters, digits, '_', '-'
 	// and '.', starts with a letter, and is not "driver", "client" or "stack".
 	Name string
+	// Node has the device, if there are nodes. A name need be unique only there.
+	Node string
 	// Driver serves the device. The default is "roce". Whether there is such a
 	// driver is known only when the stack starts.
 	Driver string

@@ -35,10 +35,13 @@ func decodeConfig(r *report, document map[string]any) *Config {
 		top.reject("version", fmt.Sprintf("there is no version %d", version), "write version = 1")
 	}
 	decodeWatching(top, c)
+	decodeNodes(top, c)
 	places := devicePlaces{}
 	for i, values := range top.tables("device") {
 		name, _ := lookUp(values, "name").(string)
-		c.Devices = append(c.Devices, decodeDevice(openTable(r, deviceSection, places.next(i, strings.TrimSpace(name)), values)))
+		node, _ := lookUp(values, "node").(string)
+		at := places.next(i, strings.TrimSpace(node), strings.TrimSpace(name))
+		c.Devices = append(c.Devices, decodeDevice(openTable(r, deviceSection, at, values)))
 	}
 	if values, ok := top.table("driver"); ok {
 		c.Drivers = decodeDrivers(r, values)
@@ -53,6 +56,7 @@ func decodeConfig(r *report, document map[string]any) *Config {
 func decodeDevice(t table) Device {
 	var d Device
 	d.Name, _ = t.text("name")
+	d.Node, _ = t.text("node")
 	d.Driver, _ = t.text("driver")
 	if text, ok := t.text("guid"); ok {
 		switch d.GUID, ok = parseGUID(text); {

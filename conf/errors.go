@@ -56,16 +56,21 @@ func (p place) port(index int) place { return place(fmt.Sprintf("%s port %d", p,
 func driverPlace(name string) place { return place("driver " + strconv.Quote(name)) }
 
 // devicePlaces gives each device of a list a place of its own. It holds the
-// index of the first device that had each name.
+// index of the first device that had each name on each node.
 type devicePlaces map[string]int
 
 // next goes by name if that is enough to find the device, and else by number.
-func (d devicePlaces) next(index int, name string) place {
-	if _, taken := d[foldName(name)]; taken || !validName(name) {
+func (d devicePlaces) next(index int, node, name string) place {
+	if _, taken := d.first(node, name); taken || !validName(name) {
 		return place("device " + strconv.Itoa(index+1))
 	}
-	d[foldName(name)] = index
-	return place("device " + strconv.Quote(name))
+	d[joinSet("/", foldName(node), foldName(name))] = index
+	return place("device " + strconv.Quote(joinSet("/", foldName(node), name)))
+}
+
+func (d devicePlaces) first(node, name string) (index int, found bool) {
+	index, found = d[joinSet("/", foldName(node), foldName(name))]
+	return index, found
 }
 
 const maxReported = 100

@@ -132,7 +132,7 @@ func (r resolver) chance(c, resolved *Config) {
 	}
 }
 
-func (r resolver) faults(rules []fault.Rule, devices []Device) []fault.Rule {
+func (r resolver) faults(rules []fault.Rule, c *Config) []fault.Rule {
 	if len(rules) > judge.MaxRules {
 		r.add("fault", fmt.Sprintf("there are %d rules", len(rules)), fmt.Sprintf("keep at most %d", judge.MaxRules))
 		return nil
@@ -140,7 +140,7 @@ func (r resolver) faults(rules []fault.Rule, devices []Device) []fault.Rule {
 	resolved := slices.Clone(rules)
 	for i, rule := range rules {
 		at := faultPlace(i)
-		resolved[i] = respell(rule, devices)
+		resolved[i] = respell(rule, c)
 		if rule.Length != nil {
 			resolved[i].Length = new(*rule.Length)
 		}

@@ -23,7 +23,7 @@ func Default() *Config {
 	return c
 }
 
-// Load reads and resolves a file of at most 1 MiB. A relative driver path
+// Load reads and resolves a file of at most 1 MiB. A relative path in it
 // starts at the file's directory. If the file cannot be read, the error wraps
 // the one from package os and not [ErrInvalid].
 func Load(path string) (*Config, error) {
@@ -46,6 +46,11 @@ func Load(path string) (*Config, error) {
 		}
 		c.Drivers[name] = driver
 	}
+	if dir := c.TLS.Directory; dir != "" && !filepath.IsAbs(dir) {
+		if c.TLS.Directory, err = filepath.Abs(filepath.Join(filepath.Dir(path), dir)); err != nil {
+			return nil, fmt.Errorf("%s: tls: directory: %w; give an absolute path", path, err)
+		}
+	}
 	return c, nil
 }
 
@@ -59,7 +64,7 @@ func readHead(path string, limit int64) ([]byte, error) {
 }
 
 // Parse resolves a TOML document of at most 1 MiB, in UTF-8 or, after a
-// byte-order mark, in UTF-16. Messages call it source. Driver paths stay as they are written.
+// byte-order mark, in UTF-16. Messages call it source. Paths stay as they are written.
 func Parse(source string, data []byte) (*Config, error) {
 	data, err := readText(source, data)
 	if err != nil {

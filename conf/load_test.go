@@ -150,6 +150,7 @@ func TestExamplesLoad(t *testing.T) {
 		"examples/dual-port.toml":  {"vb_client", "vb_server"},
 		"examples/hfi1.toml":       {"hfi0", "hfi1"},
 		"examples/mlx.toml":        {"vf0", "vf1"},
+		"examples/nodes.toml":      {"vb0", "vb0"},
 		"examples/own-driver.toml": {"mine0"},
 		"examples/udp-peer.toml":   {"vb0"},
 		"examples/umad.toml":       {"rxe0"},

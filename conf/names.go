@@ -22,11 +22,17 @@ func foldName(name string) string {
 	return strings.ToLower(name)
 }
 
-// respell returns a rule that names devices as their own tables do.
-func respell(rule fault.Rule, devices []Device) fault.Rule {
-	ownSpelling := func(name string) string {
-		for _, d := range devices {
-			if strings.EqualFold(d.Name, name) && validName(name) {
+// respell returns a rule that names nodes and devices as their own tables do.
+func respell(rule fault.Rule, c *Config) fault.Rule {
+	cutNode := func(path string) (node, rest string) {
+		if first, rest, ok := strings.Cut(path, "/"); ok && nodeIndex(c.Nodes, first) >= 0 {
+			return foldName(first), rest
+		}
+		return "", path
+	}
+	ownSpelling := func(node, name string) string {
+		for _, d := range c.Devices {
+			if strings.EqualFold(d.Name, name) && validName(name) && (node == "" || node == d.Node) {
 				return d.Name
 			}
 		}
@@ -35,9 +41,13 @@ func respell(rule fault.Rule, devices []Device) fault.Rule {
 		}
 		return name
 	}
-	rule.Device = ownSpelling(rule.Device)
-	first, _, _ := strings.Cut(rule.Target, "/")
-	rule.Target = ownSpelling(first) + strings.ToLower(rule.Target[len(first):])
+	node, name := cutNode(rule.Name)
+	rule.Name = joinSet("/", node, name)
+	node, name = cutNode(rule.Device)
+	rule.Device = joinSet("/", node, ownSpelling(node, name))
+	node, target := cutNode(rule.Target)
+	first, _, _ := strings.Cut(target, "/")
+	rule.Target = joinSet("/", node, ownSpelling(node, first)+strings.ToLower(target[len(first):]))
 	return rule
 }
 

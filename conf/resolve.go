@@ -40,7 +40,8 @@ type resolver struct {
 func resolve(found *report, c *Config) (*Config, error) {
 	r := resolver{found, devicePlaces{}, map[ib.GUID]place{}, map[netip.Addr]place{}}
 	resolved := &Config{Source: r.source, Log: r.log(c.Log), Devices: r.devices(c.Devices), Drivers: r.drivers(c.Drivers)}
-	resolved.Metrics, resolved.Faults = r.metrics(c.Metrics), r.faults(c.Faults, resolved.Devices)
+	r.hosts(c, resolved)
+	resolved.Metrics, resolved.Faults = r.metrics(c.Metrics), r.faults(c.Faults, resolved)
 	r.chance(c, resolved)
 	if err := r.err(); err != nil {
 		return nil, &refusal{err, found, resolved}
@@ -63,8 +64,9 @@ func (r resolver) devices(devices []Device) []Device {
 }
 
 func (r resolver) device(index int, d Device) Device {
-	at := r.names.next(index, d.Name)
-	r.checkDeviceName(at, index, d.Name)
+	d.Node = foldName(d.Node)
+	at := r.names.next(index, d.Node, d.Name)
+	r.checkDeviceName(at, index, d.Node, d.Name)
 	if d.Driver = cmp.Or(foldName(d.Driver), defaultDriver); !validName(d.Driver) {
 		r.add(at.key("driver"), fmt.Sprintf("%q is not a valid name", d.Driver),
 			`use "roce", another built-in driver, or the NAME of a [driver.NAME] table`)
@@ -87,17 +89,17 @@ func (r resolver) device(index int, d Device) Device {
 	return d
 }
 
-func (r resolver) checkDeviceName(at place, index int, name string) {
+func (r resolver) checkDeviceName(at place, index int, node, name string) {
 	key := at.key("name")
-	switch {
+	switch first, _ := r.names.first(node, name); {
 	case name == "":
 		r.add(key, "is missing", `add one, such as name = "vb0"`)
 	case !validName(name):
 		r.add(key, fmt.Sprintf("%q is not a valid name", name), nameRemedy)
 	case reserved(name):
 		r.add(key, fmt.Sprintf("%q is reserved for paths such as driver/roce and client/1", name), "choose another name")
-	case r.names[foldName(name)] != index:
-		r.add(key, fmt.Sprintf("%q is also the name of device %d", name, r.names[foldName(name)]+1), "give each device its own")
+	case first != index:
+		r.add(key, fmt.Sprintf("%q is also the name of device %d", name, first+1), "give each device its own")
 	}
 }
 

@@ -27,6 +27,8 @@ var (
 		{"version", "version = 1"},
 		{"log", "[log]"},
 		{"metrics", "[metrics]"},
+		{"node", "[[node]]"},
+		{"tls", "[tls]"},
 		{"device", "[[device]]"},
 		{"driver", "[driver.NAME]"},
 		{"fault", "[[fault]]"},
@@ -35,6 +37,7 @@ var (
 	}}
 	deviceSection = &section{"under [[device]], above its ports", []field{
 		{"name", `name = "vb0"`},
+		{"node", `node = "left"`},
 		{"driver", `driver = "roce"`},
 		{"guid", `guid = "0002:c903:0000:0001"`},
 		{"options", `options = { wire = "udp" }`},
@@ -61,7 +64,7 @@ var (
 
 	// A stray "driver" is more often a device's than the top level's, so the
 	// top level comes after it.
-	sections = []*section{deviceSection, portSection, peerSection, logSection, metricsSection, driverSection, topSection, faultSection}
+	sections = []*section{deviceSection, portSection, peerSection, logSection, metricsSection, driverSection, nodeSection, tlsSection, topSection, faultSection}
 )
 
 func (s *section) field(name string) (field, bool) {

@@ -7,25 +7,45 @@ import (
 	"os"
 	"time"
 
+	"go.uber.org/zap"
+
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/plugins"
 	"github.com/verbena-rdma/verbena/plugins/host"
 )
 
 // Check reports every mistake in a configuration that can be found without
 // bringing a device up. It runs each driver briefly, to check its options.
+// It checks every node's devices or, if o names one, that node's and its certificate.
 func Check(ctx context.Context, o Options) error {
-	config, log, err := o.resolve()
+	config, err := o.config()
 	if err != nil {
 		return err
 	}
-	devices, err := devicesOf(config)
-	errs := []error{cmp.Or(err, checkFaults(config, devices))}
+	layouts, err := layoutsOf(config)
+	errs := []error{err}
+	if o.Node != "" {
+		l, err := chooseNode(layouts, o.Node)
+		if err != nil {
+			return errors.Join(append(errs, err)...)
+		}
+		layouts, errs = []*layout{l}, append(errs, l.loadNodes())
+	}
 	dir, err := host.MakeSocketDir()
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir) //nolint:errcheck // It says nothing of the configuration.
+	log, _ := o.logger(config)
+	for _, l := range layouts {
+		errs = append(errs, l.tryDrivers(ctx, l.devices, dir, log))
+	}
+	return cmp.Or(ctx.Err(), errors.Join(errs...))
+}
 
+// tryDrivers has new processes of their drivers describe some devices.
+func (l *layout) tryDrivers(ctx context.Context, devices []msg.AddDevice, dir string, log *zap.Logger) error {
+	var errs []error
 	// A nil process stands for a driver whose failure has been reported.
 	processes := map[string]*host.Process{"": nil}
 	for _, device := range devices {
@@ -43,7 +63,7 @@ func Check(ctx context.Context, o Options) error {
 		if process != nil {
 			err = describe(ctx, process, device.Spec)
 		}
-		errs = append(errs, deviceError(config, device.Spec.Name, err))
+		errs = append(errs, l.deviceError(device.Spec.Name, err))
 	}
 	return errors.Join(errs...)
 }

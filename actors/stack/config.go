@@ -7,13 +7,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/verbena-rdma/verbena/actors/internal/paths"
-	"github.com/verbena-rdma/verbena/core/fault"
-	"github.com/verbena-rdma/verbena/core/human"
-
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/actors/internal/paths"
 	"github.com/verbena-rdma/verbena/conf"
 	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/fault"
+	"github.com/verbena-rdma/verbena/core/human"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/plugins"
 	"github.com/verbena-rdma/verbena/plugins/host"
@@ -26,9 +25,10 @@ func devicesOf(config *conf.Config) ([]msg.AddDevice, error) {
 		errs    []error
 	)
 	for i, d := range config.Devices {
+		path := paths.Join(d.Node, d.Name)
 		program, err := programOf(config, d.Driver)
 		options, optionsErr := d.Options.TOML()
-		errs = append(errs, deviceError(config, d.Name, err), deviceError(config, d.Name, optionsErr))
+		errs = append(errs, deviceError(config, path, err), deviceError(config, path, optionsErr))
 		spec := plugins.DeviceSpec{Name: d.Name, GUID: d.GUID, Options: plugins.Options(options), Peers: d.Peers}
 		for _, p := range d.Ports {
 			mtu, _ := ib.MTUOf(p.MTU)
@@ -75,21 +75,6 @@ func deviceError(config *conf.Config, device string, err error) error {
 	}
 	if err != nil && errs == nil {
 		return fmt.Errorf("%s: device %q: %w", config.Source, device, err)
-	}
-	return errors.Join(errs...)
-}
-
-// checkFaults finds the rules that name what the configuration lacks.
-func checkFaults(config *conf.Config, devices []msg.AddDevice) error {
-	var (
-		known []*msg.AddDevice
-		errs  []error
-	)
-	for i := range devices {
-		known = append(known, &devices[i])
-	}
-	for i, rule := range config.Faults {
-		errs = append(errs, faultError(config, i, paths.Check(rule, known)))
 	}
 	return errors.Join(errs...)
 }

@@ -7,36 +7,41 @@ import (
 	"slices"
 	"syscall"
 
-	"go.uber.org/zap"
-
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
-	"github.com/verbena-rdma/verbena/conf"
 )
 
 // addDevices fails for any fault in a device's configuration or surroundings.
 // For one in its driver, it fails only if no device has come up.
-func (s *Stack) addDevices(ctx context.Context, config *conf.Config, devices []msg.AddDevice, log *zap.Logger) error {
-	causes, errs := make([]error, len(devices)), make([]error, len(devices))
-	// A driver gets its devices in the order of the file, and may number them so.
-	var added []node.Question[msg.Done]
-	for _, device := range devices {
-		added = append(added, node.Pose(s.root, func(r node.Reply[msg.Done]) node.Message { device.Reply = r; return &device }))
-	}
-	for i, device := range devices {
-		done, err := added[i].Wait(ctx)
-		causes[i] = cmp.Or(err, done.Err)
-		errs[i] = deviceError(config, device.Spec.Name, causes[i])
+func (s *Stack) addDevices(ctx context.Context, l *layout) error {
+	causes := s.bringUp(ctx, l.devices)
+	var errs []error
+	for i, cause := range causes {
+		errs = append(errs, l.deviceError(l.devices[i].Spec.Name, cause))
 	}
 	if !slices.Contains(causes, nil) || slices.ContainsFunc(causes, func(err error) bool { return err != nil && !isDriversFault(err) }) {
 		return errors.Join(errs...)
 	}
 	for _, err := range errs {
 		if err != nil {
-			log.Error(err.Error() + "; the stack carries on without this device")
+			s.log.Error(err.Error() + "; the stack carries on without this device")
 		}
 	}
 	return nil
+}
+
+// bringUp returns what has become of each device. A driver gets its devices in
+// this order, and may number them so.
+func (s *Stack) bringUp(ctx context.Context, devices []msg.AddDevice) (causes []error) {
+	var added []node.Question[msg.Done]
+	for _, device := range devices {
+		added = append(added, node.Pose(s.root, func(r node.Reply[msg.Done]) node.Message { device.Reply = r; return &device }))
+	}
+	for _, question := range added {
+		done, err := question.Wait(ctx)
+		causes = append(causes, cmp.Or(err, done.Err))
+	}
+	return causes
 }
 
 func isDriversFault(err error) bool {

@@ -11,12 +11,13 @@ import (
 
 // newLogger returns a log on standard error. It does not sample, because every
 // connection's events must appear.
-func newLogger(config conf.Log) *zap.Logger {
-	level, err := zapcore.ParseLevel(string(config.Level))
-	if err != nil {
-		level = zap.WarnLevel
-	}
-	return zap.New(zapcore.NewCore(newEncoder(config.Format), zapcore.Lock(os.Stderr), level)).Named("verbena")
+func newLogger(format conf.LogFormat, level zap.AtomicLevel) *zap.Logger {
+	return zap.New(zapcore.NewCore(newEncoder(format), zapcore.Lock(os.Stderr), level)).Named("verbena")
+}
+
+func levelOf(name conf.LogLevel) zapcore.Level {
+	level, _ := zapcore.ParseLevel(string(name)) // The configuration has been checked.
+	return level
 }
 
 func newEncoder(format conf.LogFormat) zapcore.Encoder {

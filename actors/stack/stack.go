@@ -16,6 +16,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/verbena-rdma/verbena/actors/internal/mesh"
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/actors/internal/root"
@@ -42,17 +43,19 @@ type Options struct {
 	// files lie beside it, and what a killed stack has left there is cleared
 	// away. If one is running there, Start's error matches EADDRINUSE.
 	Socket string
+	// Node says which of the configuration's nodes this is, if it has any. The
+	// default is the one with the host's name.
+	Node string
+	// Reread returns the configuration as it now is, for `verbena reload`.
+	Reread func() (*conf.Config, error)
 }
 
-func (o Options) resolve() (*conf.Config, *zap.Logger, error) {
-	config, err := cmp.Or(o.Config, conf.Default()).Resolved()
-	if err != nil {
-		return nil, nil, err
-	}
-	if o.Logger != nil {
-		return config, o.Logger, nil
-	}
-	return config, newLogger(config.Log), nil
+func (o Options) config() (*conf.Config, error) { return cmp.Or(o.Config, conf.Default()).Resolved() }
+
+// logger returns the log, and the level that it follows unless it is the caller's.
+func (o Options) logger(config *conf.Config) (*zap.Logger, zap.AtomicLevel) {
+	level := zap.NewAtomicLevelAt(levelOf(config.Log.Level))
+	return cmp.Or(o.Logger, newLogger(config.Log.Format, level)), level
 }
 
 // Stack is a running stack.
@@ -60,7 +63,16 @@ type Stack struct {
 	dir     *rundir.Dir
 	capture *os.File
 	root    node.Ref
+	mesh    *mesh.Mesh
 	server  *server.Server
+	options Options
+	log     *zap.Logger
+	level   zap.AtomicLevel
+	// inForce holds the layout that the stack has, except while a reload does.
+	inForce chan *layout
+	// closing ends a reload.
+	closing      context.Context
+	startClosing context.CancelFunc
 	// background is the goroutines that look after driver processes.
 	background sync.WaitGroup
 	close      func() error
@@ -75,30 +87,37 @@ type Stack struct {
 // A driver that cannot be started, or that fails at once, costs only its own
 // devices and an error in the log, unless that leaves none.
 func Start(ctx context.Context, o Options) (*Stack, error) {
-	config, log, err := o.resolve()
+	config, err := o.config()
 	if err != nil {
 		return nil, err
 	}
-	devices, err := devicesOf(config)
-	if err = cmp.Or(err, checkFaults(config, devices)); err != nil {
+	l, err := layoutOf(config, o.Node)
+	if err != nil {
 		return nil, err
 	}
-	s := new(Stack)
+	s := &Stack{options: o, inForce: make(chan *layout, 1)}
+	s.log, s.level = o.logger(config)
 	// The socket comes first, or a second stack would truncate the first's capture.
 	if s.dir, err = o.makeDir(); err != nil {
+		l.binaries.close()
 		return nil, err
 	}
 	if s.capture, err = createCapture(o.Capture); err != nil {
+		l.binaries.close()
 		return nil, errors.Join(err, s.dir.Remove())
 	}
-	last := make(chan *abi.Report, 1)
-	s.root = root.Spawn(node.NewSystem(log), root.Config{
-		SocketDir: s.dir.Path, Capture: s.capture, Log: log, Background: s.background.Go,
+	last, system := make(chan *abi.Report, 1), node.NewSystem(s.log)
+	s.root = root.Spawn(system, root.Config{
+		SocketDir: s.dir.Path, Capture: s.capture, Log: s.log, Background: s.background.Go,
 		View: &sysfs.View{Root: s.view()}, Seed: config.Seed, TimeScale: config.TimeScale, LastReport: last,
 	})
+	s.mesh = mesh.Start(system, s.log.Named("nodes"), server.ForNodes(s.root), func(path, what, detail string) {
+		s.root.Offer(msg.Note(path, abi.EventNotice, what, detail))
+	})
+	s.closing, s.startClosing = context.WithCancel(context.Background())
 	s.lastReport = sync.OnceValue(func() *abi.Report { return <-last })
 	s.close = sync.OnceValue(s.shutDown)
-	if err := s.start(ctx, config, devices, log); err != nil {
+	if err := s.start(ctx, l); err != nil {
 		s.Close()
 		return nil, err
 	}
@@ -110,21 +129,24 @@ func Start(ctx context.Context, o Options) (*Stack, error) {
 	return s, nil
 }
 
-func (s *Stack) start(ctx context.Context, config *conf.Config, devices []msg.AddDevice, log *zap.Logger) error {
-	if err := s.serveMetrics(ctx, config, log); err != nil {
-		return err
-	}
-	if err := s.addDevices(ctx, config, devices, log); err != nil {
-		return err
-	}
-	var errs []error
-	for i, rule := range config.Faults {
-		_, err := server.AddRule(ctx, s.root, rule)
-		errs = append(errs, faultError(config, i, err))
-	}
-	err := errors.Join(errs...)
+func (s *Stack) start(ctx context.Context, l *layout) error {
+	defer func() { s.inForce <- l }()
+	// The mesh comes before the drivers, as starting it replaces gRPC's logger.
+	err := l.join(s.mesh)
 	if err == nil {
-		s.server, err = server.Listen(server.Config{Socket: s.Socket(), View: s.view(), Root: s.root, Log: log})
+		err = s.serveMetrics(ctx, l.config, s.log)
+	}
+	if err == nil {
+		err = s.addDevices(ctx, l)
+	}
+	if err == nil && len(l.rules) > 0 {
+		_, err = s.setRules(ctx, l, false)
+	}
+	if err == nil {
+		s.server, err = server.Listen(server.Config{
+			Socket: s.Socket(), View: s.view(), Root: s.root, Mesh: s.mesh, Log: s.log,
+			Reload: func(ctx context.Context) ([]string, error) { return s.Reload(ctx, nil) },
+		})
 	}
 	return err
 }
@@ -154,6 +176,8 @@ func (s *Stack) Done() <-chan struct{} { return s.root.Stopped() }
 func (s *Stack) Close() error { return s.close() }
 
 func (s *Stack) shutDown() error {
+	s.startClosing()
+	defer (<-s.inForce).binaries.close()
 	if s.server != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
 		s.server.Close(ctx)
@@ -161,6 +185,7 @@ func (s *Stack) shutDown() error {
 	}
 	s.root.Stop()
 	<-s.root.Stopped()
+	s.mesh.Close()
 	s.background.Wait()
 	fdpass.CloseAll(s.capture)
 	return s.dir.Remove()

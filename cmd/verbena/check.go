@@ -45,5 +45,6 @@ func checkCommand() *cobra.Command {
 		},
 	}
 	flags.addConfig(cmd)
+	cmd.Flags().StringVar(&flags.node, "node", "", "check only the node of this `name`, and its certificate too")
 	return cmd
 }

@@ -69,11 +69,11 @@ func removeFaults(cmd *cobra.Command, session *rdma.Session, names []string) err
 }
 
 func listFaults(cmd *cobra.Command, session *rdma.Session, asJSON bool) error {
-	report, err := session.Report(cmd.Context())
+	survey, err := surveyOf(cmd, session, "")
 	if err != nil {
 		return err
 	}
-	rules := slices.DeleteFunc(report.Rules, func(r abi.RuleReport) bool { return r.Removed })
+	rules := slices.DeleteFunc(survey.Rules, func(r abi.RuleReport) bool { return r.Removed })
 	if asJSON {
 		encoder := json.NewEncoder(cmd.OutOrStdout())
 		encoder.SetIndent("", "  ")

@@ -36,7 +36,7 @@ func rootCommand() *cobra.Command {
 	})
 	root.AddCommand(runCommand(), checkCommand(), pingCommand(), psCommand(), countersCommand(), tablesCommand(), eventsCommand(), driversCommand(), versionCommand())
 	root.AddCommand(killCommand(), linkCommand(), unplugCommand(), replugCommand(), faultCommand())
-	root.AddCommand(upCommand(), waitCommand())
+	root.AddCommand(upCommand(), waitCommand(), reloadCommand(), certsCommand())
 	root.AddCommand(topCommand(), doctorCommand(), initCommand(), manualCommand())
 	return root
 }
@@ -63,7 +63,7 @@ func report(err error) {
 }
 
 // stackFlags say which stack a command uses.
-type stackFlags struct{ config, socket, logLevel, logFormat, metrics, pcap, seed, timeScale string }
+type stackFlags struct{ config, node, socket, logLevel, logFormat, metrics, pcap, seed, timeScale string }
 
 func (f *stackFlags) addConfig(cmd *cobra.Command) {
 	cmd.Flags().StringVarP(&f.config, "config", "c", "", "configuration `file` (default: devices vb0 and vb1 on the local wire)")
@@ -77,7 +77,7 @@ func (f *stackFlags) addSocket(cmd *cobra.Command) {
 func (f *stackFlags) addAll(cmd *cobra.Command) {
 	f.addOwnStack(cmd)
 	f.addSocket(cmd)
-	for _, needsOwnStack := range []string{"config", "log-level", "log-format", "metrics", "pcap", "seed", "time-scale"} {
+	for _, needsOwnStack := range []string{"config", "node", "log-level", "log-format", "metrics", "pcap", "seed", "time-scale"} {
 		cmd.MarkFlagsMutuallyExclusive(needsOwnStack, "socket")
 	}
 }
@@ -85,6 +85,7 @@ func (f *stackFlags) addAll(cmd *cobra.Command) {
 // addOwnStack adds the flags that describe a new stack.
 func (f *stackFlags) addOwnStack(cmd *cobra.Command) {
 	f.addConfig(cmd)
+	cmd.Flags().StringVar(&f.node, "node", "", "`name` of this host among the configuration's nodes (default: the host's own)")
 	cmd.Flags().StringVar(&f.logLevel, "log-level", "", "`level` of the log on standard error: debug, info, warn or error")
 	cmd.Flags().StringVar(&f.logFormat, "log-format", "", "`format` of the log: console or json")
 	cmd.Flags().StringVar(&f.metrics, "metrics", "", "serve Prometheus metrics at this `address`, such as 127.0.0.1:9791")
@@ -99,7 +100,11 @@ func (f *stackFlags) options() (o stack.Options, err error) {
 			return o, err
 		}
 	}
-	o.Capture = f.pcap
+	o.Capture, o.Node = f.pcap, f.node
+	o.Reread = func() (*conf.Config, error) {
+		again, err := f.options()
+		return again.Config, err
+	}
 	if f.seed != "" {
 		seed, err := strconv.ParseUint(f.seed, 10, 63)
 		if o.Config.Seed = &seed; err != nil {

@@ -6,6 +6,8 @@ import (
 	"os"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // serviceManager is the socket at which systemd hears how a service is doing,
@@ -22,6 +24,12 @@ func findServiceManager() serviceManager {
 func (m serviceManager) ready(status string) {
 	line, _, _ := strings.Cut(status, "\n")
 	m.notify("READY=1\nSTATUS=" + line)
+}
+
+func (m serviceManager) reloading() {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // Every Linux has that clock.
+	m.notify(fmt.Sprint("RELOADING=1\nMONOTONIC_USEC=", time.Duration(now.Nano()).Microseconds()))
 }
 
 func (m serviceManager) stopping() { m.notify("STOPPING=1") }

@@ -2,16 +2,19 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
 	"github.com/verbena-rdma/verbena/actors/rdma"
+	"github.com/verbena-rdma/verbena/core/abi"
 )
 
 // statusCommand makes a command that shows one part of a running stack's status.
@@ -21,19 +24,21 @@ func statusCommand[T any](use, short string, part func(*rdma.Status) T, table fu
 		asJSON bool
 	)
 	cmd := &cobra.Command{
-		Use:   use,
-		Short: short,
-		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		Use:     use + " [PATH]",
+		Short:   short,
+		Example: fmt.Sprintf("  verbena %[1]s\n  verbena %[1]s vb0\n  verbena %[1]s right/vb0   # on the node called right", use),
+		Args:    cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
 			session, err := flags.join(cmd.Context())
 			if err != nil {
 				return err
 			}
 			defer session.Close()
-			status, err := session.Status(cmd.Context())
+			survey, err := surveyOf(cmd, session, strings.Join(args, ""))
 			if err != nil {
 				return err
 			}
+			status := &survey.Status
 			if asJSON {
 				encoder := json.NewEncoder(cmd.OutOrStdout())
 				encoder.SetIndent("", "  ")
@@ -47,6 +52,37 @@ func statusCommand[T any](use, short string, part func(*rdma.Status) T, table fu
 	flags.addSocket(cmd)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
+}
+
+var errNodeDown = errors.New("cannot be reached")
+
+// unreachable returns an error for each node that a survey lacks.
+func unreachable(survey *rdma.Survey) error {
+	var errs []error
+	for _, a := range survey.Actors {
+		if a.Kind == abi.KindNode && slices.Contains(survey.Unreachable, a.Path) {
+			errs = append(errs, fmt.Errorf("node %s %w at %s", a.Path, errNodeDown, a.Detail))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// surveyOf warns of the nodes that are missing, and has no nil for JSON to show.
+func surveyOf(cmd *cobra.Command, session *rdma.Session, path string) (*rdma.Survey, error) {
+	survey, err := session.Survey(cmd.Context(), path)
+	switch {
+	case err != nil:
+		return nil, err
+	case path != "" && len(survey.Actors) == 0:
+		return nil, fmt.Errorf("there is no %q; `verbena ps` lists the paths", path)
+	}
+	if missing := unreachable(survey); missing != nil {
+		report(missing)
+	}
+	if survey.Rules = append([]abi.RuleReport{}, survey.Rules...); survey.Counters == nil {
+		survey.Counters = map[string]map[string]uint64{}
+	}
+	return survey, nil
 }
 
 func psCommand() *cobra.Command {

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/verbena-rdma/verbena/actors/rdma"
+	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/fault"
 )
 
@@ -95,8 +96,9 @@ func (t *trial) judge(ctx context.Context, session *rdma.Session, status exitSta
 	if err != nil {
 		return fmt.Errorf("the run cannot be judged: %w", err)
 	}
-	errs, byChance := []error{t.write(report, status)}, false
-	for _, rule := range report.Rules {
+	named, err := t.rulesOfNodes(ctx, session)
+	errs, byChance := []error{err, t.write(report, status)}, false
+	for _, rule := range append(named, report.Rules...) {
 		if !t.shared || slices.Contains(t.names, rule.Name) {
 			errs, byChance = append(errs, rule.Unfired()), byChance || strings.Contains(rule.Rule, "probability=")
 		}
@@ -114,6 +116,20 @@ func (t *trial) judge(ctx context.Context, session *rdma.Session, status exitSta
 		return errors.Join(err, fmt.Errorf("the program's exit status was %d", int(status)))
 	}
 	return err
+}
+
+// rulesOfNodes returns those of the run's rules that it has put on a node by name.
+func (t *trial) rulesOfNodes(ctx context.Context, session *rdma.Session) (rules []abi.RuleReport, err error) {
+	for _, name := range t.names {
+		if node, _, named := strings.Cut(name, "/"); named {
+			survey, err := session.Survey(ctx, node)
+			if err != nil {
+				return nil, fmt.Errorf("rule %s cannot be judged: %w", name, err)
+			}
+			rules = append(rules, slices.DeleteFunc(survey.Rules, func(r abi.RuleReport) bool { return r.Name != name || r.Removed })...)
+		}
+	}
+	return rules, nil
 }
 
 func (t *trial) write(report *rdma.Report, status exitStatus) error {

@@ -23,8 +23,9 @@ func upCommand() *cobra.Command {
 		Short: "Run a stack as a service, until SIGTERM or SIGINT",
 		Long: `Run a stack in the foreground, for any number of programs to join.
 
-Once they can, it prints its socket and tells systemd. On SIGTERM or SIGINT it
-disconnects its peers and exits with 0. If the stack fails, it exits with 1.`,
+Once they can, it prints its socket and tells systemd. On SIGHUP it reloads its
+file. On SIGTERM or SIGINT it disconnects its peers and exits with 0. If the
+stack fails, it exits with 1.`,
 		Example: "  verbena up -c verbena.toml &\n  export VERBENA_SOCKET=$(verbena wait)\n  verbena run -- ibv_devinfo",
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return up(cmd.Context(), &flags, cmd.OutOrStdout()) },
@@ -37,6 +38,8 @@ disconnects its peers and exits with 0. If the stack fails, it exits with 1.`,
 func up(ctx context.Context, flags *stackFlags, out io.Writer) error {
 	ending, stop := signal.NotifyContext(ctx, unix.SIGINT, unix.SIGTERM)
 	defer stop()
+	hangUps := make(chan os.Signal, 1)
+	signal.Notify(hangUps, unix.SIGHUP)
 	// A log whose reader has gone must not end the stack.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
 	manager := findServiceManager()
@@ -56,6 +59,7 @@ func up(ctx context.Context, flags *stackFlags, out io.Writer) error {
 	}
 	fmt.Fprintln(out, "ready at", running.Socket())
 	manager.ready("ready at " + running.Socket())
+	go reloadOn(ending, hangUps, running, manager)
 
 	select {
 	case <-ending.Done():
@@ -63,6 +67,25 @@ func up(ctx context.Context, flags *stackFlags, out io.Writer) error {
 		return running.Close()
 	case <-running.Done():
 		return errors.Join(errors.New("the stack has been killed, or has failed"), running.Close())
+	}
+}
+
+// reloadOn reloads at each signal, until ctx ends. The stack logs the outcome.
+func reloadOn(ctx context.Context, signals <-chan os.Signal, running *stack.Stack, manager serviceManager) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-signals:
+		}
+		manager.reloading()
+		switch _, err := running.Reload(ctx, nil); {
+		case ctx.Err() != nil:
+		case err != nil:
+			manager.ready("the reload has failed: " + err.Error())
+		default:
+			manager.ready("ready at " + running.Socket())
+		}
 	}
 }
 

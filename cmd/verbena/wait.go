@@ -19,6 +19,7 @@ func waitCommand() *cobra.Command {
 	var (
 		flags   stackFlags
 		timeout time.Duration
+		nodes   bool
 	)
 	cmd := &cobra.Command{
 		Use:     "wait",
@@ -33,7 +34,7 @@ func waitCommand() *cobra.Command {
 			defer cancel()
 			cause := errors.New("the stack does not answer")
 			for ; ctx.Err() == nil; time.Sleep(waitInterval) {
-				switch socket, err := probe(ctx, &flags); {
+				switch socket, err := probe(ctx, &flags, nodes); {
 				case err == nil:
 					fmt.Fprintln(cmd.OutOrStdout(), socket)
 					return nil
@@ -49,20 +50,30 @@ func waitCommand() *cobra.Command {
 	}
 	flags.addSocket(cmd)
 	cmd.Flags().DurationVar(&timeout, "timeout", 30*time.Second, "fail after this `time`")
+	cmd.Flags().BoolVar(&nodes, "nodes", false, "also wait until every other node can be reached")
 	return cmd
 }
 
 // probe returns the socket of a stack that is ready.
-func probe(ctx context.Context, flags *stackFlags) (string, error) {
+func probe(ctx context.Context, flags *stackFlags, nodes bool) (string, error) {
 	session, err := flags.join(ctx)
 	if err != nil {
 		return "", err
 	}
 	defer session.Close()
+	if nodes {
+		survey, err := session.Survey(ctx, "")
+		if err != nil {
+			return "", err
+		}
+		if err := unreachable(survey); err != nil {
+			return "", err
+		}
+	}
 	return filepath.Abs(session.Socket())
 }
 
 // passing reports whether waiting can cure an error.
 func passing(err error) bool {
-	return errors.Is(err, rdma.ErrNoStack) || errors.Is(err, rdma.ErrLost)
+	return errors.Is(err, rdma.ErrNoStack) || errors.Is(err, rdma.ErrLost) || errors.Is(err, errNodeDown)
 }

@@ -17,6 +17,12 @@ type Query struct {
 	Report bool `json:"report,omitempty"`
 	// Tables asks for the drivers' tables.
 	Tables bool `json:"tables,omitempty"`
+	// Survey asks every node, or the one that Under starts with, for the actors,
+	// counters and rules at that path or under it.
+	Survey bool   `json:"survey,omitempty"`
+	Under  string `json:"under,omitempty"`
+	// Reload has the configuration read again.
+	Reload bool `json:"reload,omitempty"`
 	// Confine asks for a socket whose clients see only the device of that name.
 	Confine string `json:"confine,omitempty"`
 
@@ -39,9 +45,12 @@ type Answer struct {
 	Events   []Event                      `json:"events,omitempty"`
 	Report   *Report                      `json:"report,omitempty"`
 	Tables   []Table                      `json:"tables,omitempty"`
+	// Rules and Unreachable, which names nodes, are part of a survey.
+	Rules       []RuleReport `json:"rules,omitempty"`
+	Unreachable []string     `json:"unreachable,omitempty"`
 	// Socket answers Confine.
 	Socket string `json:"socket,omitempty"`
-	// Names has the name of the rule, or the paths that were acted on.
+	// Names has the name of the rule, the paths that were acted on, or a reload's changes.
 	Names []string `json:"names,omitempty"`
 }
 
@@ -77,6 +86,14 @@ const (
 	// KindListener is a listening RDMA-CM id. It is part of its client's actor,
 	// and is listed so that a script can tell when a server is ready.
 	KindListener ActorKind = "listener"
+	// KindNode is a host's stack, as the one that is asked sees it.
+	KindNode ActorKind = "node"
+)
+
+// The states of a node.
+const (
+	NodeUp   = "UP"
+	NodeDown = "DOWN"
 )
 
 // Actor is one line of `verbena ps`. Its JSON form is promised to users.

@@ -16,6 +16,7 @@ import (
 const (
 	// minEvery keeps a repeating rule from taking all of the stack's time.
 	minEvery      = time.Millisecond
+	namePattern   = `[A-Za-z0-9_][A-Za-z0-9_.-]{0,62}`
 	maxTargetLen  = 256
 	triggerRemedy = "use cm, cm.MESSAGE, packet, packet.OPCODE, verb.COMMAND, event.EVENT, state.STATE or time"
 )
@@ -23,7 +24,8 @@ const (
 var (
 	aimedActions = []Action{Kill, Down, Up, MoveGID, Unplug, Replug}
 	allActions   = append([]Action{Drop, Delay, Duplicate, Reorder, Corrupt, Reject, RNR, Fail, Overrun}, aimedActions...)
-	validName    = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,62}$`).MatchString
+	validName    = regexp.MustCompile(`^(` + namePattern + `/)?` + namePattern + `$`).MatchString
+	validDevice  = regexp.MustCompile(`^` + namePattern + `(/` + namePattern + `|/\*)?$`).MatchString
 	validTarget  = regexp.MustCompile(`^[A-Za-z0-9_./*?^\[\]-]+$`).MatchString
 )
 
@@ -106,7 +108,7 @@ func (r Rule) checkValues() *Error {
 	switch {
 	case r.Name != "" && !validName(r.Name):
 		return &Error{"name", quote(r.Name) + " is not a valid name", nameRemedy}
-	case r.Device != "" && !validName(r.Device):
+	case r.Device != "" && !validDevice(r.Device):
 		return &Error{"device", quote(r.Device) + " is not a device's name", "name one device, or leave the key out for all"}
 	case r.Direction != "" && r.Direction != TX && r.Direction != RX:
 		return &Error{"direction", quote(r.Direction) + " is not a direction", "use tx or rx"}

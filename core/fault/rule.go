@@ -12,7 +12,9 @@ import (
 	"github.com/verbena-rdma/verbena/core/ib"
 )
 
-// Rule is one fault. Only On and Do are always needed.
+// Rule is one fault. Only On and Do are always needed. Where there are several
+// nodes, Name, Device or Target may start with NODE/ to put it on that one, and
+// a Device of NODE/* means all of that node's.
 type Rule struct {
 	// Name is for messages and for removing the rule. By default the stack
 	// makes one from On and Do.

@@ -43,6 +43,7 @@ func (d *driver) change(m *msg.ChangeDriver) {
 	case d.failure != nil:
 		m.Reply.Send(msg.Done{Err: d.failure})
 	case !m.Restart:
+		d.Program = m.Program
 		d.setRecovery(m.Recovery)
 		m.Reply.Send(msg.Done{})
 	default:

@@ -115,6 +115,8 @@ func (r *root) Receive(ctx actor.Context) {
 		r.listen(m)
 	case *msg.Unbind:
 		r.unbind(m.Owner)
+	case *msg.Record:
+		r.timeline.Offer(m)
 	case *msg.ReadTimeline:
 		r.timeline.Send(m)
 	case *node.Gone:

@@ -42,8 +42,8 @@ func (s *Server) answer(ctx context.Context, d door, request []byte) (encoded []
 	if err := json.Unmarshal(request, &query); err != nil {
 		return nil, fmt.Errorf("the query is not understood: %w: %w", err, syscall.EINVAL)
 	}
-	answer := abi.Answer{Root: d.view}
-	if answer.Names, err = s.change(ctx, &query); err != nil {
+	answer := abi.Answer{Root: d.view, Counters: map[string]map[string]uint64{}}
+	if answer.Names, err = s.route(ctx, &query); err != nil {
 		return nil, err
 	}
 	answer.Devices, err = node.Ask(ctx, s.Root, func(r node.Reply[[]abi.Device]) node.Message { return &msg.ListDevices{Reply: r} })
@@ -60,6 +60,9 @@ func (s *Server) answer(ctx context.Context, d door, request []byte) (encoded []
 	if err == nil && query.Inspect {
 		err = inspect(ctx, s.Root, &answer)
 		slices.SortFunc(answer.Actors, func(a, b abi.Actor) int { return comparePaths(a.Path, b.Path) })
+	}
+	if err == nil && query.Survey {
+		err = s.survey(ctx, query.Under, &answer)
 	}
 	if err == nil && query.Events {
 		answer.Events, err = node.Ask(ctx, s.Root, func(r node.Reply[[]abi.Event]) node.Message {

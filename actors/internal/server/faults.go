@@ -14,11 +14,11 @@ import (
 	"github.com/verbena-rdma/verbena/core/fault"
 )
 
-// change carries out the part of a query that is not a question, if it has one.
-func (s *Server) change(ctx context.Context, q *abi.Query) ([]string, error) {
+// change carries out a query's rule or action on this stack, if it has one.
+func change(ctx context.Context, root node.Ref, q *abi.Query) ([]string, error) {
 	switch {
 	case q.RemoveRule != "":
-		return settle(ctx, s.Root, func(r node.Reply[msg.Named]) node.Message { return &msg.RemoveRule{Name: q.RemoveRule, Reply: r} })
+		return settle(ctx, root, func(r node.Reply[msg.Named]) node.Message { return &msg.RemoveRule{Name: q.RemoveRule, Reply: r} })
 	case q.AddRule == "" && q.Act == "":
 		return nil, nil
 	}
@@ -27,17 +27,23 @@ func (s *Server) change(ctx context.Context, q *abi.Query) ([]string, error) {
 	case err != nil:
 		return nil, err
 	case q.AddRule != "":
-		return AddRule(ctx, s.Root, rule)
+		return settle(ctx, root, func(r node.Reply[msg.Named]) node.Message { return &msg.AddRule{Rule: rule, Reply: r} })
 	case !rule.Do.Aimed():
 		return nil, msg.Errorf(syscall.EINVAL, "%s needs a trigger", rule.Do)
 	}
-	result, err := node.Ask(ctx, s.Root, func(r node.Reply[msg.Named]) node.Message { return &msg.Act{Rule: rule, Reply: r} })
+	result, err := node.Ask(ctx, root, func(r node.Reply[msg.Named]) node.Message { return &msg.Act{Rule: rule, Reply: r} })
 	return result.Names, cmp.Or(err, result.Err)
 }
 
-// AddRule returns the rule's name, once every actor applies it.
-func AddRule(ctx context.Context, root node.Ref, rule fault.Rule) ([]string, error) {
-	return settle(ctx, root, func(r node.Reply[msg.Named]) node.Message { return &msg.AddRule{Rule: rule, Reply: r} })
+// SetFileRules returns once every actor applies the rules.
+func SetFileRules(ctx context.Context, root node.Ref, rules []fault.Rule, dryRun bool) (msg.FileRules, error) {
+	result, err := node.Ask(ctx, root, func(r node.Reply[msg.FileRules]) node.Message {
+		return &msg.SetFileRules{Rules: rules, DryRun: dryRun, Reply: r}
+	})
+	if len(result.Added)+len(result.Removed) > 0 {
+		err = inspect(ctx, root, new(abi.Answer))
+	}
+	return result, err
 }
 
 // settle changes the rules. An inspection follows them to every actor and driver.

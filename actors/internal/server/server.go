@@ -14,6 +14,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/verbena-rdma/verbena/actors/internal/mesh"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
@@ -32,7 +33,10 @@ type Config struct {
 	// View is the root of the files that describe the devices.
 	View string
 	Root node.Ref
-	Log  *zap.Logger
+	Mesh *mesh.Mesh
+	// Reload has the configuration read again, and returns the changes in words.
+	Reload func(context.Context) ([]string, error)
+	Log    *zap.Logger
 }
 
 // Server accepts connections.
