@@ -158,13 +158,11 @@ func (q *QP) nextCarried(now Time, b *packet.Burst) bool {
 	// must not starve them.
 	s := &q.responder
 	s.yields = !s.yields && len(s.replies) > 0
-	if !(s.yields && own() || q.receiving() && (q.nextResponse(b) || q.Carrier.Respond(now, b) || own())) {
-		return false
-	}
-	if b.Op != packet.OpVendor {
+	made := s.yields && own() || q.receiving() && (q.nextResponse(b) || q.Carrier.Respond(now, b) || own())
+	if made && b.Op != packet.OpVendor {
 		q.Extension.Mark(b)
 	}
-	return true
+	return made
 }
 
 // answerClaimedWrite handles an ordinary acknowledgement that has met a

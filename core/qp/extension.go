@@ -34,16 +34,15 @@ type Hidden struct {
 	Posted bool
 }
 
-// PostHidden queues a compare-and-swap behind the work that is already
-// posted. It takes a PSN and is retried like any request, but needs no slot
+// PostHidden queues a compare-and-swap behind the work that has been taken up,
+// and ahead of the rest. It takes a PSN and is retried like any request, but needs no slot
 // or read depth and yields no completion. PostHidden reports false unless the
 // queue pair is an extended RC one in RTS with no such request pending.
 func (q *QP) PostHidden(addr, compare, swap uint64) bool {
 	if q.Extension == nil || q.Type != ib.RC || q.Progress.State != ib.QPReadyToSend || q.Progress.Hidden.Posted {
 		return false
 	}
-	before, _ := q.SendRing.Producer()
-	q.Progress.Hidden = Hidden{Addr: addr, Compare: compare, Swap: swap, Before: before, Posted: true}
+	q.Progress.Hidden = Hidden{Addr: addr, Compare: compare, Swap: swap, Before: q.requester.tailIndex, Posted: true}
 	return true
 }
 

@@ -13,8 +13,8 @@ import (
 func lidOf(n *node, port ib.PortNum) ib.LID { return ib.LID(n.QPN)<<4 | ib.LID(port) }
 
 // subnetPair connects two nodes by the first of their two InfiniBand ports.
-func subnetPair(t *testing.T, options ...option) *pair {
-	p := newPair(t, options...)
+func subnetPair(t *testing.T) *pair {
+	p := newPair(t)
 	for _, n := range p.nodes() {
 		n.Profile.Device.Ports = nil
 		for port := ib.PortNum(1); port <= 2; port++ {
@@ -45,7 +45,7 @@ func (p *pair) arm(port ib.PortNum) {
 	p.settle()
 	for _, n := range p.nodes() {
 		equal(p.t, "migration state", n.Query().Migration, ib.Armed)
-		n.outcome.clear()
+		n.clear()
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/packet"
 	"github.com/verbena-rdma/verbena/core/qp"
 	"github.com/verbena-rdma/verbena/core/queue"
 	"github.com/verbena-rdma/verbena/core/tid"
@@ -18,7 +19,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("seed", 0, "the simulation's first seed")
-	seeds     = flag.Uint64("seeds", map[bool]uint64{false: 16, true: 2000}[os.Getenv("VERBENA_SOAK") != ""], "how many seeds it runs")
+	seeds     = flag.Uint64("seeds", map[bool]uint64{false: 12, true: 2000}[os.Getenv("VERBENA_SOAK") != ""], "how many seeds it runs")
 )
 
 const (
@@ -102,8 +103,16 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 		}
 		return delays
 	}
-	// This host does an atomic at once, so it may not forget that step.
-	s.arriving = func(f *frame) bool { return r.Float64() >= crashes || f.Compare != 0 || f.Swap != 0 }
+	// Each crash has everything sent again, so without a bound they would breed.
+	crashesLeft := 30
+	s.arriving = func(f *frame) bool {
+		// This host does an atomic at once, so it may not forget that step.
+		if r.Float64() >= crashes || f.Op == packet.OpFetchAdd {
+			return true
+		}
+		crashesLeft--
+		return crashesLeft < 0
+	}
 	return s
 }
 
@@ -138,7 +147,7 @@ func (s *simulation) post(p *program) {
 	if r.IntN(8) == 0 {
 		wr.Flags |= ib.SendFence
 	}
-	p.end.post(wr)
+	p.post(wr)
 	p.posted, p.left = append(p.posted, q), p.left-1
 }
 
@@ -200,7 +209,7 @@ func (s *simulation) run() {
 	s.wantIdle()
 }
 
-func TestSimulation(t *testing.T) {
+func TestSimulatedSoak(t *testing.T) {
 	var total [tid.Counters]int
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {

@@ -2,6 +2,7 @@ package hfi1
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"math/bits"
@@ -72,10 +73,10 @@ func optionsOf(spec plugins.DeviceSpec) (options, error) {
 	var err error
 	o.Options, err = wires.OptionsOf(spec, keys)
 	for _, n := range numbers {
-		err = cmp.Or(err, n.check())
+		err = errors.Join(err, n.check())
 	}
-	if err == nil && bits.OnesCount(uint(c.RunPages)) > 1 {
-		err = &plugins.SpecError{Key: "options.contiguous_pages", Problem: fmt.Sprintf("%d is not allowed", c.RunPages), Remedy: "use a power of two"}
+	if c.RunPages > 0 && c.RunPages < tid.MaxSetPages && bits.OnesCount(uint(c.RunPages)) > 1 {
+		err = errors.Join(err, &plugins.SpecError{Key: "options.contiguous_pages", Problem: fmt.Sprintf("%d is not allowed", c.RunPages), Remedy: "use a power of two"})
 	}
 	o.udpPort, c.Refuse, c.ProbeAfter = uint16(udpPort), !convert, probeAfter
 	p.SegmentPages, p.MaxRead, p.MaxWrite, p.JKey = uint16(maxLen/tid.PageBytes), uint8(maxRead), uint8(maxWrite), tid.JKey(jkey)

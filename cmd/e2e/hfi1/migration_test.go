@@ -90,8 +90,8 @@ func (e *plainEnd) wantMigrated(port ib.PortNum, peer *plainEnd) {
 		e.t.Fatalf("%s got %v, and has %+v", e.Name, event.Type, attr)
 	}
 	if err := e.id.Migrate(); err != nil {
- e.t.Fatal(err)
-}
+		e.t.Fatal(err)
+	}
 }
 
 func TestLinksFailUnderATransfer(t *testing.T) {

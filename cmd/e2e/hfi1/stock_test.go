@@ -2,6 +2,7 @@ package hfi1
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -63,13 +64,14 @@ func TestStockPrograms(t *testing.T) {
 		t.Errorf("%d bytes have moved, and some by TID RDMA", moved)
 	}
 
-	// What is posted before the two ends have negotiated goes as plain RC.
-	const iterations, depth = 100, 8
+	// What leaves before the two ends have negotiated goes as plain RC. That is
+	// at most the wire's window of 32 MiB before the request, and as much behind it.
+	const iterations, early = 200, 70
 	for _, kind := range []string{"write", "read"} {
 		for _, cm := range []string{"", " -R"} {
 			before := segments(kind)
-			runPerftest(t, stack, fmt.Sprintf("ib_%s_bw -s 1048576 -n %d -t %d%s", kind, iterations, depth, cm))
-			if moved := (segments(kind) - before) / 4; moved < iterations-2*depth || moved > iterations {
+			runPerftest(t, stack, fmt.Sprintf("ib_%s_bw -s 1048576 -n %d%s", kind, iterations, cm))
+			if moved := (segments(kind) - before) / 4; moved < iterations-early || moved > iterations {
 				t.Errorf("ib_%s_bw%s moved %d of %d MiB by TID RDMA", kind, cm, moved, iterations)
 			}
 		}
@@ -87,7 +89,7 @@ func TestTraceAndCapture(t *testing.T) {
 
 	const ipAndUDP = 28
 	captured, records := map[packet.Opcode]uint64{}, must(pcapgo.NewReader(bytes.NewReader(must(os.ReadFile(path)))))
-	for frame, _, err := records.ReadPacketData(); err != io.EOF; frame, _, err = records.ReadPacketData() {
+	for frame, _, err := records.ReadPacketData(); !errors.Is(err, io.EOF); frame, _, err = records.ReadPacketData() {
 		var b packet.Burst
 		check(opa.Decode(must(frame, err)[ipAndUDP:], &b))
 		if line, isTID := opa.Trace(frame[ipAndUDP:]); isTID {

@@ -24,7 +24,7 @@ func TestLargeTransfersGoByTID(t *testing.T) {
 func TestEachEndKeepsItsOwnParameters(t *testing.T) {
 	a, b := startHosts(t, twoStacks,
 		conf.Options{"jkey": 40, "contexts": 3, "urgent": true, "offload": false},
-		conf.Options{"max_len": 64 * kib, "max_read": 2, "max_write": 7, "contiguous_pages": 4})
+		conf.Options{"max_len": "64 KiB", "max_read": 2, "max_write": 7, "contiguous_pages": 4})
 	connect(a, b, 2*mib).transfer(t, mib)
 	b.wantCount("tid_write_segments", 32)
 	a.wantCount("tid_read_segments", 32)
