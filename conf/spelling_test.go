@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 	"unicode/utf16"
+
+	"github.com/verbena-rdma/verbena/conf"
 )
 
 const clean = `# Zoë's lab
@@ -88,4 +90,9 @@ func TestFileAsPeopleWriteIt(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) { assertEqual(t, parse(t, text), parse(t, clean)) })
 	}
+}
+
+func TestFenceFromMarkdownIsNamed(t *testing.T) {
+	c, err := conf.Parse("f.toml", []byte("```toml\n"+clean+"```\n"))
+	assertRefused(t, c, err, "f.toml:1: expected '.' or '=', but got '`' instead; remove the backquotes, which come with text copied from Markdown")
 }

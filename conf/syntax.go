@@ -32,6 +32,8 @@ func syntaxError(source string, data []byte, err error) *Error {
 		e.Remedy = "replace the no-break space, which comes with text copied from a web page, by a plain one"
 	case strings.Contains(parse.Message, "'0x0d'"):
 		e.Remedy = "end each line with LF or CR LF, not with CR alone"
+	case strings.Contains(parse.Message, "'`'"):
+		e.Remedy = "remove the backquotes, which come with text copied from Markdown"
 	case strings.Contains(parse.Message, "already"):
 		e.Remedy = "set each key once, and start every device with [[device]] and every port with [[device.port]]"
 	case slices.Contains(textKeys, strings.ToLower(parse.LastKey[strings.LastIndexByte(parse.LastKey, '.')+1:])):
