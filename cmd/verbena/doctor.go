@@ -77,16 +77,23 @@ exit status is 1 if one fails. A warning leaves it at 0.`,
 	return cmd
 }
 
+type checkup struct {
+	name string
+	run  func(context.Context) finding
+}
+
+// checks are in the order of their causes.
+func (e *examination) checks() []checkup {
+	return []checkup{
+		{"address-space", checkAddressSpace}, {"descriptors", checkDescriptors}, {"memory-access", checkMemoryAccess},
+		{"socket-buffers", checkSocketBuffers}, {"stack", e.checkStack}, {"preload-library", e.checkPreload}, {"rdma-core", e.checkRDMACore},
+	}
+}
+
 func examine(ctx context.Context) (findings []finding) {
 	const patience = time.Minute
 	var e examination
-	for _, check := range []struct {
-		name string
-		run  func(context.Context) finding
-	}{
-		{"address-space", checkAddressSpace}, {"descriptors", checkDescriptors}, {"memory-access", checkMemoryAccess},
-		{"socket-buffers", checkSocketBuffers}, {"stack", e.checkStack}, {"preload-library", e.checkPreload}, {"rdma-core", e.checkRDMACore},
-	} {
+	for _, check := range e.checks() {
 		ctx, cancel := context.WithTimeout(ctx, patience)
 		f := check.run(ctx)
 		cancel()
