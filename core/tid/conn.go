@@ -68,6 +68,10 @@ func NewConn(q *qp.QP, context *Context, host Host) *Conn {
 
 // Close frees what the queue pair holds, and takes it out of any queue.
 func (c *Conn) Close() {
+	// A successor's queue pair can fail before its segments are back in the context.
+	if c.context.flows[c.Flow.Index].owner != c {
+		c.Mapping = Mapping{}
+	}
 	for c.Mapped > 0 {
 		c.unmapOldest()
 	}

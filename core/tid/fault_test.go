@@ -8,6 +8,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/packet"
 	"github.com/verbena-rdma/verbena/core/qp"
+	"github.com/verbena-rdma/verbena/core/queue"
 	"github.com/verbena-rdma/verbena/core/tid"
 )
 
@@ -196,5 +197,30 @@ func TestABadLocalKeyFailsInItsTurn(t *testing.T) {
 		w.settle()
 		a.wantSends(ib.WCSuccess, want)
 		w.wantIdle()
+	}
+}
+
+func TestASuccessorThatFindsARequestRewritten(t *testing.T) {
+	for name, scribble := range map[string]func(*end, queue.Index){
+		"gone":    func(e *end, at queue.Index) { e.SendRing.SetProducer(at) },
+		"longer":  func(e *end, at queue.Index) { e.SendRing.Write(at, new(work(ib.WRRead, span(0, mib)))) },
+		"plain":   func(e *end, at queue.Index) { e.SendRing.Write(at, new(work(ib.WRRead, span(8, 300*kib)))) },
+		"a WRITE": func(e *end, at queue.Index) { e.SendRing.Write(at, new(work(ib.WRWrite, span(0, 32*mib)))) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			w, honest, _ := newPair(t)
+			vandal, _ := w.negotiated()
+			w.lose(all, is(packet.TIDReadResponse))
+			data := honest.transfer(ib.WRRead, span(mib, 256*kib))
+			vandal.transfer(ib.WRRead, span(0, 300*kib))
+			w.settle()
+			scribble(vandal, vandal.Progress.SendIndex)
+			w.a.crash()
+			vandal.wantState(ib.QPError, ib.EventQPFatal)
+			equal(t, "what is held", w.a.context.Usage(), tid.Usage{Flows: 1, ArraySlots: 2})
+			w.carry = nil
+			w.settle()
+			w.wantDone(honest, data)
+		})
 	}
 }

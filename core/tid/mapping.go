@@ -179,8 +179,11 @@ func (c *Conn) remap() bool {
 		if c.Role == Writing {
 			w := c.Writes.holding(s.PSN)
 			sets = x.pageSets([]ib.SGE{w.Range}, psns.Sub(s.PSN, w.PSN)*c.writePages(), int(s.Pages))
-		} else if claim, ok := c.qp.ClaimAt(s.PSN); ok {
-			sets = x.pageSets(claim.SGEs, psns.Sub(s.PSN, claim.PSN), int(s.Pages))
+		} else if claim, ok := c.qp.ClaimAt(s.PSN); ok && claim.Opcode == ib.WRRead {
+			// The request has been read from the ring again, which the program can write.
+			if first := psns.Sub(s.PSN, claim.PSN); int(s.Pages) == min(claim.Note, claim.PSNs-first) {
+				sets = x.pageSets(claim.SGEs, first, int(s.Pages))
+			}
 		}
 		if len(sets) != 2*len(s.pairs()) {
 			return false
