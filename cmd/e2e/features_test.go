@@ -39,7 +39,7 @@ func TestLimitsAreReportedAndEnforced(t *testing.T) {
 	passCases(t, user, user.StartStack("-c", user.WriteFile("small.toml", smallDevices, 0o644)), "limits")
 }
 
-func TestOptionalVerbsSurviveTheDriver(t *testing.T) {
+func TestSoakOptionalVerbsSurviveTheDriver(t *testing.T) {
 	kills := 20
 	if os.Getenv("VERBENA_SOAK") != "" {
 		kills = 1000
