@@ -50,13 +50,13 @@ driver.mine = { path = "/bin/touch", args = ["`+mark+`"], sha256 = "?" }
 device = [
 	{ name = "a", port = [{ address = "192.0.2.1", mut = 512 }], options = { wyre = "udp", limits.max_qp = 0 } },
 	{ name = "b", port = [{ address = "192.0.2.1" }] },
-	{ name = "c", port = [{ address = "192.0.2.3" }], driver = "hfi1", options = { max_len = "3K" } },
+	{ name = "c", port = [{ address = "192.0.2.3" }], driver = "hfi1", options = { flows = 0, max_len = "3K" } },
 	{ name = "d", port = [{ address = "192.0.2.4" }], driver = "mine" },
 ]`, 0o644))
 	assertStatus(t, result, 1)
 	want := []string{
 		`"a" port 1: mut`, `"mine": sha256`, `"b" port 1: address`,
-		`"a": options.wyre`, `"a": options.limits.max_qp`, `"c": options.max_len: 3072`,
+		`"a": options.wyre`, `"a": options.limits.max_qp`, `"c": options.flows`, `"c": options.max_len: 3072`,
 	}
 	assertContains(t, result.Stderr, want...)
 	if _, err := os.Stat(mark); err == nil || strings.Count(result.Stderr, "\n") != len(want) {
