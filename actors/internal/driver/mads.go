@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/verbena-rdma/verbena/core/mad"
+
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 )
@@ -33,11 +35,20 @@ func (d *driver) transmit(m *msg.Transmit) {
 		d.dropped++
 		return
 	}
+	if d.process != nil && !repeatable((*mad.MAD)(&m.Datagram.MAD)) {
+		return
+	}
 	if len(o.kept) == maxKept {
 		o.settle(o.settled + 1)
 	}
 	o.kept = append(o.kept, m)
 	d.planConfirm()
+}
+
+// repeatable reports whether a receiver knows a second copy for what it is. A
+// LAP or a SIDR_REQ that has been answered would be taken for a new one.
+func repeatable(m *mad.MAD) bool {
+	return m.CheckCM() == nil && m.Attribute() != mad.AttrLAP && m.Attribute() != mad.AttrSIDRREQ
 }
 
 // settle forgets the datagrams up to a count.
