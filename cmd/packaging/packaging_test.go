@@ -22,11 +22,12 @@ func TestRpingPassesFromEachInstallation(t *testing.T) {
 			if prefix != "go" {
 				library = filepath.Join(made, prefix, "lib/verbena", preload.Name)
 				user.Env = append(user.Env, "CC=false") // These need no compiler.
+				// After go install the version is up to Go, and to GOFLAGS.
+				assertContains(t, shell(user, "verbena version"), "verbena v1.2.3 ")
 			}
 			user.WriteFile("demo", read(t, "../../.ci/demo"), 0o644)
 			assertContains(t, shell(user, "verbena run -- sh demo verbena"), "1000 verified round trips", "cm_tx_msgs/req")
 			assertContains(t, shell(user, "verbena run -- printenv LD_PRELOAD"), library)
-			assertContains(t, shell(user, "verbena version"), "verbena v1.2.3 ")
 			shell(user, "verbena doctor")
 		})
 	}
