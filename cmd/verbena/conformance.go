@@ -81,7 +81,7 @@ NAME. It is given its devices in FILE or, with no FILE, two on loopback addresse
 	cmd.Flags().StringVarP(&flags.config, "config", "c", "", "configuration `file` that has the driver's devices")
 	cmd.Flags().StringVar((*string)(&subject.Options), "options", "", "the options of the default devices, in `TOML`")
 	cmd.Flags().StringVar(&only, "run", "", "run only the checks whose names match this `regexp`")
-	cmd.Flags().DurationVar(&subject.Patience, "patience", 10*time.Second, "how long each wait for the driver may be")
+	cmd.Flags().Var(timeFlag(&subject.Patience, 10*time.Second), "patience", "how long each wait for the driver may be")
 	cmd.MarkFlagsMutuallyExclusive("config", "options")
 	return cmd
 }

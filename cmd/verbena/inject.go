@@ -57,7 +57,7 @@ func unplugCommand() *cobra.Command {
 	action := &fault.Rule{Do: fault.Unplug}
 	cmd := injectCommand("unplug DEVICE...", "Remove a device from a running stack", "  verbena unplug vb1", action)
 	cmd.Flags().BoolVar(&action.Silent, "silent", false, "tell peers nothing")
-	cmd.Flags().DurationVar(&action.For, "for", 0, "plug it in again after this `time`")
+	cmd.Flags().Var(timeFlag(&action.For, 0), "for", "plug it in again after this `time`")
 	return cmd
 }
 
@@ -68,7 +68,7 @@ func replugCommand() *cobra.Command {
 func linkCommand() *cobra.Command {
 	action := &fault.Rule{Do: fault.Down}
 	down := injectCommand("down PORT...", "Take a port's link down", "  verbena link down --for 200ms vb0/port/1", action)
-	down.Flags().DurationVar(&action.For, "for", 0, "bring it up again after this `time`")
+	down.Flags().Var(timeFlag(&action.For, 0), "for", "bring it up again after this `time`")
 	return group("link", "Change the ports of a running stack", down,
 		injectCommand("up PORT...", "Bring a port's link up again", "  verbena link up vb0/port/1", &fault.Rule{Do: fault.Up}),
 		injectCommand("move-gid PORT...", "Remove a port's address, and add it again at another GID index",

@@ -12,8 +12,20 @@ import (
 
 type durationFlag time.Duration
 
-func (d *durationFlag) Type() string   { return "time" }
-func (d *durationFlag) String() string { return time.Duration(*d).String() }
+// timeFlag returns a flag that sets variable, which starts at its default.
+func timeFlag(variable *time.Duration, initial time.Duration) *durationFlag {
+	*variable = initial
+	return (*durationFlag)(variable)
+}
+
+func (d *durationFlag) Type() string { return "time" }
+
+func (d *durationFlag) String() string {
+	if *d == 0 {
+		return "" // Then the help gives no default.
+	}
+	return time.Duration(*d).String()
+}
 
 func (d *durationFlag) Set(text string) error {
 	value, ok := human.Duration(text)

@@ -27,9 +27,6 @@ func waitCommand() *cobra.Command {
 		Example: "  verbena up &\n  export VERBENA_SOCKET=$(verbena wait)",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if timeout <= 0 {
-				return fmt.Errorf("--timeout: %v is no time to wait; give one such as 30s", timeout)
-			}
 			ctx, cancel := context.WithTimeout(cmd.Context(), timeout)
 			defer cancel()
 			cause := errors.New("the stack does not answer")
@@ -49,7 +46,7 @@ func waitCommand() *cobra.Command {
 		},
 	}
 	flags.addSocket(cmd)
-	cmd.Flags().DurationVar(&timeout, "timeout", 30*time.Second, "fail after this `time`")
+	cmd.Flags().Var(timeFlag(&timeout, 30*time.Second), "timeout", "fail after this `time`")
 	cmd.Flags().BoolVar(&nodes, "nodes", false, "also wait until every other node can be reached")
 	return cmd
 }
