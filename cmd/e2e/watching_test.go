@@ -167,3 +167,14 @@ func TestTopGivesTheTerminalBack(t *testing.T) {
 		t.Error("the terminal no longer echoes")
 	}
 }
+
+func TestMetricsShowANodeThatIsDown(t *testing.T) {
+	user, address := e2etest.NewUser(t), "127.0.0.1:"+e2etest.FreePort(t).String()
+	file := user.WriteFile("nodes.toml", fmt.Sprintf(`
+node = [{ name = "left", address = "127.0.0.1:%v" }, { name = "right", address = "127.0.0.1:%v" }]
+device = [{ name = "vb0", node = "left", port = [{ address = "127.0.0.1" }] }]`, e2etest.FreePort(t), e2etest.FreePort(t)), 0o644)
+	user.Pass("verbena", "certs", "-c", file)
+	stack := user.Up("-c", file, "--node", "left", "--metrics", address)
+	assertContains(t, scrape(t, address), `verbena_node_up{node="left"} 1`, `verbena_node_up{node="right"} 0`, `verbena_port_up{device="vb0",port="1"} 1`)
+	assertContains(t, stack.MustControl("top", "-n", "1", "-d", "1ms"), "\nvb0/port/1 ")
+}

@@ -23,6 +23,7 @@ var (
 	deviceUp    = describe("device_up", "Whether the device is present.", "device")
 	portUp      = perPort("port_up", "Whether the port is active.")
 	driverUp    = describe("driver_up", "Whether the driver's process is running.", "driver")
+	nodeUp      = describe("node_up", "Whether this node's control link reaches that one.", "node")
 	restarts    = describe("restarts_total", "Restarts of a driver, a device or a port.", "path")
 	connections = describe("connections", "The device's cm_ids, by state.", "device", "state")
 	clients     = describe("clients", "Open devices, and processes that use RDMA-CM.")
@@ -117,6 +118,8 @@ func (s scrape) actors(actors []abi.Actor) {
 	for _, a := range actors {
 		kinds[a.Kind]++
 		switch a.Kind {
+		case abi.KindNode:
+			s.add(nodeUp, prometheus.GaugeValue, oneIf(a.State == abi.NodeUp), a.Path)
 		case abi.KindDriver:
 			s.health(a, "RUNNING", driverUp, strings.TrimPrefix(a.Path, "driver/"))
 		case abi.KindDevice:
@@ -138,10 +141,13 @@ func (s scrape) actors(actors []abi.Actor) {
 }
 
 func (s scrape) health(a abi.Actor, healthy string, up *prometheus.Desc, labels ...string) {
-	value := 0.0
-	if a.State == healthy {
-		value = 1
-	}
-	s.add(up, prometheus.GaugeValue, value, labels...)
+	s.add(up, prometheus.GaugeValue, oneIf(a.State == healthy), labels...)
 	s.add(restarts, prometheus.CounterValue, float64(a.Restarts), a.Path)
+}
+
+func oneIf(holds bool) float64 {
+	if holds {
+		return 1
+	}
+	return 0
 }

@@ -33,6 +33,7 @@ func everything(context.Context) (*abi.Answer, error) {
 	}
 	return &abi.Answer{
 		Actors: []abi.Actor{
+			{Path: "right", Kind: abi.KindNode, State: abi.NodeDown},
 			{Path: "driver/roce", Kind: abi.KindDriver, State: "FAILED", Restarts: 11},
 			{Path: "vb0", Kind: abi.KindDevice, State: "ACTIVE"},
 			{Path: "vb0/port/2", Kind: abi.KindPort, State: "ACTIVE"},
@@ -56,6 +57,7 @@ func get(t *testing.T, source Source) (status int, body string) {
 func TestScrape(t *testing.T) {
 	_, body := get(t, everything)
 	for _, want := range []string{
+		`verbena_node_up{node="right"} 0`,
 		`verbena_driver_up{driver="roce"} 0`,
 		`verbena_restarts_total{path="driver/roce"} 11`,
 		`verbena_connections{device="vb0",state="REQ_SENT"} 2`,
