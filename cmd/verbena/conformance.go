@@ -75,7 +75,7 @@ NAME. It is given its devices in FILE or, with no FILE, two on loopback addresse
 			fmt.Fprintf(cmd.OutOrStdout(), "%s %s: %s\n", args[0], row.Version, strings.Join(row.Capabilities, ", "))
 			subject.CrashIsFatal = options.Config.Drivers[program.Name].OnCrash == conf.CrashFatal
 			subject.Name, subject.Path, subject.Args = program.Name, program.Path, program.Args
-			return runChecks(ctx, cmd.OutOrStdout(), subject, checks)
+			return runChecks(ctx, cmd.OutOrStdout(), subject, slices.Contains(row.Capabilities, "verbs"), checks)
 		},
 	}
 	cmd.Flags().StringVarP(&flags.config, "config", "c", "", "configuration `file` that has the driver's devices")
@@ -118,10 +118,15 @@ func findDriver(config *conf.Config, arg string) host.Program {
 	return host.Program{Name: filepath.Base(arg), Path: arg}
 }
 
-func runChecks(ctx context.Context, w io.Writer, subject conformance.Subject, checks []conformance.Check) error {
+func runChecks(ctx context.Context, w io.Writer, subject conformance.Subject, hasVerbs bool, checks []conformance.Check) error {
 	var passed, failed int
 	for _, check := range checks {
-		switch err := check.Run(ctx, subject); {
+		// Starting the driver only to learn that again would be most of the time.
+		err := fmt.Errorf("%w queue pairs", conformance.ErrNotApplicable)
+		if hasVerbs || !check.NeedsVerbs {
+			err = check.Run(ctx, subject)
+		}
+		switch {
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
 		case err == nil:

@@ -89,7 +89,7 @@ func runOnBench(ctx context.Context, s Subject, c Check) (err error) {
 	b.cleanups = append(b.cleanups, func() { _ = os.RemoveAll(b.dir) })
 	b.state = b.keep(must(host.NewState("conformance")))
 	b.launch()
-	if c.needsVerbs {
+	if c.NeedsVerbs {
 		needs(b.hasVerbs, "queue pairs")
 		b.start()
 		b.addDevices()

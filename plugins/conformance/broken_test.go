@@ -236,7 +236,7 @@ func TestEveryCheckFindsABrokenDriver(t *testing.T) {
 func TestVerbsAreOptional(t *testing.T) {
 	for check := range conformance.Checks() {
 		var want error
-		if group, _, _ := strings.Cut(check.Name, "/"); group != "device" && group != "mad" && group != "life" || check.Name == "life/resume" || check.Name == "life/flush" {
+		if check.NeedsVerbs {
 			want = conformance.ErrNotApplicable
 		}
 		if err := check.Run(t.Context(), conformance.Subject{Name: "mads-only"}); !errors.Is(err, want) {

@@ -43,9 +43,10 @@ type Check struct {
 	Name string
 	// Promise is what the driver must do, in a sentence.
 	Promise string
+	// NeedsVerbs says that the check applies only to a driver with queue pairs.
+	NeedsVerbs bool
 
-	needsVerbs bool
-	run        func(*bench)
+	run func(*bench)
 }
 
 // ErrNotApplicable is wrapped by the result of a check of a capability that the driver

@@ -14,8 +14,8 @@ var lifeChecks = []Check{
 	{Name: "life/replug", run: checkReplug, Promise: "A device that has been removed can be added again, under a new ID."},
 	{Name: "life/stop", run: checkStop, Promise: "When its stack ends, the driver exits at once, with status 0."},
 	{Name: "life/successor", run: checkSuccessor, Promise: "After SIGKILL, a new process brings the same devices up."},
-	{Name: "life/resume", needsVerbs: true, run: checkResume, Promise: "A new process finishes the work of one that was killed, exactly once."},
-	{Name: "life/flush", needsVerbs: true, run: checkFlushAfterCrash, Promise: "A new process flushes that work instead, if it is told to."},
+	{Name: "life/resume", NeedsVerbs: true, run: checkResume, Promise: "A new process finishes the work of one that was killed, exactly once."},
+	{Name: "life/flush", NeedsVerbs: true, run: checkFlushAfterCrash, Promise: "A new process flushes that work instead, if it is told to."},
 }
 
 func checkReplug(b *bench) {

@@ -16,14 +16,14 @@ import (
 )
 
 var queueChecks = []Check{
-	{Name: "queue/states", needsVerbs: true, run: checkStates, Promise: "A queue pair refuses a step out of order, and shows its state and attributes."},
-	{Name: "queue/events", needsVerbs: true, run: checkEvents, Promise: "Each arming gives one completion event, and DestroyCQ counts them exactly."},
-	{Name: "queue/flush", needsVerbs: true, run: checkFlush, Promise: "Pending work is flushed when its queue pair fails, or its context or device goes."},
-	{Name: "queue/scribble", needsVerbs: true, run: checkScribble, Promise: "A scribbled ring fails its own queue pair, and no other."},
-	{Name: "queue/shared", needsVerbs: true, run: checkShared, Promise: "A shared receive queue supplies its queue pair, and says when it runs low."},
-	{Name: "command/repeat", needsVerbs: true, run: checkCommandsRepeat, Promise: "Repeating any command is harmless."},
-	{Name: "command/refusal", needsVerbs: true, run: checkRefusals, Promise: "A command about something that does not exist fails."},
-	{Name: "command/files", needsVerbs: true, run: checkFiles, Promise: "A context that has been closed leaves no descriptor open."},
+	{Name: "queue/states", NeedsVerbs: true, run: checkStates, Promise: "A queue pair refuses a step out of order, and shows its state and attributes."},
+	{Name: "queue/events", NeedsVerbs: true, run: checkEvents, Promise: "Each arming gives one completion event, and DestroyCQ counts them exactly."},
+	{Name: "queue/flush", NeedsVerbs: true, run: checkFlush, Promise: "Pending work is flushed when its queue pair fails, or its context or device goes."},
+	{Name: "queue/scribble", NeedsVerbs: true, run: checkScribble, Promise: "A scribbled ring fails its own queue pair, and no other."},
+	{Name: "queue/shared", NeedsVerbs: true, run: checkShared, Promise: "A shared receive queue supplies its queue pair, and says when it runs low."},
+	{Name: "command/repeat", NeedsVerbs: true, run: checkCommandsRepeat, Promise: "Repeating any command is harmless."},
+	{Name: "command/refusal", NeedsVerbs: true, run: checkRefusals, Promise: "A command about something that does not exist fails."},
+	{Name: "command/files", NeedsVerbs: true, run: checkFiles, Promise: "A context that has been closed leaves no descriptor open."},
 }
 
 func checkStates(b *bench) {

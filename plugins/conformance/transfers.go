@@ -10,14 +10,14 @@ import (
 )
 
 var transferChecks = []Check{
-	{Name: "rc/transfers", needsVerbs: true, run: checkTransfers, Promise: "SEND, WRITE and READ move exactly their bytes, at any size."},
-	{Name: "rc/lists", needsVerbs: true, run: checkLists, Promise: "Scatter/gather lists, inline data and immediates arrive."},
-	{Name: "rc/atomics", needsVerbs: true, run: checkAtomics, Promise: "An atomic returns the old value and stores the new one."},
-	{Name: "rc/order", needsVerbs: true, run: checkOrder, Promise: "A full queue of SENDs waits for its receives, and completes in order."},
-	{Name: "rc/protection", needsVerbs: true, run: checkProtection, Promise: "A WRITE that its key does not allow fails, and changes no byte."},
-	{Name: "rc/loopback", needsVerbs: true, run: checkRCLoopback, Promise: "Two queue pairs on one port can talk to each other."},
-	{Name: "uc/transfers", needsVerbs: true, run: checkUC, Promise: "A UC message of several packets arrives."},
-	{Name: "ud/transfers", needsVerbs: true, run: checkUD, Promise: "A datagram arrives after 40 bytes of room for its header, and names its sender."},
+	{Name: "rc/transfers", NeedsVerbs: true, run: checkTransfers, Promise: "SEND, WRITE and READ move exactly their bytes, at any size."},
+	{Name: "rc/lists", NeedsVerbs: true, run: checkLists, Promise: "Scatter/gather lists, inline data and immediates arrive."},
+	{Name: "rc/atomics", NeedsVerbs: true, run: checkAtomics, Promise: "An atomic returns the old value and stores the new one."},
+	{Name: "rc/order", NeedsVerbs: true, run: checkOrder, Promise: "A full queue of SENDs waits for its receives, and completes in order."},
+	{Name: "rc/protection", NeedsVerbs: true, run: checkProtection, Promise: "A WRITE that its key does not allow fails, and changes no byte."},
+	{Name: "rc/loopback", NeedsVerbs: true, run: checkRCLoopback, Promise: "Two queue pairs on one port can talk to each other."},
+	{Name: "uc/transfers", NeedsVerbs: true, run: checkUC, Promise: "A UC message of several packets arrives."},
+	{Name: "ud/transfers", NeedsVerbs: true, run: checkUD, Promise: "A datagram arrives after 40 bytes of room for its header, and names its sender."},
 }
 
 const large = 300_001

@@ -26,7 +26,8 @@ import (
 )
 
 const (
-	startTimeout = 10 * time.Second
+	// A built-in driver that is slow to start can only be on a slow machine.
+	startTimeout, builtinStartTimeout = 10 * time.Second, time.Minute
 	// maxResponse has room for the counters of the most ports that a stack can have.
 	maxResponse = 32 << 20
 	// StateBytes is the size of the sparse file that keeps a driver's state.
@@ -46,7 +47,7 @@ type Options struct {
 	OnNotice func(plugins.Notice)
 	// Abort, if it closes before the handshake, kills the process and fails Launch.
 	Abort <-chan struct{}
-	// StartTimeout, unless zero, replaces the ten seconds that a start may take.
+	// StartTimeout, unless zero, replaces the time that a start may take.
 	StartTimeout time.Duration
 }
 
@@ -91,6 +92,9 @@ func Launch(o Options) (_ *Process, err error) {
 	greeted := make(chan error, 1)
 	go func() { greeted <- p.greet() }()
 	timeout := cmp.Or(o.StartTimeout, startTimeout)
+	if o.Program.Path == "" {
+		timeout = cmp.Or(o.StartTimeout, builtinStartTimeout)
+	}
 	select {
 	case err = <-greeted:
 		if err == nil {
