@@ -100,11 +100,7 @@ func (f *stackFlags) options() (o stack.Options, err error) {
 			return o, err
 		}
 	}
-	o.Capture, o.Node = f.pcap, f.node
-	o.Reread = func() (*conf.Config, error) {
-		again, err := f.options()
-		return again.Config, err
-	}
+	o.Capture, o.Node, o.Reread = f.pcap, f.node, f.reread
 	if f.seed != "" {
 		seed, err := strconv.ParseUint(f.seed, 10, 63)
 		if o.Config.Seed = &seed; err != nil {

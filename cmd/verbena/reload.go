@@ -2,10 +2,12 @@ package main
 
 import (
 	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
 
 	"github.com/verbena-rdma/verbena/actors/rdma"
+	"github.com/verbena-rdma/verbena/conf"
 )
 
 func reloadCommand() *cobra.Command {
@@ -28,4 +30,14 @@ SIGHUP does the same to verbena up, but reports only to its log.`,
 		}
 		return err
 	})
+}
+
+// reread loads the file again. The flags still override it.
+func (f *stackFlags) reread() (*conf.Config, error) {
+	// An editor that is saving leaves it so, and that would mean the default devices.
+	if info, err := os.Stat(f.config); err == nil && info.Size() == 0 {
+		return nil, fmt.Errorf("%s is empty, or is not a file that can be read again", f.config)
+	}
+	again, err := f.options()
+	return again.Config, err
 }

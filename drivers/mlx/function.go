@@ -61,6 +61,7 @@ func (f *fabric) plug(spec plugins.DeviceSpec) (*function, error) {
 	for i, p := range spec.Ports {
 		fn.ports = append(fn.ports, &port{function: fn, num: ib.PortNum(i + 1), address: p.Address})
 	}
+	f.makeWayFor(fn)
 	c.functions[num], f.functions[spec.ID] = fn, fn
 	f.reserved += o.entries()
 	c.mux.Attach(num, fn.profile)
@@ -108,6 +109,24 @@ func (fn *function) unplug() {
 	c.fabric.reserved -= fn.options.entries()
 	delete(c.fabric.functions, fn.id)
 	c.closeIfUnused()
+}
+
+// makeWayFor releases the addresses of the functions that have gone and had one
+// that fn is to have.
+func (f *fabric) makeWayFor(fn *function) {
+	wanted := func(old *port) bool {
+		return slices.ContainsFunc(fn.ports, func(p *port) bool {
+			shared := old.function.card == fn.card && old.num == p.num
+			return p.address == old.address || p.Attr().LID != 0 && p.Attr().LID == old.Attr().LID && !shared
+		})
+	}
+	for _, c := range f.cards {
+		for _, old := range c.functions {
+			if old != nil && !old.up && (old.profile.GUID == fn.profile.GUID || slices.ContainsFunc(old.ports, wanted)) {
+				old.releaseAddresses()
+			}
+		}
+	}
 }
 
 // releaseAddresses stops the adapter answering for a function that has gone.

@@ -46,6 +46,9 @@ func (s *Server) answer(ctx context.Context, d door, request []byte) (encoded []
 	if answer.Names, err = s.route(ctx, &query); err != nil {
 		return nil, err
 	}
+	if query.Reload {
+		return json.Marshal(answer) // It may have outlasted ctx, and has succeeded all the same.
+	}
 	answer.Devices, err = node.Ask(ctx, s.Root, func(r node.Reply[[]abi.Device]) node.Message { return &msg.ListDevices{Reply: r} })
 	if err == nil && query.Tables {
 		answer.Tables, err = s.tables(ctx, answer.Devices)

@@ -38,13 +38,34 @@ func (v *View) Show(devices []abi.Device) error {
 	if v.written == nil {
 		errs = append(errs, os.MkdirAll(v.Root, 0o755))
 	}
+	made := twins{}
 	for _, name := range slices.Sorted(maps.Keys(wanted)) {
-		if old, exists := v.written[name]; !exists || old != wanted[name] {
-			errs = append(errs, v.write(name, wanted[name], exists))
+		old, exists := v.written[name]
+		if exists && old == wanted[name] || !exists && made.link(v.Root, name, wanted[name]) {
+			continue
 		}
+		errs = append(errs, v.write(name, wanted[name], exists))
 	}
 	v.written = wanted
 	return errors.Join(errs...)
+}
+
+// twins holds, by content, files that have just been made. Most of a device's
+// files are like every other's, and a hard link costs far less than a new file.
+// No file is ever written in place, so a change to one leaves its twins alone.
+type twins map[string]string
+
+// link reports whether it has made the file. If not, the caller is to.
+func (t twins) link(root, name, content string) bool {
+	if !strings.HasPrefix(name, "sys/") || strings.HasSuffix(name, "/") || strings.HasPrefix(content, linkTo) {
+		return false
+	}
+	path := filepath.Join(root, name)
+	if twin, ok := t[content]; ok && os.Link(twin, path) == nil {
+		return true
+	}
+	t[content] = path
+	return false
 }
 
 func (v *View) write(name, content string, exists bool) error {

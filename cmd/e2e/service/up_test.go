@@ -50,12 +50,17 @@ func TestDefaultSocketMustBePrivate(t *testing.T) {
 	}
 }
 
-func TestOtherUsersAreRefused(t *testing.T) {
+func TestOnlyTheServicesUserMayConnect(t *testing.T) {
 	owner := e2etest.NewUser(t)
 	service := owner.Up("--socket", "s")
-	if !host.IsRoot() { // No one else can become a second user.
-		return
+	if host.IsRoot() { // No one else can become a second user.
+		assertOtherUserIsRefused(t, owner, service)
 	}
+	service.Pass("verbena", "ping", "-n", "1")
+}
+
+func assertOtherUserIsRefused(t *testing.T, owner *e2etest.User, service *e2etest.Stack) {
+	t.Helper()
 	must(t, os.Chmod(service.Socket, 0o777))
 	must(t, os.Chmod(owner.Home, 0o777))
 	must(t, os.Chmod(filepath.Dir(owner.Home), 0o755))
@@ -64,7 +69,6 @@ func TestOtherUsersAreRefused(t *testing.T) {
 		assertFails(t, other.Run(append([]string{"verbena", "--socket", service.Socket}, args...)...), "the stack belongs to user")
 	}
 	assertFails(t, other.Run("verbena", "up", "--socket", service.Socket), "is not a directory that only user")
-	service.Pass("verbena", "ping", "-n", "1")
 }
 
 // fakeManager stands in for systemd's socket, and returns what is sent to it.
@@ -86,12 +90,25 @@ func fakeManager(t *testing.T, user *e2etest.User) (next func() string) {
 	}
 }
 
-func TestServiceManagerIsTold(t *testing.T) {
+// unitCommand returns a command of the systemd unit, with its specifiers expanded.
+func unitCommand(t *testing.T, user *e2etest.User, key string) []string {
+	t.Helper()
+	unit, err := os.ReadFile("../../verbena/verbena.service")
+	must(t, err)
+	_, rest, _ := strings.Cut(string(unit), "\n"+key+"=")
+	line, _, _ := strings.Cut(rest, "\n")
+	return strings.Fields(strings.NewReplacer("%E", user.Home, "%t", user.Tmp).Replace(line))
+}
+
+func TestTheUnitsCommands(t *testing.T) {
 	user := e2etest.NewUser(t)
 	next := fakeManager(t, user)
-	service := user.Start("verbena", "up")
+	user.Env = append(user.Env, "XDG_RUNTIME_DIR="+user.Tmp)
+	user.Pass("sh", "-c", "mkdir verbena && echo 'version = 1' >verbena/verbena.toml")
+	service := user.Start(unitCommand(t, user, "ExecStart")...)
 	assertContains(t, next(), "READY=1\n")
 	user.Pass("verbena", "ps")
+	assertContains(t, user.Pass(unitCommand(t, user, "ExecReload")...).Stdout, "nothing to change")
 	service.Signal(unix.SIGINT)
 	assertContains(t, next(), "STOPPING=1")
 	service.Pass()

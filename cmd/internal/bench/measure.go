@@ -133,8 +133,8 @@ type stack struct {
 	socket string
 }
 
-func (m *machine) startStack(ctx context.Context) (*stack, error) {
-	p := m.prepare([]string{m.verbena, "run", "--", "sh", "-c", `echo "$VERBENA_SOCKET"; exec sleep infinity`})
+func (m *machine) startStack(ctx context.Context, flags ...string) (*stack, error) {
+	p := m.prepare(slices.Concat([]string{m.verbena, "run"}, flags, []string{"--", "sh", "-c", `echo "$VERBENA_SOCKET"; exec sleep infinity`}))
 	p.cmd.Stdout = nil
 	announcement, err := p.cmd.StdoutPipe()
 	if err == nil {

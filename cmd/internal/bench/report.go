@@ -25,6 +25,6 @@ func report(w io.Writer, rows []*row, results map[*row]samples) error {
 		}
 		fmt.Fprintf(columns, "%s\t%.2f %s\t%.2f to %.2f\t%s\n", r.name, s.median(), r.unit, slices.Min(s), slices.Max(s), ratio)
 	}
-	fmt.Fprintln(columns, "\nA ratio is to TCP, or for TID RDMA to plain RC on the same driver.\nA GB is 10^9 bytes. Latency is the mean of half a round trip, so there a ratio below 1 is better.")
+	fmt.Fprintln(columns, "\nA ratio is to TCP, for 256 devices to 25, and for TID RDMA to plain RC on the same driver.\nA GB is 10^9 bytes. Latency is the mean of half a round trip, so there a ratio below 1 is better.")
 	return columns.Flush()
 }

@@ -41,4 +41,4 @@ var rows = append([]*row{
 	{"ib_send_lat, three terminals", microseconds, perftestApart("ib_send_lat -s 8 -n 50000", perftestLatency), tcpLatency},
 	{"verbena run -- true", milliseconds, startAndStop, nil},
 	{"idle stack and driver", percentOfCPU, idleCPU, nil},
-}, tidRows()...)
+}, append(deviceRows(), tidRows()...)...)
