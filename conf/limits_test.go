@@ -1,6 +1,7 @@
 package conf_test
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -34,6 +35,15 @@ func TestPunctuationInTextIsNotNesting(t *testing.T) {
 	list := strings.ReplaceAll(`["@\"@", '@\', """@"@\"""@"""", '''@'@'''', `+strings.Repeat("1.5, ", 20)+"] # it's @", "@", deep)
 	c := parse(t, device+"options.list = "+list+port)
 	assertEqual(t, len(c.Devices[0].Options["list"].([]any)), 24)
+}
+
+// Were the time to grow with the square of the size, these would take hours.
+func TestUnclosedStringsAreRefused(t *testing.T) {
+	for _, unit := range []string{"\\\"\"\"\n", `\"#`} {
+		if _, err := conf.Parse("f.toml", []byte(strings.Repeat(unit, 50_000))); !errors.Is(err, conf.ErrInvalid) {
+			t.Errorf("%q: got %v", unit, err)
+		}
+	}
 }
 
 func TestTablesAreLimited(t *testing.T) {

@@ -67,12 +67,9 @@ var (
 	sections = []*section{deviceSection, portSection, peerSection, logSection, metricsSection, driverSection, nodeSection, tlsSection, topSection, faultSection}
 )
 
-func (s *section) field(name string) (field, bool) {
-	i := slices.IndexFunc(s.fields, func(f field) bool { return f.name == name })
-	if i < 0 {
-		return field{}, false
-	}
-	return s.fields[i], true
+// example shows one of the section's keys in use.
+func (s *section) example(name string) string {
+	return s.fields[slices.Index(s.names(), name)].example
 }
 
 func (s *section) names() []string {
@@ -88,8 +85,8 @@ func (s *section) names() []string {
 func (s *section) advise(unknown string) (remedy, meant string) {
 	for _, other := range sections {
 		if name, ok := human.Key(unknown, other.names()); ok {
-			if f, _ := other.field(name); strings.HasPrefix(f.example, "[") {
-				return "write " + f.example, ""
+			if example := other.example(name); strings.HasPrefix(example, "[") {
+				return "write " + example, ""
 			}
 			return "move it " + other.home, ""
 		}

@@ -61,8 +61,7 @@ func (t table) reject(name, problem, remedy string) { t.report.add(t.place.key(n
 
 // rejectForm is reject with an example of the key as its remedy.
 func (t table) rejectForm(name, problem string) {
-	f, _ := t.section.field(name)
-	t.reject(name, problem, "write it like "+f.example)
+	t.reject(name, problem, "write it like "+t.section.example(name))
 }
 
 func valueOf[T any](t table, name, want string) (T, bool) {
@@ -111,9 +110,8 @@ func (t table) tables(name string) []map[string]any {
 		return tables
 	}
 	if _, single := t.values[name].(map[string]any); single {
-		f, _ := t.section.field(name)
 		t.reject(name, mismatch(t.values[name], "a list of tables"),
-			fmt.Sprintf("start each %s with %s, in double brackets", name, f.example))
+			fmt.Sprintf("start each %s with %s, in double brackets", name, t.section.example(name)))
 		return nil
 	}
 	return listOf[map[string]any](t, name, "a list of tables")

@@ -35,8 +35,9 @@ func readText(source string, data []byte) ([]byte, error) {
 	return text, nil
 }
 
-// opaque matches strings and comments, in which punctuation means nothing.
-var opaque = regexp.MustCompile(`"""(?s:\\.|[^\\])*?"{3,5}|'''(?s:.)*?'{3,5}|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|#.*`)
+// opaque matches strings and comments, in which punctuation means nothing. One
+// that is never closed matches too, or the search would go over it again and again.
+var opaque = regexp.MustCompile(`"""(?s:\\.|\\\z|[^\\])*?(?:"{3,5}|\z)|'''(?s:.)*?(?:'{3,5}|\z)|"(?:\\.|[^"\\\n])*"?|'[^'\n]*'?|#.*`)
 
 // tooDeep finds where a document passes maxNesting. The parser cannot be left
 // to: the memory that it takes grows with the square of the depth.
