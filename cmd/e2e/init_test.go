@@ -17,7 +17,7 @@ func TestInitWritesTheDefaultsAndReplacesNothing(t *testing.T) {
 	user.Pass("verbena", "init")
 	user.Pass("verbena", "ping", "-c", "verbena.toml", "-n", "1")
 	user.Pass("verbena", "init", ".config/verbena/verbena.toml")
-	written, err := conf.Load(filepath.Join(user.Home, ".config/verbena/verbena.toml"))
+	written, err := conf.Load(filepath.Join(user.Home, ".config", "verbena", "verbena.toml"))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -18,9 +18,9 @@ func TestRpingPassesFromEachInstallation(t *testing.T) {
 	for name, prefix := range map[string]string{".deb": "deb/usr", "tarball": "tarball", "make install": "installed", "go install": "go"} {
 		t.Run(name, func(t *testing.T) {
 			user := userOf(t, prefix)
-			library := filepath.Join(user.Home, ".cache/verbena")
+			library := filepath.Join(user.Home, ".cache", "verbena")
 			if prefix != "go" {
-				library = filepath.Join(made, prefix, "lib/verbena", preload.Name)
+				library = filepath.Join(made, prefix, "lib", "verbena", preload.Name)
 				user.Env = append(user.Env, "CC=false") // These need no compiler.
 				// After go install the version is up to Go, and to GOFLAGS.
 				assertContains(t, shell(user, "verbena version"), "verbena v1.2.3 ")

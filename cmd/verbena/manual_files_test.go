@@ -37,8 +37,8 @@ func TestEveryExampleLoads(t *testing.T) {
 			examples[fmt.Sprintf("%s, block %d", name, i+1)] = block
 		}
 	}
-	// An example may name an address, a device or a program that this machine lacks.
-	ofThisMachine := regexp.MustCompile(`^device "[^"]*"( port \d+: address|: name|: driver)$`)
+	// An example may name an address, a link, a device or a program that this machine lacks.
+	ofThisMachine := regexp.MustCompile(`^device "[^"]*"( port \d+: (address|mtu)|: name|: driver)$`)
 	for name, text := range examples {
 		config, err := conf.Parse(name, []byte(text))
 		if err != nil {
