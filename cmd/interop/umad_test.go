@@ -85,10 +85,11 @@ func TestTheKernelsCMIsNamed(t *testing.T) {
 	}
 }
 
-// Linux is the judge of what cmd/e2e expects of Verbena's own umad files.
+// Linux is the judge of what cmd/e2e expects of Verbena's own umad files. It
+// uses its IPv6 GID, since over IPv4 it matches no response to its request.
 func TestLinuxAgreesOnUmadFiles(t *testing.T) {
 	cases := e2etest.CompileC(t, "../e2e/testdata/umad.c")
-	assertSays(t, newLinux(t).start("sh", "-ec", `export NEAR=rxe0 FAR=rxe0; for name in $("$0"); do echo "$name"; "$0" "$name"; done`, cases), 0,
+	assertSays(t, newLinux(t).start("sh", "-ec", `export NEAR=rxe0 FAR=rxe0 GID=0; for name in $("$0"); do echo "$name"; "$0" "$name"; done`, cases), 0,
 		"a_vendor_class_is_echoed")
 }
 

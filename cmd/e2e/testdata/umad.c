@@ -1,7 +1,7 @@
 /*
  * A libibumad program. Its two ends are the devices that NEAR and FAR name, by
- * default vb0 and vb1. cmd/interop runs the same cases on Linux's rxe0, which
- * shows that what they expect is what Linux does.
+ * default vb0 and vb1, and it uses their GID slot GID, by default 1. cmd/interop
+ * runs the same cases on Linux's rxe0, which shows that Linux does what they expect.
  */
 #include "check.h"
 
@@ -38,6 +38,11 @@ static const char *far(void)
 	return getenv("FAR") ?: "vb1";
 }
 
+static int gid_slot(void)
+{
+	return atoi(getenv("GID") ?: "1");
+}
+
 static int open_port(const char *device)
 {
 	int fd = umad_open_port(device, 1);
@@ -58,7 +63,9 @@ static const char *port_file(const char *device, const char *name)
 static union umad_gid gid_of(const char *device)
 {
 	union umad_gid gid;
-	const char *text = port_file(device, "gids/1");
+	char name[32];
+	snprintf(name, sizeof(name), "gids/%d", gid_slot());
+	const char *text = port_file(device, name);
 	for (int i = 0; i < 8; i++)
 		gid.raw_be16[i] = htobe16(strtoul(text + 5 * i, NULL, 16));
 	return gid;
@@ -91,7 +98,7 @@ static int agent(const char *device, struct umad_reg_attr attr)
 static struct record request(uint8_t class, uint8_t method, uint64_t tid)
 {
 	struct record r = {
-		.header = { .qpn = htobe32(1), .lid = htobe16(lid_of(far())), .grh_present = !lid_of(far()), .gid_index = 1, .hop_limit = 64 },
+		.header = { .qpn = htobe32(1), .lid = htobe16(lid_of(far())), .grh_present = !lid_of(far()), .gid_index = gid_slot(), .hop_limit = 64 },
 		.base_version = 1, .class = class, .class_version = 1, .method = method, .tid = htobe64(tid),
 		.oui = { OUI >> 16, (OUI >> 8) & 0xFF, OUI & 0xFF },
 	};
