@@ -66,6 +66,7 @@ func TestCompletionChannelsAreLimited(t *testing.T) {
 	v := openVerbs(t, s)
 	var last reply
 	for range 1024 {
+		check(v.SetDeadline(time.Now().Add(patience)))
 		last = must(v.do(&abi.CreateChannel{}))
 		fdpass.CloseAll(last.files...)
 	}

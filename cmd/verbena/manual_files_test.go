@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -96,14 +97,19 @@ func TestTheManualGivesEachLimitsRange(t *testing.T) {
 	promptDrivers(t)
 	table := part(read(t, "docs/configuration.md"), "Limits")
 	assertSameSet(t, "the table of limits", firstColumn(table), offered(remediesFor(t, "roce", conf.Options{"limits": map[string]any{"?": 1}})[0]))
+	wrong, ranges := map[string]any{}, map[string]string{}
 	for _, row := range matches("(?m)^\\| (`.*)", table) {
 		cells := strings.Split(strings.ReplaceAll(row, ",", ""), "|")
 		least, _ := human.Size(cells[1])
 		most, _ := human.Size(cells[2])
 		for _, key := range matches("`(.*?)`", cells[0]) {
-			if got := remediesFor(t, "roce", conf.Options{"limits": map[string]any{key: -1}})[0]; got != fmt.Sprintf("give %d to %d", least, most) {
-				t.Errorf("of %s the manual says %d to %d, and the driver %q", key, least, most, got)
-			}
+			wrong[key], ranges[key] = -1, fmt.Sprintf("give %d to %d", least, most)
+		}
+	}
+	remedies := remediesFor(t, "roce", conf.Options{"limits": wrong})
+	for i, key := range slices.Sorted(maps.Keys(ranges)) {
+		if remedies[i] != ranges[key] {
+			t.Errorf("of %s the manual says %q, and the driver %q", key, ranges[key], remedies[i])
 		}
 	}
 }
