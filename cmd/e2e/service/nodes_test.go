@@ -180,7 +180,7 @@ func TestOnlyNodesAreLetIn(t *testing.T) {
 	a := c.up("a")
 	as := func(owner *cluster, name string) credentials.TransportCredentials {
 		config := &tls.Config{ServerName: "a", RootCAs: x509.NewCertPool()}
-		authority, err := os.ReadFile(filepath.Join(c.user.Home, "certs/ca.pem"))
+		authority, err := os.ReadFile(filepath.Join(c.user.Home, "certs", "ca.pem"))
 		must(t, err)
 		config.RootCAs.AppendCertsFromPEM(authority)
 		if owner != nil {

@@ -16,6 +16,7 @@ import (
 )
 
 func TestCommandsFindTheDefaultSocket(t *testing.T) {
+	t.Parallel()
 	for _, variable := range []string{"TMPDIR", "XDG_RUNTIME_DIR"} {
 		t.Run(variable, func(t *testing.T) {
 			user := e2etest.NewUser(t)
@@ -42,6 +43,7 @@ func TestCommandsFindTheDefaultSocket(t *testing.T) {
 }
 
 func TestDefaultSocketMustBePrivate(t *testing.T) {
+	t.Parallel()
 	user := e2etest.NewUser(t)
 	service := user.Up()
 	must(t, os.Chmod(filepath.Dir(service.Socket), 0o777))
@@ -51,6 +53,7 @@ func TestDefaultSocketMustBePrivate(t *testing.T) {
 }
 
 func TestOnlyTheServicesUserMayConnect(t *testing.T) {
+	t.Parallel()
 	owner := e2etest.NewUser(t)
 	service := owner.Up("--socket", "s")
 	if host.IsRoot() { // No one else can become a second user.
@@ -101,6 +104,7 @@ func unitCommand(t *testing.T, user *e2etest.User, key string) []string {
 }
 
 func TestTheUnitsCommands(t *testing.T) {
+	t.Parallel()
 	user := e2etest.NewUser(t)
 	next := fakeManager(t, user)
 	user.Env = append(user.Env, "XDG_RUNTIME_DIR="+user.Tmp)
@@ -115,6 +119,7 @@ func TestTheUnitsCommands(t *testing.T) {
 }
 
 func TestTerminationDisconnectsPeers(t *testing.T) {
+	t.Parallel()
 	user, here, there := e2etest.NewUser(t), e2etest.Loopback(), e2etest.Loopback()
 	service := user.Up("--socket", "here", "-c", user.WriteFile("here.toml", device("vb0", onUDP, here), 0o644))
 	peer := user.Up("--socket", "there", "-c", user.WriteFile("there.toml", device("vb0", onUDP, there), 0o644))
@@ -125,6 +130,7 @@ func TestTerminationDisconnectsPeers(t *testing.T) {
 }
 
 func TestSocketThatIsTakenIsLeftAlone(t *testing.T) {
+	t.Parallel()
 	user := e2etest.NewUser(t)
 	service, private := user.Up("--pcap", "first.pcap"), user.StartStack()
 	service.Pass("verbena", "ping", "-n", "1")
@@ -151,6 +157,7 @@ func TestSocketThatIsTakenIsLeftAlone(t *testing.T) {
 }
 
 func TestOneOfManyWinsAStaleSocket(t *testing.T) {
+	t.Parallel()
 	user := e2etest.NewUser(t)
 	killed := user.Up().Process
 	killed.Signal(unix.SIGKILL)
@@ -174,6 +181,7 @@ func TestOneOfManyWinsAStaleSocket(t *testing.T) {
 }
 
 func TestKilledServiceFailsItsProgramsAndStartsAgain(t *testing.T) {
+	t.Parallel()
 	for name, kill := range map[string]func(*testing.T, *e2etest.Stack){
 		"SIGKILL": func(_ *testing.T, s *e2etest.Stack) { s.Process.Signal(unix.SIGKILL); s.Process.Wait() },
 		"root": func(t *testing.T, s *e2etest.Stack) {
@@ -205,6 +213,7 @@ func TestKilledServiceFailsItsProgramsAndStartsAgain(t *testing.T) {
 }
 
 func TestNextRunClearsAwayAKilledOne(t *testing.T) {
+	t.Parallel()
 	user := e2etest.NewUser(t)
 	killed, living := user.StartStack(), user.StartStack()
 	killed.Process.Signal(unix.SIGKILL)
