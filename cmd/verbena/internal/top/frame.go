@@ -97,7 +97,15 @@ func (i interval) ports() table {
 	load := func(a rdma.Actor) float64 { return i.rate(a.Path, "tx_packets") + i.rate(a.Path, "rx_packets") }
 	slices.SortStableFunc(actors, func(a, b rdma.Actor) int { return cmp.Compare(load(b), load(a)) })
 	t := table{heading: "PORT\tSTATE\tTX B/s\tRX B/s\tTX PKT/s\tRX PKT/s\tMAD/s\tRESTARTS"}
+	// A port's own count starts again with its device, so that one's is added.
+	restarts := map[string]int{}
+	for _, a := range i.now.Actors {
+		restarts[a.Path] = a.Restarts
+	}
 	for _, a := range actors {
+		if device, _, isPort := strings.Cut(a.Path, "/port/"); isPort {
+			a.Restarts += restarts[device]
+		}
 		rate := func(name string) string { return scaled(i.rate(a.Path, name)) }
 		t.rows = append(t.rows, fmt.Sprintf("%s\t%s\t%s\t%s\t%s\t%s\t%s\t%d", a.Path, a.State,
 			rate("tx_payload_bytes"), rate("rx_payload_bytes"), rate("tx_packets"), rate("rx_packets"),

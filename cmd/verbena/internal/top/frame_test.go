@@ -22,7 +22,7 @@ func samples() (before, now *top.Sample) {
 		Status: rdma.Status{
 			Actors: []rdma.Actor{
 				{Path: "driver/roce", Kind: abi.KindDriver, State: "RUNNING", Restarts: 2},
-				{Path: "vb0", Kind: abi.KindDevice, State: "ACTIVE"},
+				{Path: "vb0", Kind: abi.KindDevice, State: "ACTIVE", Restarts: 3},
 				{Path: "vb0/port/1", Kind: abi.KindPort, State: "DOWN", Restarts: 1},
 				{Path: "vb1", Kind: abi.KindDevice, State: "ACTIVE"},
 				{Path: "vb1/cm/1a", Kind: abi.KindCMID, State: "ESTABLISHED", Detail: "QP 17 to QP 18"},
@@ -45,7 +45,7 @@ func TestFrame(t *testing.T) {
 
 PORT        STATE   TX B/s  RX B/s  TX PKT/s  RX PKT/s  MAD/s  RESTARTS
 vb1/port/1  ACTIVE  1G      0       12k       0         3      0
-vb0/port/1  DOWN    0       0       2.5       0         0      1
+vb0/port/1  DOWN    0       0       2.5       0         0      4
 vb2         FAILED  0       0       0         0         0      0
 
 TROUBLE     AT          PER SECOND  TOTAL
