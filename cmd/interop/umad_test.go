@@ -11,6 +11,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
 	"github.com/verbena-rdma/verbena/core/mad"
+	"github.com/verbena-rdma/verbena/plugins/conformance"
 )
 
 // The tests whose names start with TestUmad get a guest without ib_cm.
@@ -58,8 +59,12 @@ func TestUmadDroppedREP(t *testing.T) {
 
 func TestUmadConformance(t *testing.T) {
 	k := newKernelStack(t)
-	assertSays(t, k.linux.start(e2etest.Verbena(), "drivers", "test", "--patience", "1m", "-c", umadExample(t), "umad"), 0,
-		"ok    mad/delivery", "ok    life/successor", "n/a   rc/transfers", " 0 failed")
+	suite := k.linux.start(e2etest.Verbena(), "drivers", "test", "--patience", "1m", "-c", umadExample(t), "umad")
+	// The time limit is for a hang, so each check gets its own.
+	for check := range conformance.Checks() {
+		suite.AwaitOutput(" " + check.Name)
+	}
+	assertSays(t, suite, 0, "ok    mad/delivery", "ok    life/successor", "n/a   rc/transfers", " 0 failed")
 }
 
 func TestUmadMistakes(t *testing.T) {
