@@ -122,15 +122,15 @@ func (r *rig) makeAndDestroy() error {
 	return errors.Join(err, one.Close(), two.Close(), address.Close(), h.a.Close(), h.b.Close(), from.Close(), to.Close())
 }
 
-// nextDriver waits for a running driver other than old.
-func (r *rig) nextDriver(old int) (pid int) {
-	r.eventually("a successor runs", func() bool {
+// driverPID waits for the driver to run.
+func (r *rig) driverPID() (pid int) {
+	r.eventually("the driver runs", func() bool {
 		driver := r.actors(abi.KindDriver)[0]
 		if driver.State == "FAILED" {
 			r.t.Fatal(driver.Detail)
 		}
 		pid = driver.PID
-		return pid != 0 && pid != old
+		return pid != 0
 	})
 	return pid
 }
@@ -249,7 +249,7 @@ func TestARequestWaitsForTheSuccessor(t *testing.T) {
 	r := newScriptedRig(t, "until test -e "+gate+"; do sleep 0.01; done", zap.New(core))
 	l := r.listen(addr1)
 	client := r.dial(l.Addr())
-	check(syscall.Kill(r.nextDriver(0), syscall.SIGKILL))
+	check(syscall.Kill(r.driverPID(), syscall.SIGKILL))
 	r.eventually("the death is noticed", func() bool { return logged.FilterMessage("starting a successor").Len() > 0 })
 	connected := background(func() error { return client.Connect(r.ctx, rdma.Params{}) })
 	r.eventually("the request leaves its port", func() bool { return logged.FilterMessage("sent").Len() > 0 })
@@ -275,7 +275,7 @@ func testGivingUp(t *testing.T, r *rig) {
 	client, _ := r.connect()
 	check(client.QP().PostRecv(7))
 	l := r.listen(addr1)
-	check(syscall.Kill(r.nextDriver(0), syscall.SIGKILL))
+	check(syscall.Kill(r.driverPID(), syscall.SIGKILL))
 	r.eventually("commands fail", func() bool { return errorOf(client.QP().Query()) != nil })
 	wantError(t, "a command", errorOf(client.Device().NewCQ(1)), rdma.ErrLost)
 	// There is no driver to flush it, so the stack must.

@@ -41,7 +41,7 @@ func TestPatternsNameActors(t *testing.T) {
 func TestAPanicOfADriversActorIsOnlyAPause(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	x, old := newTraffic(r, r.listen(addr1), private), r.nextDriver(0)
+	x, old := newTraffic(r, r.listen(addr1), private), r.driverPID()
 	finished := background(x.round)
 	must(r.Inject(r.ctx, fault.Rule{Do: fault.Kill, Target: "driver/roce", Panic: true}))
 	check(errors.Join(finished(), x.round()))
@@ -55,7 +55,7 @@ func TestTheWatchdogReplacesADriverThatHangs(t *testing.T) {
 	core, logged := observer.New(zap.WarnLevel)
 	config := &conf.Config{Drivers: map[string]conf.Driver{"roce": {Watchdog: time.Second}}}
 	r := newRigWith(t, stack.Options{Config: config, Logger: zap.New(core)})
-	x, pid := newTraffic(r, r.listen(addr1), shared), r.nextDriver(0)
+	x, pid := newTraffic(r, r.listen(addr1), shared), r.driverPID()
 	check(syscall.Kill(pid, syscall.SIGSTOP))
 	r.eventually("the hang is logged", func() bool {
 		return slices.ContainsFunc(logged.All(), func(e observer.LoggedEntry) bool {
@@ -84,7 +84,7 @@ func TestAFatalCrashTakesTheDevicesWithIt(t *testing.T) {
 		if life == 1 {
 			r.inject(fault.Kill, "driver/roce")
 		} else {
-			check(syscall.Kill(r.nextDriver(0), syscall.SIGKILL))
+			check(syscall.Kill(r.driverPID(), syscall.SIGKILL))
 		}
 		wantError(t, "the receive", errorOf(server.QP().RecvCQ().Next(r.ctx)), ib.WCFlushed)
 		for _, e := range []*rdma.Endpoint{client, server} {
@@ -162,7 +162,7 @@ func TestKillingTheStackEndsEverything(t *testing.T) {
 		r := newRig(t)
 		client, _ := r.connect()
 		must(r.run(client.QP(), rdma.Work{Op: ib.WRWrite}))
-		pid := r.nextDriver(0)
+		pid := r.driverPID()
 		must(r.Inject(r.ctx, fault.Rule{Do: fault.Kill, Target: "stack", Panic: panics}))
 		<-client.Done()
 		wantError(t, "the connection", client.Err(), rdma.ErrLost)

@@ -114,8 +114,8 @@ func churn(ctx context.Context, near, far *rdma.Session, linger time.Duration) (
 		if !posted {
 			continue
 		}
-		if _, err := e.QP().RecvCQ().Next(ctx); ctx.Err() != nil {
-			return true, fmt.Errorf("a receive was never flushed after %w: %w", e.Err(), err)
+		if _, err := e.QP().RecvCQ().Next(ctx); errors.Is(err, context.DeadlineExceeded) {
+			return true, fmt.Errorf("a receive was never flushed after %w", e.Err())
 		}
 	}
 	return true, ctx.Err()

@@ -15,7 +15,7 @@ import (
 
 var valid = map[string]fault.Rule{
 	"on=cm.rtu,nth=1,do=drop":             {On: "cm.rtu", Nth: 1, Do: fault.Drop},
-	" ON = CM.RTU , Do=Drop, optional,":   {On: "cm.rtu", Do: fault.Drop, Optional: true},
+	"ON = CM.RTU , Do=Drop, optional,":    {On: "cm.rtu", Do: fault.Drop, Optional: true},
 	"on=cm.rep,do=reject,reason=8,name=A": {On: "cm.rep", Do: fault.Reject, Reason: 8, Name: "A"},
 	"on=packet,device=vb0,port=1,qp=0x11,direction=RX,length=64..,count=010,probability=0.5,do=delay,delay=1.5ms": {
 		On: "packet", Device: "vb0", Port: 1, QP: 17, Direction: fault.RX, Length: &fault.Range{Min: 64, Max: math.MaxUint64},

@@ -306,3 +306,27 @@ func TestADeadCMClientLosesItsIDs(t *testing.T) {
 		must(s.active.NewListener(s.ctx, service))
 	})
 }
+
+func TestADeviceThatKeepsFailingIsGivenUpOn(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	s := &scene{t: t, ctx: ctx, system: node.NewSystem(zap.NewNop())}
+	s.active = must(rdma.Join(ctx, s.start()))
+	defer s.active.Close()
+	var device rdma.Actor
+	s.eventually("vb1 is given up on", func() bool {
+		// Each life has the next ID, after vb0's 1.
+		for id := range plugins.DeviceID(20) {
+			s.root.Send(&msg.DeviceEvent{Driver: "roce", Event: plugins.Event{Type: ib.EventDeviceFatal, Device: id + 2}})
+		}
+		actors := must(s.active.Status(ctx)).Actors
+		i := slices.IndexFunc(actors, func(a rdma.Actor) bool { return a.Path == "vb1" })
+		if i >= 0 {
+			device = actors[i]
+		}
+		return device.State == "FAILED"
+	})
+	if device.Restarts != 10 || !strings.Contains(device.Detail, "failed 11 times in a row") || s.restarts("vb0") != 0 {
+		t.Errorf("vb1 is %+v", device)
+	}
+}

@@ -2,6 +2,7 @@ package root
 
 import (
 	"cmp"
+	"errors"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -116,7 +117,11 @@ func (r *root) deviceGone(s *slot) {
 	s.incarnation, r.unburied[last.device] = incarnation{}, last.remains
 	s.jobs = slices.Insert(s.jobs, 0, func(done func()) {
 		r.bury(s, last, func() {
-			if s.unplugged || r.driverOf(s).lost {
+			givenUp := errors.Is(s.failure, errKeepsFailing)
+			if givenUp {
+				r.Log.Error("giving up on a device", zap.String("device", last.device.Name), zap.Error(s.failure))
+			}
+			if givenUp || s.unplugged || r.driverOf(s).lost {
 				done()
 				return
 			}

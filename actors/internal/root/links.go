@@ -2,9 +2,11 @@ package root
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"syscall"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -123,6 +125,7 @@ func (r *root) deviceEvent(from string, e plugins.Event) {
 	switch {
 	case s == nil || s.device.Driver != from:
 	case e.Type == ib.EventDeviceFatal:
+		s.noteFatal()
 		s.device.Actor.Stop()
 	case s.attr().Port(e.Port) != nil:
 		if len(s.reported) == 0 {
@@ -165,4 +168,24 @@ func (r *root) describePorts(s *slot, events []plugins.Event, done func()) {
 		}
 		r.showPorts(s, &attr, events, done)
 	})
+}
+
+// A device that its driver keeps failing is given up on, as a driver is.
+const (
+	fatalBudget = 10
+	provenAfter = 10 * time.Second
+)
+
+var errKeepsFailing = fmt.Errorf("its driver has reported it as failed %d times in a row", fatalBudget+1)
+
+func (s *slot) noteFatal() {
+	if s.fatalID == s.device.ID {
+		return
+	}
+	if time.Since(s.fatalAt) > provenAfter {
+		s.fatals = 0
+	}
+	if s.fatalID, s.fatalAt, s.fatals = s.device.ID, time.Now(), s.fatals+1; s.fatals > fatalBudget {
+		s.failure, s.fatals = errKeepsFailing, 0
+	}
 }

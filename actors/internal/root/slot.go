@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/verbena-rdma/verbena/actors/internal/device"
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
@@ -22,6 +23,11 @@ type slot struct {
 	failure   error
 	// removed is set once the device is no longer configured.
 	removed bool
+	// fatals counts the lives in a row that the driver has ended. The last was
+	// fatalID, at fatalAt.
+	fatals  int
+	fatalID plugins.DeviceID
+	fatalAt time.Time
 	incarnation
 
 	// jobs change the device, one at a time. busy is set while one is under way.
