@@ -197,7 +197,7 @@ func (d *driver) Recover(failed node.Message) {
 func (d *driver) exited(cause error) {
 	// A launch that fails counts however long it took, or it would never end.
 	requested := len(d.kills) > 0 && d.process != nil
-	if d.process != nil && time.Since(d.born) > provenAfter+max(0, d.patience()) {
+	if d.process != nil && time.Since(d.born) > provenAfter+2*max(0, d.patience()) {
 		d.crashes = 0
 	}
 	cause = cmp.Or(d.verdict, cause)

@@ -29,20 +29,26 @@ type watchdogTick struct{ process *host.Process }
 
 func (d *driver) patience() time.Duration { return cmp.Or(d.Recovery.Watchdog, defaultPatience) }
 
+// watch plans the next tick. Waking two Go processes is not free, so a driver
+// that answers is left alone for as long as it would be waited for.
 func (d *driver) watch() {
-	if d.patience() > 0 {
-		d.watchdog.timer.Set(d.self, d.patience()/ticksOfPatience, &watchdogTick{d.process})
+	wait := d.patience()
+	if d.watchdog.asking {
+		wait /= ticksOfPatience
+	}
+	if wait > 0 {
+		d.watchdog.timer.Set(d.self, wait, &watchdogTick{d.process})
 	}
 }
 
 func (d *driver) tick(m *watchdogTick) {
 	w := &d.watchdog
 	switch {
-	case m.process != d.process:
+	case m.process != d.process || d.patience() < 0:
 		return
 	case !w.asking:
 		w.asking, w.silent = true, 0
-		d.ping(func() { w.asking = false })
+		d.ping(func() { w.asking = false; d.watch() })
 	case w.silent+1 < ticksOfPatience:
 		w.silent++
 	default:

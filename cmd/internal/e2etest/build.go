@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -38,6 +39,13 @@ func Run(m *testing.M) int { return run(m, func() error { return nil }) }
 
 func run(m *testing.M, prepare func() error) int {
 	syscall.Umask(0o022) // Another user runs what is built.
+	// Under nohup, or behind a script's &, commands would inherit these ignored.
+	// One that is caught here, and dropped, starts with its default in them.
+	for _, s := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(s) {
+			signal.Notify(make(chan os.Signal, 1), s)
+		}
+	}
 	var err error
 	if workDir, err = host.PublicDir("e2e-"); err == nil {
 		err = prepare()
