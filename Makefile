@@ -22,7 +22,7 @@ protoc = protoc -I plugins/proto --plugin=$(PROTOC_GEN_GO) --plugin=$(PROTOC_GEN
 # These test a binary that they build themselves, which Go's cache cannot see.
 END_TO_END := ./cmd/e2e/...
 
-.PHONY: help build demo test soak interop compat lint generate bench install package test-package clean
+.PHONY: help build demo test test-long soak interop compat lint generate bench install package test-package clean
 # Two targets at once would fight over the package manager's lock.
 .NOTPARALLEL:
 
@@ -39,12 +39,17 @@ demo: ## Run ibv_devinfo and an rping pair, with no card
 	bin/verbena run -- ibv_devinfo
 	bin/verbena run -- sh .ci/demo bin/verbena
 
-test: ## Run the unit tests under the race detector, then the end-to-end tests
+test: ## Run the unit tests under the race detector, then the main end-to-end suite
 	@$(NEED) $(COMPILER) $(PROGRAMS) $(HEADERS) perftest infiniband-diags
 	CGO_ENABLED=1 go test -race $$(go list ./... | grep -vxF "$$(go list $(END_TO_END))")
-	go test -count=1 -p 1 $(END_TO_END)
+	go test -count=1 ./cmd/e2e
+
+test-long: ## Run the other end-to-end suites: floods and scale, the service, hfi1 and mlx
+	@$(NEED) $(COMPILER) $(PROGRAMS) $(HEADERS) perftest infiniband-diags
+	go test -count=1 -p 1 $$(go list $(END_TO_END) | grep -v '/e2e$$')
 
 soak: ## Run the long forms: thousands of kills under traffic
+	@$(NEED) $(COMPILER) $(PROGRAMS) $(HEADERS)
 	VERBENA_SOAK=1 go test -count=1 -p 1 -timeout 2h -v -run Soak $$(grep -rl --include='*_test.go' VERBENA_SOAK . | xargs dirname | sort -u)
 
 interop: ## Test against a real Linux peer under QEMU, and between namespaces; needs root
