@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/verbena-rdma/verbena/actors/rdma"
+
 	"github.com/spf13/cobra"
 
 	"github.com/verbena-rdma/verbena/core/fault"
@@ -12,25 +14,16 @@ import (
 // injectCommand makes a command that does an action at once, to each path given.
 // It prints the paths that it has acted on.
 func injectCommand(use, short, example string, action *fault.Rule) *cobra.Command {
-	var flags stackFlags
-	cmd := &cobra.Command{
-		Use:     use,
-		Short:   short,
-		Example: example,
-		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) == 0 {
-				return fmt.Errorf("%s needs a path, which `verbena ps` lists", cmd.CommandPath())
-			}
-			return nil
-		},
-		RunE: func(cmd *cobra.Command, args []string) error {
-			session, err := flags.join(cmd.Context())
-			if err != nil {
-				return err
-			}
-			defer session.Close()
+	needsPath := func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return fmt.Errorf("%s needs a path, which `verbena ps` lists", cmd.CommandPath())
+		}
+		return nil
+	}
+	return onStack(&cobra.Command{Use: use, Short: short, Example: example, Args: needsPath},
+		func(cmd *cobra.Command, session *rdma.Session, targets []string) error {
 			var errs []error
-			for _, action.Target = range args {
+			for _, action.Target = range targets {
 				paths, err := session.Inject(cmd.Context(), *action)
 				for _, path := range paths {
 					fmt.Fprintln(cmd.OutOrStdout(), path)
@@ -38,10 +31,7 @@ func injectCommand(use, short, example string, action *fault.Rule) *cobra.Comman
 				errs = append(errs, err)
 			}
 			return errors.Join(errs...)
-		},
-	}
-	flags.addSocket(cmd)
-	return cmd
+		})
 }
 
 func killCommand() *cobra.Command {

@@ -53,7 +53,6 @@ func listen(c Config, mesh node.Ref) (_ *transport, err error) {
 	t.ended, t.end = context.WithCancel(context.Background())
 	// The library logs each failure to connect. The mesh reports them once.
 	t.system = actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger { return slog.New(slog.DiscardHandler) }))
-	t.system.EventStream.Subscribe(t.observe)
 	// The library's way to say that it cannot listen is to panic.
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -66,6 +65,9 @@ func listen(c Config, mesh node.Ref) (_ *transport, err error) {
 		return nil, err
 	}
 	t.remote.Start()
+	// After the library, which must forget a dead connection before the mesh hears
+	// of it. A letter in between would go to that one, and start no other.
+	t.system.EventStream.Subscribe(t.observe)
 	return t, nil
 }
 

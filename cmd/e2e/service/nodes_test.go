@@ -130,6 +130,21 @@ func TestCommandsReachAnotherNode(t *testing.T) {
 	assertContains(t, a.MustControl("events"), "LINK_DOWN", "LINK_UP")
 }
 
+// The mesh and the library both hear of a connection's end. Whichever acts first,
+// the node must be dialled again.
+func TestANodeRejoinsEveryTime(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, "a", "b")
+	a := c.up("a")
+	for range 10 {
+		b := c.up("b")
+		joined(a, b)
+		b.Process.Signal(unix.SIGKILL)
+		b.Process.Wait()
+		awaitDown(t, a, "b", "")
+	}
+}
+
 func TestAKillThatWasHeldUpDoesNotStrike(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, "a", "b")
