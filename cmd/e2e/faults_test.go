@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -62,9 +63,10 @@ func TestAConnectTimesOutInScaledTime(t *testing.T) {
 func TestReport(t *testing.T) {
 	user := e2etest.NewUser(t)
 	// This client gives up on a failed completion with all its objects in place.
-	port := e2etest.FreePort(t).String()
-	script := "ibv_rc_pingpong -d vb1 -g 1 -p " + port + " & until ibv_rc_pingpong -d vb0 -g 1 -p " + port +
-		" 127.0.0.1 2>&1 | grep Failed; do sleep 0.05; done; kill $!; exit 7"
+	// It starts only once the server listens, as a failed try would use up a QP number.
+	script := fmt.Sprintf(`ibv_rc_pingpong -d vb1 -g 1 -p %[1]d &
+until grep -qs ':%04[1]X 0*:0000 0A' /proc/net/tcp /proc/net/tcp6; do sleep 0.02; done
+ibv_rc_pingpong -d vb0 -g 1 -p %[1]d 127.0.0.1; kill $!; exit 7`, uint16(e2etest.FreePort(t)))
 	assertStatus(t, user.Run("verbena", "run", "--seed", "9", "--report", "r.json",
 		"--fault", "name=bad,on=packet.send_first,device=vb0,nth=3,do=fail,status=rem_access_err", "sh", "-c", script), 7)
 	text, err := os.ReadFile(filepath.Join(user.Home, "r.json"))
