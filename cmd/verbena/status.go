@@ -19,37 +19,27 @@ import (
 
 // statusCommand makes a command that shows one part of a running stack's status.
 func statusCommand[T any](use, short string, part func(*rdma.Status) T, table func(io.Writer, T)) *cobra.Command {
-	var (
-		flags  stackFlags
-		asJSON bool
-	)
-	cmd := &cobra.Command{
+	var asJSON bool
+	cmd := onStack(&cobra.Command{
 		Use:     use + " [PATH]",
 		Short:   short,
 		Example: fmt.Sprintf("  verbena %[1]s\n  verbena %[1]s vb0\n  verbena %[1]s right/vb0   # on the node called right", use),
 		Args:    cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			session, err := flags.join(cmd.Context())
-			if err != nil {
-				return err
-			}
-			defer session.Close()
-			survey, err := surveyOf(cmd, session, strings.Join(args, ""))
-			if err != nil {
-				return err
-			}
-			status := &survey.Status
-			if asJSON {
-				encoder := json.NewEncoder(cmd.OutOrStdout())
-				encoder.SetIndent("", "  ")
-				return encoder.Encode(part(status))
-			}
-			columns := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
-			table(columns, part(status))
-			return columns.Flush()
-		},
-	}
-	flags.addSocket(cmd)
+	}, func(cmd *cobra.Command, session *rdma.Session, args []string) error {
+		survey, err := surveyOf(cmd, session, strings.Join(args, ""))
+		if err != nil {
+			return err
+		}
+		status := &survey.Status
+		if asJSON {
+			encoder := json.NewEncoder(cmd.OutOrStdout())
+			encoder.SetIndent("", "  ")
+			return encoder.Encode(part(status))
+		}
+		columns := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
+		table(columns, part(status))
+		return columns.Flush()
+	})
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }

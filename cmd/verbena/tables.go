@@ -13,36 +13,26 @@ import (
 )
 
 func tablesCommand() *cobra.Command {
-	var (
-		flags  stackFlags
-		asJSON bool
-	)
-	cmd := &cobra.Command{
+	var asJSON bool
+	cmd := onStack(&cobra.Command{
 		Use:   "tables",
 		Short: "Show the tables that drivers keep, such as mlx's id map; without --json, only those with rows",
 		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			session, err := flags.join(cmd.Context())
-			if err != nil {
-				return err
+	}, func(cmd *cobra.Command, session *rdma.Session, _ []string) error {
+		tables, err := session.Tables(cmd.Context())
+		if err != nil {
+			return err
+		}
+		for _, t := range tables {
+			if t.Omitted > 0 {
+				report(fmt.Errorf("%s %s: %d more rows are left out", t.Device, t.Name, t.Omitted))
 			}
-			defer session.Close()
-			tables, err := session.Tables(cmd.Context())
-			if err != nil {
-				return err
-			}
-			for _, t := range tables {
-				if t.Omitted > 0 {
-					report(fmt.Errorf("%s %s: %d more rows are left out", t.Device, t.Name, t.Omitted))
-				}
-			}
-			if asJSON {
-				return printTablesAsJSON(cmd.OutOrStdout(), tables)
-			}
-			return printTables(cmd.OutOrStdout(), tables)
-		},
-	}
-	flags.addSocket(cmd)
+		}
+		if asJSON {
+			return printTablesAsJSON(cmd.OutOrStdout(), tables)
+		}
+		return printTables(cmd.OutOrStdout(), tables)
+	})
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }
