@@ -33,7 +33,7 @@ type Host interface {
 	// Gather is Load for the payload of the burst that Next is making. On RC
 	// the host may fill in the bytes later, and [QP.Retract] if it cannot.
 	Gather(spans []ib.SGE) ([]byte, error)
-	// Store spreads data over spans.
+	// Store spreads data over spans, now or, see [QP.MayStoreLate], later.
 	Store(spans []ib.SGE, data []byte) error
 	// Exchange replaces the eight bytes that Load just found at span. Doing it
 	// twice would be wrong, so it takes effect when Progress is next saved.

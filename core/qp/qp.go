@@ -130,7 +130,7 @@ func (q *QP) Resume() {
 
 // forget drops everything that is not in the saved state.
 func (q *QP) forget() {
-	q.requester = requester{requests: q.requester.requests, tailPSN: q.Progress.HeadPSN, tailIndex: q.Progress.SendIndex}
+	q.requester = requester{requests: q.requester.requests, tailPSN: q.Progress.HeadPSN, tailIndex: q.Progress.SendIndex, posted: q.Progress.SendIndex}
 	q.responder = responder{recv: q.responder.recv, replies: q.responder.replies[:0]}
 	q.restoreRetries()
 	q.requester.window.reset(q.Profile)

@@ -41,15 +41,17 @@ func (r *request) refuse(status ib.WCStatus, cause error) { r.status, r.cause = 
 func (q *QP) fetch() bool {
 	s, hidden := &q.requester, &q.Progress.Hidden
 	isHidden := hidden.Posted && !s.holdsHidden && hidden.Before == s.tailIndex
-	if !isHidden {
+	// The program writes the index with every post, so reading it is slow.
+	if !isHidden && s.posted == s.tailIndex {
 		producer, ok := q.SendRing.Producer()
 		if !ok || q.SendRing.Between(q.Progress.SendIndex, producer) < q.SendRing.Between(q.Progress.SendIndex, s.tailIndex) {
 			q.Fail(errRingIndex)
 			return false
 		}
-		if producer == s.tailIndex {
+		if s.posted = producer; producer == s.tailIndex {
 			return false
 		}
+		q.SendRing.Prefetch(s.tailIndex, producer)
 	}
 
 	r := s.push(q.Cap.SendSGEs)

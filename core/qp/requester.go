@@ -22,6 +22,8 @@ type requester struct {
 	tailIndex   queue.Index
 	tailPSN     ib.PSN
 	holdsHidden bool
+	// posted is where the ring's requests ended when that was last read.
+	posted queue.Index
 
 	// reads counts the READ and atomic requests that await their answers, and
 	// claimedReads those of them that are the Carrier's.

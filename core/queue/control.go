@@ -21,6 +21,10 @@ const SharedSlot Slot = 0
 const (
 	// SleepingOffset holds 1 while the adapter is not watching this context.
 	SleepingOffset = 0
+	// AdapterCPUOffset and PollerCPUOffset each hold a CPU: where the adapter
+	// runs, and where the program last found a completion queue empty.
+	AdapterCPUOffset = 4
+	PollerCPUOffset  = 8
 	// SummaryOffset holds 64 bits. Bit b covers ready words b, b+64 and so on.
 	SummaryOffset = 128
 	// ReadyOffset holds a bit for each queue pair with new work.
@@ -64,6 +68,10 @@ const (
 	ArmSolicited Arm = 1 << iota
 	ArmAll
 )
+
+// CPU is a processor's number plus one, or zero if it is not known. It is only
+// a hint, for choosing between spinning and yielding.
+type CPU uint32
 
 // Control is the page through which posting, polling and arming bypass the
 // stack. It lies at the start of a context's memory.
@@ -117,6 +125,16 @@ func (c Control) Sleep() bool {
 
 // Wake says that the adapter is watching again.
 func (c Control) Wake() { word(c.mem, SleepingOffset).Store(0) }
+
+// SetAdapterCPU says where the adapter runs.
+func (c Control) SetAdapterCPU(cpu CPU) {
+	if w := word(c.mem, AdapterCPUOffset); CPU(w.Load()) != cpu {
+		w.Store(uint32(cpu))
+	}
+}
+
+// PollerCPU returns where the program last polled in vain.
+func (c Control) PollerCPU() CPU { return CPU(word(c.mem, PollerCPUOffset).Load()) }
 
 // QP returns what the adapter last said about a queue pair.
 func (c Control) QP(qp Slot) QPWord { return QPWord(word(c.mem, QPOffset+4*int(qp)).Load()) }

@@ -132,6 +132,18 @@ func (r *SendRing) Write(i Index, w *SendWR) {
 	}
 }
 
+// Prefetch brings the first requests from one position up to another into this
+// processor's cache. Asking for all at once takes little longer than for one.
+func (r *SendRing) Prefetch(from, to Index) {
+	const most = 64
+	for i := range Index(min(r.Between(from, to), most)) {
+		slot := r.slot(from + i)
+		word(slot, sendID).Load()
+		word(slot, sendLength).Load()
+		word(slot, sendHeadLen).Load()
+	}
+}
+
 // Read copies the request at i into w. The list goes into the capacity of
 // w.SGEs, which is the limit on its length. Inline payload is not checked
 // data, so it stays in the ring. After an error the other fields are still set.

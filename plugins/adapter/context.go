@@ -36,6 +36,10 @@ type context struct {
 	addresses map[plugins.Handle]address
 	channels  map[plugins.Handle]*os.File
 
+	// lastRegion, if not nil, is that of lastKey.
+	lastKey    ib.Key
+	lastRegion *region
+
 	// starving are the queue pairs that may be waiting for a shared receive.
 	starving []*queuePair
 

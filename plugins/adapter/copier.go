@@ -1,9 +1,9 @@
 package adapter
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"sync/atomic"
 	"syscall"
@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// maxSpans bounds the pieces of one copy, and so a work request's list.
+// maxSpans bounds a work request's list.
 const maxSpans = 32
 
 // errUnreachable is the cause of a failed copy. Nothing is pinned, so a
@@ -38,85 +38,128 @@ type process struct {
 	useFile atomic.Bool
 }
 
+// piece pairs bytes of the engine's with as many of a program's.
+type piece struct {
+	data []byte
+	// mapped is the program's memory itself, if it has shared it. If not, addr
+	// says where it is.
+	mapped []byte
+	addr   uint64
+}
+
 // copier moves bytes to and from programs, without allocating.
 type copier struct {
-	// buffer holds a burst's payload on its way out of a program.
+	// buffer is for its owner to keep payloads in.
 	buffer []byte
-	local  [2]unix.Iovec
-	// remote starts with a place for the guard.
+	// pieces are for the next run, and have size bytes in all.
+	pieces []piece
+	size   int
+
+	local   []unix.Iovec
 	remote  []unix.RemoteIovec
 	scratch [1]byte
 }
 
-func newCopier() copier {
-	return copier{buffer: make([]byte, maxBurstBytes), remote: make([]unix.RemoteIovec, 1, 1+maxSpans)}
+// newCopier returns one that can copy so many work requests' lists in a run.
+func newCopier(bufferBytes, lists int) copier {
+	return copier{
+		buffer: make([]byte, bufferBytes), pieces: make([]piece, 0, lists*maxSpans),
+		local: make([]unix.Iovec, 0, 1+lists*maxSpans), remote: make([]unix.RemoteIovec, 0, 1+lists*maxSpans),
+	}
 }
 
-// add appends a range of the program's memory to the next run.
-func (c *copier) add(addr uint64, length uint32) {
-	c.remote = append(c.remote, unix.RemoteIovec{Base: uintptr(addr), Len: int(length)})
-}
+func (c *copier) add(p piece) { c.pieces, c.size = append(c.pieces, p), c.size+len(p.data) }
 
 // probe finds a way into a new process.
 func (c *copier) probe(p *process) error {
-	c.add(p.guard, 1)
-	if c.run(p, fromProgram, c.buffer[:1]) == nil {
+	guard := []piece{{data: c.buffer[:1], addr: p.guard}}
+	if c.reach(p, fromProgram, guard) == 1 {
 		return nil
 	}
 	// In another PID namespace the PID names some other process, or none.
-	p.useFile.Store(true)
-	c.add(p.guard, 1)
-	if c.run(p, fromProgram, c.buffer[:1]) == nil {
+	if p.useFile.Store(true); c.reach(p, fromProgram, guard) == 1 {
 		return nil
 	}
 	return fmt.Errorf("the memory of process %d can be reached neither by process_vm_readv nor through its /proc/self/mem: %w",
 		p.pid, syscall.EPERM)
 }
 
-// run copies between data and the ranges added, which are as long in all.
-func (c *copier) run(p *process, dir direction, data []byte) error {
-	remote := c.remote
-	c.remote = c.remote[:1]
-	if len(data) == 0 {
-		return nil
+// run copies the pieces in order, with one system call for each row of those
+// that are not mapped. It returns how many bytes it copied.
+func (c *copier) run(p *process, dir direction) (copied int, err error) {
+	for rest := c.pieces; len(rest) > 0; {
+		if first := &rest[0]; first.mapped != nil {
+			if dir == fromProgram {
+				copy(first.data, first.mapped)
+			} else {
+				place(first.mapped, first.data)
+			}
+			copied, rest = copied+len(first.data), rest[1:]
+			continue
+		}
+		count, wanted := 0, copied
+		for ; count < len(rest) && rest[count].mapped == nil; count++ {
+			wanted += len(rest[count].data)
+		}
+		if copied += c.reach(p, dir, rest[:count]); copied < wanted {
+			err = errUnreachable
+			break
+		}
+		rest = rest[count:]
 	}
+	c.pieces, c.size = c.pieces[:0], 0
+	return copied, err
+}
+
+// reach copies pieces that are not mapped, and returns how many bytes.
+func (c *copier) reach(p *process, dir direction, pieces []piece) (copied int) {
 	if !p.useFile.Load() {
-		remote[0] = unix.RemoteIovec{Base: uintptr(p.guard), Len: len(c.scratch)}
-		c.local[0].Base, c.local[1].Base = &c.scratch[0], &data[0]
-		c.local[0].SetLen(len(c.scratch))
-		c.local[1].SetLen(len(data))
+		c.describe(p.guard, pieces)
 		n, _, errno := unix.RawSyscall6(uintptr(dir), uintptr(p.pid),
 			uintptr(unsafe.Pointer(&c.local[0])), uintptr(len(c.local)),
-			uintptr(unsafe.Pointer(&remote[0])), uintptr(len(remote)), 0)
-		switch {
-		case errno == 0 && int(n) == len(c.scratch)+len(data):
-			return nil
-		case errno != unix.EPERM && errno != unix.ENOSYS:
-			return errUnreachable
+			uintptr(unsafe.Pointer(&c.remote[0])), uintptr(len(c.remote)), 0)
+		if errno != unix.EPERM && errno != unix.ENOSYS {
+			return max(0, int(n)-len(c.scratch))
 		}
 		p.useFile.Store(true)
 	}
 	if p.file == nil {
-		return errUnreachable
+		return 0
 	}
-	for _, span := range remote[1:] {
-		if p.copyThroughFile(dir, data[:span.Len], int64(span.Base)) != nil {
-			return errUnreachable
-		}
-		data = data[span.Len:]
-	}
-	return nil
-}
-
-func (p *process) copyThroughFile(dir direction, data []byte, addr int64) error {
 	call := unix.Pread
 	if dir == toProgram {
 		call = unix.Pwrite
 	}
-	// A dead process reads and writes nothing, without an error.
-	n, err := call(int(p.file.Fd()), data, addr)
-	if err == nil && n < len(data) {
-		return io.ErrUnexpectedEOF
+	for _, each := range pieces {
+		// A dead process reads and writes nothing, without an error.
+		n, _ := call(int(p.file.Fd()), each.data, int64(each.addr))
+		if copied += max(0, n); n < len(each.data) {
+			break
+		}
 	}
-	return err
+	return copied
+}
+
+// describe lists pieces for the kernel, after the guard.
+func (c *copier) describe(guard uint64, pieces []piece) {
+	c.local = append(c.local[:0], unix.Iovec{Base: &c.scratch[0]})
+	c.local[0].SetLen(len(c.scratch))
+	c.remote = append(c.remote[:0], unix.RemoteIovec{Base: uintptr(guard), Len: len(c.scratch)})
+	for _, each := range pieces {
+		local := unix.Iovec{Base: &each.data[0]}
+		local.SetLen(len(each.data))
+		c.local, c.remote = append(c.local, local), append(c.remote, unix.RemoteIovec{Base: uintptr(each.addr), Len: len(each.data)})
+	}
+}
+
+// place fills mem from data, for a program that may be watching it.
+func place(mem, data []byte) {
+	if word := unsafe.Pointer(&mem[0]); len(mem) == 8 && uintptr(word)%8 == 0 {
+		atomic.StoreUint64((*uint64)(word), binary.NativeEndian.Uint64(data))
+		return
+	}
+	// Programs poll a message's last byte, which copy may store early.
+	last := len(mem) - 1
+	copy(mem[:last], data)
+	mem[last] = data[last]
 }

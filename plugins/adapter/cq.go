@@ -22,6 +22,8 @@ type completionQueue struct {
 	// producer and overrun run ahead of the record until the next commit.
 	producer queue.Index
 	overrun  bool
+	// room is how many more entries were last known to fit.
+	room uint32
 	// wakes is which kinds of arming the unpublished entries satisfy.
 	wakes queue.Arm
 }
@@ -95,7 +97,7 @@ func (c *context) resizeCQ(cmd plugins.ResizeCQ) error {
 	if err != nil {
 		return fmt.Errorf("%w: %w", err, syscall.EINVAL)
 	}
-	cq.ring, cq.producer = ring, producer
+	cq.ring, cq.producer, cq.room = ring, producer, 0
 	arena.Stage(c.engine.state.Arena, &cq.record.Spec.Ring, &cmd.Ring)
 	cq.stage()
 	c.engine.state.Commit()
@@ -130,12 +132,17 @@ func (cq *completionQueue) free() {
 
 // add writes an entry where the program cannot yet see it.
 func (cq *completionQueue) add(c *queue.Completion, solicited bool) bool {
-	if cq.ring.Full(cq.producer) || cq.record.Jammed {
+	// The program writes its index with every poll, so reading it is slow.
+	if cq.room == 0 {
+		consumer, _ := cq.ring.Consumer()
+		cq.room = cq.ring.Capacity() - cq.ring.Between(consumer, cq.producer)
+	}
+	if cq.room == 0 || cq.record.Jammed {
 		cq.noteOverrun()
 		return false
 	}
 	cq.ring.Write(cq.producer, c)
-	cq.producer = cq.ring.Next(cq.producer)
+	cq.producer, cq.room = cq.ring.Next(cq.producer), cq.room-1
 	cq.wakes |= queue.ArmAll
 	if solicited || c.Status != ib.WCSuccess {
 		cq.wakes |= queue.ArmSolicited

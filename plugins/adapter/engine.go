@@ -56,7 +56,8 @@ type engine struct {
 	capture *capture
 	tx      transaction
 	copier  copier
-	reader  *reader
+	turn    turn
+	placer  placer
 	burst   packet.Burst
 	slots   []queue.Slot
 
@@ -83,7 +84,7 @@ func newEngine(env plugins.Env, fabric Fabric) (*engine, error) {
 	e := &engine{
 		fabric: fabric, stack: env.Stack, log: env.Log, state: state, timeScale: env.TimeScale, notices: env.Notify,
 		devices: map[plugins.DeviceID]*device{}, contexts: map[plugins.ContextID]*context{},
-		capture: newCapture(env.Capture, env.Log), copier: newCopier(), reader: newReader(), origin: time.Now(), tasks: make(chan func(), 256), done: make(chan struct{}),
+		capture: newCapture(env.Capture, env.Log), copier: newCopier(maxBurstBytes, 1), placer: newPlacer(), origin: time.Now(), tasks: make(chan func(), 256), done: make(chan struct{}),
 	}
 	if e.poller, err = newPoller(); err != nil {
 		return nil, err
@@ -91,6 +92,7 @@ func newEngine(env plugins.Env, fabric Fabric) (*engine, error) {
 	if e.bell, err = unix.Eventfd(0, unix.EFD_CLOEXEC); err != nil {
 		return nil, fmt.Errorf("engine's eventfd: %w", err)
 	}
+	e.turn.init()
 	return e, e.poller.add(e.bell, unix.EPOLLET, func() {})
 }
 
@@ -114,7 +116,9 @@ func (e *engine) run() {
 	defer close(e.done)
 	for !e.stopped {
 		e.tick()
-		if !e.pass() {
+		if e.pass() {
+			e.pacer.worked()
+		} else {
 			e.idle()
 		}
 	}
@@ -184,7 +188,9 @@ func (e *engine) poll(timeout time.Duration) {
 		e.tick()
 	}
 	e.nextPoll = e.now.Add(pollInterval)
+	e.placer.open(nil)
 	e.poller.handle(ready)
+	e.placer.close()
 }
 
 // idle gives up the processor: for a moment if a program is likely to post
@@ -201,10 +207,11 @@ func (e *engine) idle() {
 	}
 	clear(e.watched[len(kept):])
 	if e.watched = kept; len(kept) > 0 {
-		before := e.now
-		yield()
-		e.tick()
-		e.pacer.yielded(before, e.now)
+		if before := e.now; e.pacer.shouldYield(before, kept) {
+			yield()
+			e.tick()
+			e.pacer.yielded(before, e.now)
+		}
 		// Nothing but a system call shows that a packet has come.
 		if e.links > 0 {
 			e.nextPoll = e.now
@@ -240,7 +247,7 @@ func (e *engine) stop() {
 // release frees what is left once stop has run.
 func (e *engine) release() error {
 	<-e.done
-	e.reader.stop()
+	e.turn.partner.stop()
 	e.capture.flush()
 	e.capture.close()
 	return errors.Join(unix.Close(e.bell), e.poller.close(), e.state.Close())

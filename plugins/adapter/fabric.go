@@ -4,8 +4,9 @@
 //
 //	func main() { plugins.Serve(adapter.New(myFabric{})) }
 //
-// All work is done on one goroutine, the engine. It makes every call to a
-// Fabric but Describe, and every call to a [Link], and they must not block.
+// All work is done by the engine. It makes every call to a Fabric but Describe,
+// and every call to a [Link], one at a time though not all on one goroutine.
+// They need no lock, and must not block.
 package adapter
 
 import (

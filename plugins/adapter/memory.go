@@ -1,11 +1,9 @@
 package adapter
 
 import (
-	"encoding/binary"
 	"fmt"
-	"sync/atomic"
+	"slices"
 	"syscall"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -48,60 +46,64 @@ func (c *context) deregister(key ib.Key) {
 		_ = unix.Munmap(r.mapped) // It fails only for memory that Map did not return.
 	}
 	delete(c.regions, key)
+	c.lastRegion = nil
+}
+
+// region returns the one with that key, or nil. One transfer asks several times.
+func (c *context) region(key ib.Key) *region {
+	if c.lastRegion == nil || c.lastKey != key {
+		c.lastKey, c.lastRegion = key, c.regions[key]
+	}
+	return c.lastRegion
 }
 
 func (r *region) address(span ib.SGE) uint64 { return r.addr + (span.Addr - r.Start) }
 
 func (r *region) bytes(span ib.SGE) []byte { return r.mapped[span.Addr-r.Start:][:span.Length] }
 
-// load returns the bytes of checked spans: in place if they are one mapped
-// span, and otherwise in buffer.
-func (c *context) load(spans []ib.SGE, buffer []byte) ([]byte, error) {
-	if len(spans) == 1 {
-		if r := c.regions[spans[0].Key]; r.mapped != nil {
-			return r.bytes(spans[0]), nil
-		}
-	}
-	size := 0
+func spanBytes(spans []ib.SGE) (size int) {
 	for _, span := range spans {
 		size += int(span.Length)
 	}
-	data := buffer[:size]
+	return size
+}
+
+func (c *context) mapsAll(spans []ib.SGE) bool {
+	return !slices.ContainsFunc(spans, func(span ib.SGE) bool { return c.region(span.Key).mapped == nil })
+}
+
+// inPlace returns the bytes of checked spans if they are one mapped span.
+func (c *context) inPlace(spans []ib.SGE) []byte {
+	if r := c.region(spans[0].Key); len(spans) == 1 && r.mapped != nil {
+		return r.bytes(spans[0])
+	}
+	return nil
+}
+
+// load returns the bytes of checked spans, in place or in buffer.
+func (c *context) load(spans []ib.SGE, buffer []byte) ([]byte, error) {
+	if data := c.inPlace(spans); data != nil {
+		return data, nil
+	}
+	data := buffer[:spanBytes(spans)]
 	return data, c.transfer(fromProgram, spans, data)
 }
 
-// transfer copies between data and checked spans, in order, with one system
-// call for each run of spans that are not mapped.
-func (c *context) transfer(dir direction, spans []ib.SGE, data []byte) error {
-	copier, pending := &c.engine.copier, 0
+// aim adds a copy between data and checked spans to a copier's next run.
+func (c *context) aim(copier *copier, spans []ib.SGE, data []byte) {
 	for _, span := range spans {
-		r := c.regions[span.Key]
-		if r.mapped == nil {
-			copier.add(r.address(span), span.Length)
-			pending += int(span.Length)
-			continue
-		}
-		if err := copier.run(&c.process, dir, data[:pending]); err != nil {
-			return err
-		}
-		if mem := r.bytes(span); dir == fromProgram {
-			copy(data[pending:], mem)
+		if r := c.region(span.Key); r.mapped == nil {
+			copier.add(piece{data: data[:span.Length], addr: r.address(span)})
 		} else {
-			place(mem, data[pending:])
+			copier.add(piece{data: data[:span.Length], mapped: r.bytes(span)})
 		}
-		data, pending = data[pending+int(span.Length):], 0
+		data = data[span.Length:]
 	}
-	return copier.run(&c.process, dir, data[:pending])
 }
 
-// place fills mem from data, for a program that may be watching it.
-func place(mem, data []byte) {
-	if word := unsafe.Pointer(&mem[0]); len(mem) == 8 && uintptr(word)%8 == 0 {
-		atomic.StoreUint64((*uint64)(word), binary.NativeEndian.Uint64(data))
-		return
-	}
-	// Programs poll a message's last byte, which copy may store early.
-	last := len(mem) - 1
-	copy(mem[:last], data)
-	mem[last] = data[last]
+// transfer copies between data and checked spans, now.
+func (c *context) transfer(dir direction, spans []ib.SGE, data []byte) error {
+	c.aim(&c.engine.copier, spans, data)
+	_, err := c.engine.copier.run(&c.process, dir)
+	return err
 }

@@ -2,24 +2,37 @@ package adapter
 
 import (
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/core/qp"
+	"github.com/verbena-rdma/verbena/core/queue"
 )
 
 const (
+	// spin is how long the engine goes without yielding, when it is in the way
+	// of no program that it knows.
+	spin = 10 * time.Microsecond
 	// slowYield is a yield that handed a whole slice to a thread that does
 	// not yield in turn, such as a program that spins on its own buffer.
 	slowYield = 500 * time.Microsecond
 	// wariness is how long the engine then sleeps instead of yielding.
 	wariness = 20 * time.Millisecond
+	// locateInterval spaces the system calls that ask which processor this is.
+	locateInterval = 100 * time.Microsecond
 )
 
-// pacer chooses between yielding and sleeping when there is no work. Yielding
-// is quicker among threads that all yield. Beside one that never does, it
-// costs that thread's whole slice, while a sleeper is woken ahead of it.
-type pacer struct{ waryUntil qp.Time }
+// pacer chooses among spinning, yielding and sleeping when there is no work.
+// Yielding is quicker than sleeping among threads that all yield. Beside one
+// that never does, it costs that thread's whole slice, while a sleeper is woken
+// ahead of it.
+type pacer struct {
+	spinUntil, waryUntil qp.Time
+	// cpu is where the engine ran not long before locateAt.
+	cpu      queue.CPU
+	locateAt qp.Time
+}
 
 // patience returns how long to go on watching a quiet context.
 func (p *pacer) patience(now qp.Time) time.Duration {
@@ -29,10 +42,40 @@ func (p *pacer) patience(now qp.Time) time.Duration {
 	return linger
 }
 
+// locate returns the engine's processor.
+func (p *pacer) locate(now qp.Time) queue.CPU {
+	if now >= p.locateAt {
+		p.cpu, p.locateAt = currentCPU(), now.Add(locateInterval)
+	}
+	return p.cpu
+}
+
+// shouldYield is asked after each pass that found no work.
+func (p *pacer) shouldYield(now qp.Time, watched []*context) bool {
+	own, inTheWay := p.locate(now), false
+	for _, c := range watched {
+		c.control.SetAdapterCPU(own)
+		poller := c.control.PollerCPU()
+		inTheWay = inTheWay || poller == own || poller == 0
+	}
+	if p.spinUntil == 0 {
+		p.spinUntil = now.Add(spin)
+	}
+	return inTheWay || now >= p.spinUntil
+}
+
+func (p *pacer) worked() { p.spinUntil = 0 }
+
 func (p *pacer) yielded(from, to qp.Time) {
-	if to > from.Add(slowYield) {
+	if p.spinUntil = 0; to > from.Add(slowYield) {
 		p.waryUntil = to.Add(wariness)
 	}
 }
 
 func yield() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
+
+func currentCPU() queue.CPU {
+	var number uint32
+	_, _, _ = unix.RawSyscall(unix.SYS_GETCPU, uintptr(unsafe.Pointer(&number)), 0, 0)
+	return queue.CPU(number + 1)
+}

@@ -84,6 +84,7 @@ func (p *Port) Deliver(b *packet.Burst) {
 	case b.DestQP == ib.GSIQPN:
 		p.deliverMAD(b)
 	case p.filtered:
+		p.engine.placer.flush()
 		crossing{port: p, direction: fault.RX}.filter(b)
 	default:
 		p.deliver(b)
@@ -99,13 +100,6 @@ func (p *Port) deliver(b *packet.Burst) {
 	} else if b.DestQP != ib.MulticastQPN || !p.deliverToGroup(b) {
 		*p.noQP += packets
 	}
-}
-
-func (p *queuePair) receive(b *packet.Burst) {
-	// The program is likely to react, and then need not wake the engine.
-	p.context.watch()
-	p.Receive(p.context.engine.now, b)
-	p.settle()
 }
 
 func (p *Port) deliverMAD(b *packet.Burst) {

@@ -145,7 +145,7 @@ func (p *queuePair) destroy() {
 
 // Region implements qp.Host.
 func (p *queuePair) Region(key ib.Key) (qp.Region, bool) {
-	r := p.context.regions[key]
+	r := p.context.region(key)
 	if r == nil || r.pd != p.record.Spec.PD {
 		return qp.Region{}, false
 	}
@@ -155,11 +155,6 @@ func (p *queuePair) Region(key ib.Key) (qp.Region, bool) {
 // Load implements qp.Host.
 func (p *queuePair) Load(spans []ib.SGE) ([]byte, error) {
 	return p.context.load(spans, p.context.engine.copier.buffer)
-}
-
-// Store implements qp.Host.
-func (p *queuePair) Store(spans []ib.SGE, data []byte) error {
-	return p.context.transfer(toProgram, spans, data)
 }
 
 // Route implements qp.Host.
