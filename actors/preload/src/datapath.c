@@ -5,7 +5,6 @@
  */
 #include "ibverbs.h"
 
-#include <sched.h>
 #include <sys/syscall.h>
 
 enum { VERB_ARM = 23, ARM_SIZE = 16, ARM_CQ = 8, ARM_SOLICITED_ONLY = 12 };
@@ -16,11 +15,6 @@ static poll_function *provider_poll_cq;
 static post_function *provider_post_send, *provider_post_recv;
 static post_shared_function *provider_post_srq_recv;
 
-static _Atomic uint32_t *word(const struct file *file, size_t table, uint32_t slot)
-{
-	return (_Atomic uint32_t *)(file->control + table) + slot;
-}
-
 static _Atomic uint64_t *double_word(const struct file *file, size_t table, uint32_t slot)
 {
 	return (_Atomic uint64_t *)(file->control + table) + slot;
@@ -28,12 +22,12 @@ static _Atomic uint64_t *double_word(const struct file *file, size_t table, uint
 
 static bool qp_has(const struct file *file, uint32_t qp, uint32_t bit)
 {
-	return qp < CONTROL_SLOTS && *word(file, CONTROL_QP, qp) & bit;
+	return qp < CONTROL_SLOTS && *control_word(file, CONTROL_QP, qp) & bit;
 }
 
 static void ring(const struct file *file, uint32_t qp)
 {
-	_Atomic uint32_t *sleeping = word(file, CONTROL_SLEEPING, 0);
+	_Atomic uint32_t *sleeping = control_word(file, CONTROL_SLEEPING, 0);
 	const uint64_t one = 1;
 
 	*double_word(file, CONTROL_READY, qp / 64) |= one << qp % 64;
@@ -56,18 +50,17 @@ ssize_t datapath_write(struct file *file, const void *command, size_t size)
 		uint32_t cq = u32_at(command, ARM_CQ);
 		if (cq >= CONTROL_SLOTS)
 			return fail(EINVAL);
-		*word(file, CONTROL_ARM, cq) |= u32_at(command, ARM_SOLICITED_ONLY) ? ARM_SOLICITED : ARM_ALL;
+		*control_word(file, CONTROL_ARM, cq) |= u32_at(command, ARM_SOLICITED_ONLY) ? ARM_SOLICITED : ARM_ALL;
 		return (ssize_t)size;
 	}
 	return 0;
 }
 
-/* The driver may need this very processor to produce what is being polled for. */
 static int poll_cq(struct ibv_cq *cq, int room, void *completions)
 {
 	int found = provider_poll_cq(cq, room, completions);
 	if (found == 0)
-		sched_yield();
+		pace_found_nothing(file_peek(cq->context->fd));
 	return found;
 }
 

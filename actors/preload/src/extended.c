@@ -1,7 +1,6 @@
 /* ibv_start_poll and the ibv_wr_ calls, whose functions lie in each queue. */
 #include "ibverbs.h"
 
-#include <sched.h>
 #include <stdlib.h>
 
 static start_poll_function *provider_start_poll;
@@ -11,7 +10,7 @@ static int start_poll(struct ibv_cq_ex *cq, void *attr)
 {
 	int error = provider_start_poll(cq, attr);
 	if (error == ENOENT)
-		sched_yield();
+		pace_found_nothing(file_peek(cq->context->fd));
 	return error;
 }
 

@@ -10,6 +10,7 @@
  *   verbs.c     /dev/infiniband/uverbsN
  *   datapath.c  posting, polling and arming, which never reach the stack
  *   extended.c  the same for ibv_start_poll and the ibv_wr_ calls
+ *   pace.c      whether to spin or yield after an empty poll
  *   regions.c   which memory a small send may be copied from at once
  *   cm.c        /dev/infiniband/rdma_cm
  *   umad.c      /dev/infiniband/umadN
@@ -163,6 +164,11 @@ bool pages_usable(uint64_t address, uint64_t length, bool writable);
 
 /* datapath.c */
 
+static inline _Atomic uint32_t *control_word(const struct file *file, size_t table, uint32_t slot)
+{
+	return (_Atomic uint32_t *)(file->control + table) + slot;
+}
+
 /* datapath_write handles a doorbell or an arming, and returns 0 for the rest. */
 ssize_t datapath_write(struct file *file, const void *command, size_t size);
 /* The calls that hook, here and in extended.c, are made one at a time. */
@@ -172,6 +178,12 @@ void datapath_hook(int fd, uint64_t ibv_cq);
 
 void extended_note_cq(struct file *file, uint32_t handle, uint64_t cookie);
 void extended_hook_qp(int fd, struct file *file, uint64_t cookie, uint32_t send_cq, uint32_t recv_cq);
+
+/* pace.c */
+
+void pace_posted(void);
+/* pace_found_nothing takes what file_peek says of the queue's context. */
+void pace_found_nothing(const struct file *file);
 
 /* regions.c */
 

@@ -31,6 +31,8 @@ struct reply_header {
 
 #define CONTROL_SLOTS 131072
 #define CONTROL_SLEEPING 0
+#define CONTROL_ADAPTER_CPU 4
+#define CONTROL_POLLER_CPU 8
 #define CONTROL_SUMMARY 128
 #define CONTROL_READY 256
 #define CONTROL_QP 16640
