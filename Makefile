@@ -74,10 +74,11 @@ generate: $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC) ## Generate the driver protocol
 	@$(NEED) protobuf-compiler
 	$(call protoc,.)
 
-bench: ## Measure bandwidth and latency beside TCP loopback; BENCHFLAGS=-h lists the options
-	@$(NEED) $(COMPILER) $(PROGRAMS) perftest qperf
+bench: ## Measure speed beside TCP, UCX and, as root, Soft-RoCE; BENCHFLAGS=-h lists the options
+	@$(NEED) $(COMPILER) $(PROGRAMS) perftest qperf ucx-utils
+	@[ $$(id -u) != 0 ] || $(NEED) qemu-system-x86 busybox-static cpio kmod iproute2
 	@$(MAKE) --no-print-directory build
-	go run ./cmd/internal/bench $(BENCHFLAGS)
+	CGO_ENABLED=0 go run ./cmd/internal/bench $(BENCHFLAGS)
 
 # Under sudo, Go is often not in PATH. What was built before is installed then.
 install: $(if $(shell command -v go),build) ## Install under DESTDIR and PREFIX (/usr/local)

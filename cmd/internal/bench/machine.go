@@ -18,12 +18,21 @@ import (
 )
 
 // limit is far more than one measurement takes, and is there to end a hang.
-const limit = 2 * time.Minute
+const limit = 10 * time.Minute
 
 // machine runs commands as an ordinary user.
 type machine struct {
-	dir, verbena string
-	account      *host.Account
+	// dir holds verbena, its library and self, which is this program.
+	dir, verbena, self string
+	account            *host.Account
+	// sessions gives each command one of its own.
+	sessions bool
+}
+
+func (m *machine) inSessions() *machine {
+	apart := *m
+	apart.sessions = true
+	return &apart
 }
 
 // newMachine copies the build, because that user may not be able to read the checkout.
@@ -33,21 +42,22 @@ func newMachine(bin string) (*machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &machine{dir: dir, verbena: filepath.Join(dir, "verbena")}
+	m := &machine{dir: dir, verbena: filepath.Join(dir, "verbena"), self: filepath.Join(dir, "bench")}
 	m.account, err = host.NewAccount(dir, host.Nobody)
-	if err := errors.Join(err, copyProgram(dir, bin, "verbena"), copyProgram(dir, bin, preload.Name)); err != nil {
+	if err := errors.Join(err, copyProgram(m.self, "/proc/self/exe"), copyProgram(m.verbena, filepath.Join(bin, "verbena")),
+		copyProgram(filepath.Join(dir, preload.Name), filepath.Join(bin, preload.Name))); err != nil {
 		m.close()
 		return nil, err
 	}
 	return m, nil
 }
 
-func copyProgram(to, from, name string) error {
-	content, err := os.ReadFile(filepath.Join(from, name))
+func copyProgram(to, from string) error {
+	content, err := os.ReadFile(from)
 	if err != nil {
 		return fmt.Errorf("%w; run `make build`", err)
 	}
-	return os.WriteFile(filepath.Join(to, name), content, 0o755)
+	return os.WriteFile(to, content, 0o755)
 }
 
 func (m *machine) close() { _ = os.RemoveAll(m.dir) }
@@ -72,6 +82,7 @@ type process struct {
 
 func (m *machine) prepare(argv []string) *process {
 	p := &process{cmd: m.account.Command(argv...), ended: make(chan struct{})}
+	p.cmd.SysProcAttr.Setsid = m.sessions
 	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
 	p.cmd.WaitDelay = time.Second // A grandchild may hold the output open.
 	return p
@@ -99,6 +110,8 @@ func (p *process) start(ctx context.Context) error {
 	return nil
 }
 
+func (p *process) pid() host.PID { return host.PID(p.cmd.Process.Pid) }
+
 func (p *process) wait() error {
 	<-p.ended
 	return p.err
@@ -119,16 +132,16 @@ func (m *machine) run(ctx context.Context, argv []string) (string, error) {
 	return p.stdout.String(), err
 }
 
-// startServer returns once a command listens on a TCP port.
-func (m *machine) startServer(ctx context.Context, port host.Port, argv []string) (*process, error) {
+// startServer returns once a command listens.
+func (m *machine) startServer(ctx context.Context, argv []string, listening func() bool) (*process, error) {
 	p := m.prepare(argv)
 	if err := p.start(ctx); err != nil {
 		return nil, err
 	}
-	for !port.Listening() {
+	for !listening() {
 		select {
 		case <-p.ended:
-			return nil, errors.Join(fmt.Errorf("nothing listened on port %v", port), p.err)
+			return nil, errors.Join(errors.New("the server did not listen"), p.err)
 		case <-time.After(10 * time.Millisecond):
 		}
 	}

@@ -1,14 +1,6 @@
 package main
 
-import (
-	"context"
-	"errors"
-	"fmt"
-	"os"
-	"path/filepath"
-	"regexp"
-	"strconv"
-)
+import "fmt"
 
 const (
 	segmentBytes = 256 << 10
@@ -19,59 +11,33 @@ const (
 	tidShare = 0.9
 )
 
-const hfi1Config = `
-[[device]]
-name = "vb0"
-driver = "hfi1"
-options = { tid_rdma = %[1]v }
-port = [{ address = "127.0.0.1" }]
-
-[[device]]
-name = "vb1"
-driver = "hfi1"
-options = { tid_rdma = %[1]v }
-port = [{ address = "127.0.0.2" }]
-`
-
-var segmentCounter = regexp.MustCompile(`vb0/port/1 +tid_(?:read|write)_segments +([1-9]\d*)`)
-
 // tidRows measure the hfi1 driver with TID RDMA turned down, and then with it on.
 func tidRows() (rows []*row) {
+	withoutTID, withTID := hfi1Setup("hfi1 with plain RC", false), hfi1Setup("hfi1 with TID RDMA", true)
 	for _, program := range []string{"ib_write_bw", "ib_read_bw"} {
 		for _, size := range []struct {
 			name  string
 			bytes int
-		}{{"256 KiB", 256 << 10}, {"1 MiB", 1 << 20}, {"4 MiB", 4 << 20}, {"16 MiB", 16 << 20}} {
+			goal  goal
+		}{{"256 KiB", 256 << 10, goal{}}, {"1 MiB", 1 << 20, goal{atLeast: 0.9}}, {"4 MiB", 4 << 20, goal{}}, {"16 MiB", 16 << 20, goal{}}} {
 			name := fmt.Sprintf("hfi1 %s, %s, ", program, size.name)
-			command := fmt.Sprintf("%s -N -t 16 -s %d -n %d", program, size.bytes, tidBytes/size.bytes)
-			plain := &row{name + "plain RC", gigabytesPerSecond, onHFI1(command, false), nil}
-			rows = append(rows, plain, &row{name + "TID RDMA", gigabytesPerSecond, onHFI1(command, true), plain})
+			measure := perftest(fmt.Sprintf("%s -N -t 16 -s %d -n %d", program, size.bytes, tidBytes/size.bytes), perftestBandwidth)
+			plain := &row{name: name + "plain RC", unit: gigabytesPerSecond, setup: withoutTID, measure: measure}
+			rows = append(rows, plain, plain.beside(name+"TID RDMA", withTID, measure, size.goal))
 		}
 	}
 	return rows
 }
 
-func onHFI1(command string, tid bool) measurement {
-	return func(ctx context.Context, m *machine) (float64, error) {
-		config := filepath.Join(m.dir, "hfi1.toml")
-		if err := os.WriteFile(config, fmt.Appendf(nil, hfi1Config, tid), 0o644); err != nil {
-			return 0, err
-		}
-		return perftestUnder([]string{"-c", config}, command, func(output string) (float64, error) {
-			bandwidth, err := perftestBandwidth(output)
-			return bandwidth, errors.Join(err, checkPath(output, tid))
-		})(ctx, m)
+func hfi1Setup(name string, tid bool) *setup {
+	return &setup{
+		name: name, device: fmt.Sprintf("driver = \"hfi1\"\noptions = { tid_rdma = %v }", tid),
+		check: func(counters map[string]uint64) error {
+			segments := counters["tid_read_segments"] + counters["tid_write_segments"]
+			if share := float64(segments) * segmentBytes / tidBytes; tid && share < tidShare || !tid && share > 0 {
+				return fmt.Errorf("%.0f%% of the data went by TID RDMA", 100*share)
+			}
+			return nil
+		},
 	}
-}
-
-// checkPath makes sure, from the counters, that a row has measured what it says.
-func checkPath(output string, tid bool) error {
-	var segments int
-	if match := segmentCounter.FindStringSubmatch(output); match != nil {
-		segments, _ = strconv.Atoi(match[1]) // The pattern has only digits.
-	}
-	if share := float64(segments) * segmentBytes / tidBytes; tid && share < tidShare || !tid && share > 0 {
-		return fmt.Errorf("%.0f%% of the data went by TID RDMA", 100*share)
-	}
-	return nil
 }

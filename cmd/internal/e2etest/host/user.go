@@ -7,6 +7,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // UID is a user's number, and that of its group.
@@ -21,8 +23,9 @@ func IsRoot() bool { return os.Geteuid() == 0 }
 // PublicDir makes a temporary directory that any user can read.
 func PublicDir(pattern string) (string, error) {
 	base := os.TempDir()
-	if IsRoot() {
-		base = "/tmp" // Root's own TMPDIR may be closed to others.
+	// Root's own TMPDIR may be closed to others. The Linux peer's /tmp is read-only.
+	if IsRoot() && unix.Access("/tmp", unix.W_OK) == nil {
+		base = "/tmp"
 	}
 	dir, err := os.MkdirTemp(base, pattern)
 	if err != nil {
