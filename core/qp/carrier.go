@@ -230,7 +230,7 @@ func (q *QP) AskAgain() {
 func (q *QP) InFlightLimit() int { return q.requester.window.size }
 
 // Congested shrinks the window after a loss that the carrier repairs itself.
-func (q *QP) Congested() { q.requester.window.shrink(q.Profile) }
+func (q *QP) Congested() { q.requester.window.shrink(q.Profile, gap) }
 
 // Abandon dooms the claimed request at psn, whose own list cannot be read. It
 // fails once those before it have completed.

@@ -2,6 +2,7 @@ package qp
 
 import (
 	"encoding/binary"
+	"time"
 
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/packet"
@@ -116,6 +117,10 @@ func (q *QP) receiveResult(b *packet.Burst) {
 // progressed restarts the retry machinery after packets were acknowledged.
 func (q *QP) progressed(now Time, acked int) {
 	s := &q.requester
+	// After a probe that was not needed, this is what keeps the next from coming as early.
+	if s.deadline != 0 && !s.paused {
+		s.pace.learn(time.Duration(now-s.armedAt), &q.Profile.Tuning)
+	}
 	s.rewound, s.paused, s.deadline = false, false, 0
 	s.probeAt, s.probes = 0, 0
 	s.window.grow(q.Profile, acked)

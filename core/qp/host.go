@@ -60,6 +60,9 @@ type Tuning struct {
 	Window int
 	// MinWindow is as far as loss shrinks the window. Zero keeps it fixed.
 	MinWindow int
+	// GapWindow is as far as it shrinks for a loss that later packets reveal. An
+	// overrun buffer soon loses whole windows, and a noisy link does not.
+	GapWindow int
 	// AckInterval bounds the packets in a row that ask for no acknowledgement.
 	AckInterval int
 	// BurstBytes bounds the payload of one burst. It is at least one MTU.
@@ -73,6 +76,9 @@ type Tuning struct {
 	// short stall, where the queue pair's own timeout may be seconds; that
 	// timeout runs on regardless. Zero, or a timeout of 0, means no probes.
 	ProbeAfter time.Duration
+	// MinProbeAfter, if not zero, lets that wait fall as far as this while the
+	// peer answers quickly and loss has the window narrowed.
+	MinProbeAfter time.Duration
 	// PromptRetry ends the wait after an RNR NAK as soon as a receive is
 	// posted: the responder says so with a credit, as end-to-end flow control
 	// does. It suits a link on which both ends share the processors, where a

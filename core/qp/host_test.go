@@ -59,6 +59,7 @@ type node struct {
 	memory, rings []byte
 	regions       map[ib.Key]qp.Region
 	unmapped      bool
+	beforeStore   func()
 	// recvRoom is how many receive completions the queue can hold.
 	recvRoom int
 	counters [qp.Counters]int
@@ -139,6 +140,9 @@ func (n *node) Load(spans []ib.SGE) ([]byte, error) {
 func (n *node) Gather(spans []ib.SGE) ([]byte, error) { return n.Load(spans) }
 
 func (n *node) Store(spans []ib.SGE, data []byte) error {
+	if n.beforeStore != nil {
+		n.beforeStore()
+	}
 	if n.unmapped {
 		return errUnmapped
 	}

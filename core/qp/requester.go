@@ -39,6 +39,9 @@ type requester struct {
 	probeAt    Time
 	probes     uint8
 	probeAfter time.Duration
+	// armedAt is when the present wait began.
+	armedAt Time
+	pace    pace
 	// paused says that deadline ends the wait after an RNR NAK.
 	paused bool
 	// rewound is set from a retry until there is progress. It stops the

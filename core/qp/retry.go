@@ -16,7 +16,8 @@ func (q *QP) restoreRetries() {
 
 func (q *QP) armRetry(now Time) {
 	s, timeouts := &q.requester, 1
-	if s.probeAfter = q.Profile.ProbeAfter; q.Carrier != nil && s.oldest().claimed() {
+	s.armedAt = now
+	if s.probeAfter = q.firstProbe(); q.Carrier != nil && s.oldest().claimed() {
 		timeouts, s.probeAfter = q.Carrier.Patience(s.oldest().claim())
 	}
 	if wait := time.Duration(timeouts) * q.Profile.Timeout(q.Settings.Attr.Timeout); wait != 0 {
@@ -33,30 +34,9 @@ func (p *Profile) Timeout(code ib.TimeCode) time.Duration {
 	return max(p.scaled(code.Duration()), p.MinTimeout)
 }
 
-// armProbe plans the next probe, unless the timeout would come first.
-func (q *QP) armProbe(now Time) {
-	s := &q.requester
-	s.probeAt = 0
-	if wait := s.probeAfter << s.probes; wait > 0 && wait < time.Duration(s.deadline-now) {
-		s.probeAt = now.Add(wait)
-	}
-}
-
-// probe resends on suspicion. It leaves the timeout and retry_cnt alone, so a
-// dead peer is reported exactly when it would be without probes.
-func (q *QP) probe(now Time) {
-	s := &q.requester
-	q.Host.Count(Probes, 1)
-	deadline := s.deadline
-	q.recoverLoss()
-	s.deadline = deadline
-	s.probes++
-	q.armProbe(now)
-}
-
-func (q *QP) recoverLoss() {
+func (q *QP) recoverLoss(by sign) {
 	q.requester.rewound = true
-	q.requester.window.shrink(q.Profile)
+	q.requester.window.shrink(q.Profile, by)
 	q.rewind()
 }
 
@@ -74,19 +54,19 @@ func (q *QP) expireRequester() {
 		return
 	}
 	q.Host.Count(Timeouts, 1)
-	q.retry()
+	q.retry(silence)
 }
 
 // retryOnce answers a sign of loss, unless a retry is already under way.
 func (q *QP) retryOnce() {
 	if !q.requester.rewound {
-		q.retry()
+		q.retry(gap)
 	}
 }
 
 // retry spends one of retry_cnt. A count of 7 is taken literally, or a dead
 // peer would never be reported.
-func (q *QP) retry() {
+func (q *QP) retry(by sign) {
 	s := &q.requester
 	if s.retriesLeft == 0 {
 		switch {
@@ -100,7 +80,7 @@ func (q *QP) retry() {
 	}
 	q.Host.Count(Retries, 1)
 	s.retriesLeft--
-	q.recoverLoss()
+	q.recoverLoss(by)
 }
 
 // pause waits out an RNR NAK.

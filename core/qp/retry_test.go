@@ -74,6 +74,35 @@ func TestProgressRestartsTheProbeWait(t *testing.T) {
 	sequence(t, "transmissions", each(p.sentBy(p.a), timeOf), 0, 5*ms, 15*ms, 100*ms, 105*ms)
 }
 
+func TestProbesComeSoonerOnALinkThatIsQuickAndLossy(t *testing.T) {
+	for name, c := range map[string]struct {
+		lossy         bool
+		answers, want time.Duration
+	}{
+		"quick and lossy": {true, 0, ms},
+		"slow and lossy":  {true, 2 * ms, 4 * ms},
+		"quick and clean": {false, 0, 5 * ms},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := newPair(t, probing, func(s *setup) { s.tuning.MinWindow, s.tuning.MinProbeAfter = 8, ms })
+			if c.lossy {
+				p.loseNth(p.a, 1)
+			}
+			p.a.post(work(0, ib.WRWrite, span(0, 2*mtu)))
+			p.settle()
+			for range 30 {
+				p.a.post(work(0, ib.WRWrite, span(0, 8)))
+				p.deliver(p.emit(p.a)...)
+				p.now = p.now.Add(c.answers)
+				p.settle()
+			}
+			p.a.post(work(0, ib.WRWrite, span(0, 8)))
+			p.emit(p.a)
+			equal(t, "wait before the probe", time.Duration(p.a.Deadline()-p.now), c.want)
+		})
+	}
+}
+
 func TestNoProbeDuringAnRNRPause(t *testing.T) {
 	p := newPair(t, probing, func(s *setup) { s.attr.MinRNRTimer = 24 })
 	p.a.post(work(1, ib.WRSend, span(0, 8)))
@@ -227,6 +256,25 @@ func TestWindowHalvesOnLossAndGrowsBack(t *testing.T) {
 			sequence(t, "packets in flight", flights, 10, 5, 3, 3, 4, 5, 6, 7, 8, 9, 10, 10, 10)
 		})
 	}
+}
+
+func TestOnlySilenceShrinksTheWindowBelowTheGapWindow(t *testing.T) {
+	p := newPair(t, func(s *setup) { s.tuning.Window, s.tuning.GapWindow, s.tuning.MinWindow = 16, 12, 2 })
+	p.a.post(work(1, ib.WRWrite, span(0, 64*mtu)))
+	var flights []int
+	for range 2 {
+		sent := p.emit(p.a)
+		flights = append(flights, len(sent))
+		p.deliver(sent[0])
+		p.deliver(sent[2:]...)
+		p.deliver(p.emit(p.b)...)
+	}
+	for range 2 {
+		flights = append(flights, len(p.emit(p.a)))
+		p.now = p.a.Deadline()
+		p.a.Expire(p.now)
+	}
+	sequence(t, "packets in flight", flights, 16, 12, 12, 6)
 }
 
 func TestLossNeverWidensTheWindow(t *testing.T) {

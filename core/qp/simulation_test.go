@@ -53,9 +53,9 @@ func newSimulation(t *testing.T, seed uint64, crashes float64) *simulation {
 		c.attr.MaxReads = pick[uint8](r, 1, 2, 16, qp.MaxReadDepth)
 		c.attr.MaxServedReads = c.attr.MaxReads
 		c.tuning = qp.Tuning{
-			PSNSpace: pick(r, ib.PSN24, ib.PSN31), Window: pick(r, 1, 5, 16, 129), MinWindow: pick(r, 0, 1, 4),
+			PSNSpace: pick(r, ib.PSN24, ib.PSN31), Window: pick(r, 1, 5, 16, 129), MinWindow: pick(r, 0, 1, 4), GapWindow: pick(r, 0, 8),
 			AckInterval: pick(r, 1, 3, 66), BurstBytes: pick(r, 256, 1000, 64<<10), PromptRetry: pick(r, false, true),
-			ProbeAfter: pick(r, 0, latency, 10*latency),
+			ProbeAfter: pick(r, 0, latency, 10*latency), MinProbeAfter: pick(r, 0, latency/2),
 		}
 	})
 	s.startAt(s.tuning.PSNSpace.Add(0, -r.IntN(150)))

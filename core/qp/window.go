@@ -11,9 +11,22 @@ type window struct {
 
 func (w *window) reset(p *Profile) { *w = window{size: p.Window} }
 
-func (w *window) shrink(p *Profile) {
+// sign is how a loss came to light.
+type sign uint8
+
+const (
+	// gap is a later packet's arrival, so the path is still passing some.
+	gap sign = iota
+	silence
+)
+
+func (w *window) shrink(p *Profile, by sign) {
+	floor := p.MinWindow
+	if by == gap {
+		floor = max(floor, p.GapWindow)
+	}
 	if p.MinWindow > 0 {
-		*w = window{size: min(max(w.size/2, p.MinWindow), p.Window)}
+		*w = window{size: min(max(w.size/2, floor), w.size)}
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 )
 
 // UDPTuning suits a network that loses packets when a socket's buffer fills.
-var UDPTuning = adapter.Tuning{MinWindow: 8, ProbeAfter: 10 * time.Millisecond}
+var UDPTuning = adapter.Tuning{MinWindow: 8, GapWindow: 64, ProbeAfter: 10 * time.Millisecond, MinProbeAfter: 500 * time.Microsecond}
 
 // describeUDP fits each port to the host's interface that has its address.
 func describeUDP(spec plugins.DeviceSpec) (adapter.Model, error) {

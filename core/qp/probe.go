@@ -1,0 +1,46 @@
+package qp
+
+import "time"
+
+// pace is how long answers have lately taken at most. Zero means that it is not known.
+type pace time.Duration
+
+// learn takes in how long one took. A long wait counts at once, and is forgotten
+// over some tens of answers.
+func (p *pace) learn(took time.Duration, t *Tuning) {
+	if *p == 0 {
+		*p = pace(t.ProbeAfter / 2)
+	}
+	*p = max(pace(min(took, t.ProbeAfter)), *p-*p/8)
+}
+
+// firstProbe returns how long to wait for an answer. On a link that has lost
+// nothing lately, a late one more likely means a descheduled peer.
+func (q *QP) firstProbe() time.Duration {
+	s, t := &q.requester, &q.Profile.Tuning
+	if s.pace == 0 || t.MinProbeAfter == 0 || s.window.size == t.Window {
+		return t.ProbeAfter
+	}
+	return min(max(2*time.Duration(s.pace), t.MinProbeAfter), t.ProbeAfter)
+}
+
+// armProbe plans the next probe, unless the timeout would come first.
+func (q *QP) armProbe(now Time) {
+	s := &q.requester
+	s.probeAt = 0
+	if wait := s.probeAfter << s.probes; wait > 0 && wait < time.Duration(s.deadline-now) {
+		s.probeAt = now.Add(wait)
+	}
+}
+
+// probe resends on suspicion. It leaves the timeout and retry_cnt alone, so a
+// dead peer is reported exactly when it would be without probes.
+func (q *QP) probe(now Time) {
+	s := &q.requester
+	q.Host.Count(Probes, 1)
+	deadline := s.deadline
+	q.recoverLoss(silence)
+	s.deadline = deadline
+	s.probes++
+	q.armProbe(now)
+}
