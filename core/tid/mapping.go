@@ -42,6 +42,12 @@ func (s *Segment) pairs() []uint16 { return s.Pairs[:s.PairCount] }
 
 // Mapping is a queue pair's flow, and the segments that have yet to arrive on it.
 type Mapping struct {
+	FlowState
+	Segments [maxMapped]Segment
+}
+
+// FlowState is the part of a Mapping that is always in use.
+type FlowState struct {
 	Flow Flow
 	// Promised is set if a RESYNC has chosen the generation of the next flow.
 	Promised bool
@@ -52,7 +58,6 @@ type Mapping struct {
 	// LastPSN is the KDETH PSN of the last packet that was placed. FinishedPSN is
 	// what it was at the end of the last WRITE segment, and ResyncPSN at the last RESYNC.
 	LastPSN, FinishedPSN, ResyncPSN ib.PSN
-	Segments                        [maxMapped]Segment
 }
 
 // segments returns those that are mapped for a role.

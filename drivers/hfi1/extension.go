@@ -41,11 +41,20 @@ type extension struct {
 
 var _ qp.Carrier = (*extension)(nil)
 
-// Save stages the parts of the state that have changed.
+// Save stages the parts of the state that have changed. It runs several times
+// for each segment, so it leaves alone the entries that are and were unused.
 func (x *extension) Save() {
 	stageChange(x.state, &x.saved.Negotiation, &x.Negotiation)
-	stageChange(x.state, &x.saved.Mapping, &x.Mapping)
-	stageChange(x.state, &x.saved.Writes, &x.Writes)
+	stageChange(x.state, &x.saved.FlowState, &x.FlowState)
+	for i := range max(x.saved.Mapped, x.Mapped) {
+		stageChange(x.state, &x.saved.Segments[i], &x.Segments[i])
+	}
+	saved, writes := &x.saved.Writes, &x.Writes
+	stageChange(x.state, &saved.Unfinished, &writes.Unfinished)
+	stageChange(x.state, &saved.Len, &writes.Len)
+	for i := range max(saved.Len, writes.Len) {
+		stageChange(x.state, &saved.Entries[i], &writes.Entries[i])
+	}
 }
 
 func stageChange[T comparable](state *arena.Arena, saved, value *T) {

@@ -37,7 +37,7 @@ func exchange(one, two *program, near, far buffer) {
 
 func TestTheDataPathAllocatesNothing(t *testing.T) {
 	for _, mapped := range []bool{true, false} {
-		for _, size := range []int{8, 200_000} {
+		for _, size := range []int{8, 600_000} {
 			t.Run(fmt.Sprintf("mapped=%v,size=%d", mapped, size), func(t *testing.T) {
 				one, two := newBench(t, roce.New()).pair()
 				near, far := one.register(size, mapped), two.register(size, mapped)

@@ -5,11 +5,11 @@ import (
 	"github.com/verbena-rdma/verbena/core/packet"
 )
 
-// A lane is full at this many bursts or bytes.
 const (
 	// With the longest lists, this many stay under the kernel's 1,024 ranges.
 	laneBursts = 31
-	// More would not fit a processor's own cache beside its source and target.
+	// laneBytes is what one lane takes before the other does. More would not fit
+	// a processor's own cache beside its source and target.
 	laneBytes = 256 << 10
 )
 
@@ -38,12 +38,15 @@ type outgoing struct {
 }
 
 func (l *lane) init() {
-	l.bursts, l.copier = make([]outgoing, 0, laneBursts), newCopier(laneBytes+maxBurstBytes, laneBursts)
+	l.bursts, l.copier = make([]outgoing, 0, laneBursts), newCopier(int(laneBytes)+maxBurstBytes, laneBursts)
 }
 
 func (l *lane) loaded() bool { return len(l.bursts) > 0 }
 
-func (l *lane) full() bool { return len(l.bursts) == laneBursts || l.size >= laneBytes }
+func (l *lane) full() bool { return len(l.bursts) == laneBursts }
+
+// heavy reports whether there is enough to fetch for it to be worth another thread.
+func (l *lane) heavy() bool { return l.size >= 32<<10 }
 
 // next returns the place for a burst that is being made. keep adds it.
 func (l *lane) next() *packet.Burst {

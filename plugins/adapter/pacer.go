@@ -2,9 +2,6 @@ package adapter
 
 import (
 	"time"
-	"unsafe"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/core/qp"
 	"github.com/verbena-rdma/verbena/core/queue"
@@ -19,6 +16,11 @@ const (
 	slowYield = 500 * time.Microsecond
 	// wariness is how long the engine then sleeps instead of yielding.
 	wariness = 20 * time.Millisecond
+	// crowdedYield is one that went to a thread with real work, such as another
+	// stack's engine. The engine then tries another processor, if it has not
+	// within moveInterval.
+	crowdedYield = 100 * time.Microsecond
+	moveInterval = 10 * time.Millisecond
 	// locateInterval spaces the system calls that ask which processor this is.
 	locateInterval = 100 * time.Microsecond
 )
@@ -28,7 +30,7 @@ const (
 // that never does, it costs that thread's whole slice, while a sleeper is woken
 // ahead of it.
 type pacer struct {
-	spinUntil, waryUntil qp.Time
+	spinUntil, waryUntil, nextMove qp.Time
 	// cpu is where the engine ran not long before locateAt.
 	cpu      queue.CPU
 	locateAt qp.Time
@@ -70,12 +72,8 @@ func (p *pacer) yielded(from, to qp.Time) {
 	if p.spinUntil = 0; to > from.Add(slowYield) {
 		p.waryUntil = to.Add(wariness)
 	}
-}
-
-func yield() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
-
-func currentCPU() queue.CPU {
-	var number uint32
-	_, _, _ = unix.RawSyscall(unix.SYS_GETCPU, uintptr(unsafe.Pointer(&number)), 0, 0)
-	return queue.CPU(number + 1)
+	if to > from.Add(crowdedYield) && to >= p.nextMove {
+		moveOff(currentCPU())
+		p.nextMove, p.locateAt = to.Add(moveInterval), 0
+	}
 }

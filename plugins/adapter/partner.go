@@ -1,11 +1,8 @@
 package adapter
 
 import (
-	"runtime"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/core/queue"
 )
@@ -36,31 +33,25 @@ type partner struct {
 	lane    *lane
 	advance func(*lane)
 
-	// enabled is false if there is only one processor to run on.
-	enabled   bool
 	engineCPU atomic.Uint32
 	asleep    atomic.Bool
 	wake      chan struct{}
 }
 
 func (p *partner) start(second *lane, advance func(*lane)) {
-	p.lane, p.advance, p.enabled, p.wake = second, advance, runtime.NumCPU() > 1, make(chan struct{}, 1)
+	p.lane, p.advance, p.wake = second, advance, make(chan struct{}, 1)
 	p.asleep.Store(true)
 	go p.run()
 }
 
 func (p *partner) stop() { close(p.wake) }
 
-// offer hands over the lane, which the engine has just loaded.
+// offer hands over the lane, which the engine has loaded.
 func (p *partner) offer() {
-	// Less is not worth a thread's waking.
-	const leastBytes = 32 << 10
-	worthWaking := p.enabled && p.lane.size >= leastBytes
-	if p.state.Store(offered); worthWaking {
-		p.engineCPU.Store(uint32(currentCPU()))
-		if p.asleep.Load() && p.asleep.Swap(false) {
-			p.wake <- struct{}{}
-		}
+	p.state.Store(offered)
+	p.engineCPU.Store(uint32(currentCPU()))
+	if p.asleep.Load() && p.asleep.Swap(false) {
+		p.wake <- struct{}{}
 	}
 }
 
@@ -84,7 +75,7 @@ func (p *partner) take(wanted uint32) bool {
 	for wait := (spinner{}); p.state.Load()&batonPassed == 0; {
 		wait.spin()
 	}
-	if p.advance(p.lane); p.lane.loaded() {
+	if p.advance(p.lane); p.lane.heavy() {
 		p.state.Store(offered)
 	} else {
 		p.state.Store(0)
@@ -93,17 +84,10 @@ func (p *partner) take(wanted uint32) bool {
 }
 
 func (p *partner) run() {
-	runtime.LockOSThread()
-	var allowed unix.CPUSet
-	_ = unix.SchedGetaffinity(0, &allowed) // With the set empty, the thread stays where it is.
 	for range p.wake {
 		for lastWork := time.Now(); time.Since(lastWork) < linger; {
-			// The scheduler is content with both threads on one processor and
-			// a polling program on the other, which would gain nothing.
-			if cpu := queue.CPU(p.engineCPU.Load()); cpu == currentCPU() {
-				others := allowed
-				others.Clear(int(cpu) - 1)
-				_ = unix.SchedSetaffinity(0, &others)
+			if cpu := currentCPU(); cpu == queue.CPU(p.engineCPU.Load()) {
+				moveOff(cpu)
 			}
 			for p.take(offered) {
 				lastWork = time.Now()

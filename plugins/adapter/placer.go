@@ -28,7 +28,7 @@ type placer struct {
 	collecting bool
 	steady     []byte
 
-	target *queuePair
+	target, last *queuePair
 	// op is that of the burst that the target is receiving.
 	op     packet.Op
 	stores []lateStore
@@ -48,11 +48,13 @@ func newPlacer() placer {
 	return placer{stores: make([]lateStore, 0, placerStores), copier: newCopier(placerBytes+smallPayload, placerStores)}
 }
 
-func (w *placer) open(steady []byte) { w.collecting, w.steady = true, steady }
+func (w *placer) open(steady []byte) { w.collecting, w.steady, w.last = true, steady, nil }
 
-func (w *placer) close() {
+// close returns the last queue pair that has received since open, or nil.
+func (w *placer) close() *queuePair {
 	w.flush()
 	w.collecting, w.steady = false, nil
+	return w.last
 }
 
 func (w *placer) isSteady(data []byte) bool {
@@ -65,6 +67,7 @@ func (p *queuePair) receive(b *packet.Burst) {
 	// The program is likely to react, and then need not wake the engine.
 	p.context.watch()
 	w := &e.placer
+	w.last = p
 	// A rule acts on queue pairs between one packet and the next.
 	mayWait := w.collecting && !p.port.filtered && p.MayStoreLate(b) && (len(b.Payload) <= smallPayload || w.isSteady(b.Payload))
 	if !mayWait || p != w.target {

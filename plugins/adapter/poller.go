@@ -57,6 +57,13 @@ func (p *poller) wait(timeout time.Duration) int {
 	return max(n, 0)
 }
 
+// anyReady reports whether wait would return at once, and takes no event.
+func (p *poller) anyReady() bool {
+	self, now := unix.PollFd{Fd: int32(p.fd), Events: unix.POLLIN}, unix.Timespec{}
+	n, _, _ := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&self)), 1, uintptr(unsafe.Pointer(&now)), 0, 0, 0)
+	return int(n) > 0
+}
+
 func (p *poller) handle(ready int) {
 	for _, event := range p.events[:ready] {
 		if readable := p.handlers[event.Fd]; readable != nil {

@@ -194,6 +194,8 @@ type program struct {
 	sends    queue.SendRing
 	receives queue.RecvRing
 	lastKey  ib.Key
+	// withheld, if not nil, is the end of the sends that the engine cannot yet see.
+	withheld *queue.Index
 	// These are reused, so that the program allocates nothing.
 	scratch [8]byte
 	request queue.SendWR
@@ -283,9 +285,16 @@ func (p *program) ring() {
 
 func (p *program) post(op ib.WROpcode, local, remote buffer) {
 	at, _ := p.sends.Producer()
+	if p.withheld != nil {
+		at = *p.withheld
+	}
 	p.list[0] = local.sge
 	p.request = queue.SendWR{Opcode: op, SGEs: p.list[:], RemoteAddr: remote.sge.Addr, RKey: remote.sge.Key, CompareAdd: 1}
 	p.sends.Write(at, &p.request)
+	if p.withheld != nil {
+		*p.withheld = p.sends.Next(at)
+		return
+	}
 	p.sends.SetProducer(p.sends.Next(at))
 	p.ring()
 }

@@ -30,6 +30,10 @@ type queuePair struct {
 	word queue.QPWord
 
 	scheduled, starving bool
+	// gathers is set if the queue pair has read memory since its last turn began.
+	gathers bool
+	// laned counts the bytes that it has put in lanes, and wraps.
+	laned uint
 	// gone is set once the queue pair is destroyed or its device removed.
 	gone       bool
 	wakeAt     qp.Time

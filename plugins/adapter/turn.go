@@ -1,35 +1,54 @@
 package adapter
 
 import (
+	"runtime"
+	"slices"
+
 	"github.com/verbena-rdma/verbena/core/fault"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/packet"
 )
 
-// A queue pair's turn ends after this many bursts or bytes, so that others,
-// and the acknowledgements that it is waiting for, get theirs.
+// A queue pair's turn ends after this many bursts or bytes, so that others get
+// theirs. Getting both lanes going again takes time, so a long transfer goes on
+// for several such stretches while nothing else waits.
 const (
-	turnBursts = 64
-	turnBytes  = 4 << 20
+	turnBursts    = 64
+	turnBytes     = 1 << 20
+	turnStretches = 8
+	// All that is sent between a loss and the reading of its NAK is wasted, so
+	// turns are short for as long as loss has the window narrowed.
+	shortTurnBytes = 64 << 10
 )
 
 // turn is one queue pair's go at sending. Nothing of it outlives serve.
 type turn struct {
-	sender        *queuePair
-	bursts, bytes int
+	// receiver is the queue pair of this engine, if any, that the last bursts came to.
+	sender, receiver *queuePair
+	// bursts and bytes are those of the present stretch.
+	bursts, bytes, stretches int
 	// over ends the making of bursts, and broken the transmitting too.
 	over, broken bool
 	// filling is nil while each burst must leave before the next is made.
 	filling *lane
+	// single, and the buffer for its payload, are for a burst that is in no lane.
+	single packet.Burst
+	buffer []byte
 
 	own, second lane
-	partner     partner
+	// younger is the lane that was loaded last.
+	younger *lane
+	partner partner
 }
 
 func (t *turn) init() {
+	t.buffer = make([]byte, maxBurstBytes)
 	t.own.init()
 	t.second.init()
-	t.partner.start(&t.second, t.advance)
+	t.partner.start(&t.second, func(l *lane) {
+		t.transmit(l)
+		t.fill(l)
+	})
 }
 
 // schedule gives the queue pair a turn in the next pass.
@@ -47,13 +66,14 @@ func (p *queuePair) serve() {
 	}
 	e := p.context.engine
 	t := &e.turn
-	t.sender, t.bursts, t.bytes, t.over, t.broken = p, 0, 0, false, false
+	t.sender, t.bursts, t.bytes, t.stretches, t.over, t.broken = p, 0, 0, 0, false, false
+	t.receiver, p.gathers = nil, false
 	// A rule must see each burst before the next is made, and only RC can take
 	// back one whose payload turns out to be missing.
-	if p.Type != ib.RC || p.port == nil || p.port.filtered {
-		t.sendSingly()
-	} else {
+	if p.Type == ib.RC && p.port != nil && !p.port.filtered {
 		t.sendInLanes()
+	} else {
+		t.sendSingly()
 	}
 	p.commit()
 	e.timers.arm(p)
@@ -67,20 +87,37 @@ func (t *turn) next(b *packet.Burst) bool {
 		p.park()
 		t.over = true
 	}
-	if t.over = t.over || !p.Next(e.now, b); t.over {
+	if t.over || !p.Next(e.now, b) {
 		return false
 	}
-	if t.bursts, t.bytes = t.bursts+1, t.bytes+len(b.Payload); t.bursts == turnBursts || t.bytes >= turnBytes {
-		p.schedule()
-		t.over = true
+	limit := turnBytes
+	if p.InFlightLimit() < p.Profile.Window {
+		limit = shortTurnBytes
+	}
+	if t.bursts, t.bytes = t.bursts+1, t.bytes+len(b.Payload); t.bursts == turnBursts || t.bytes >= limit {
+		t.stretches++
+		if t.over = t.bytes < turnBytes || t.stretches == turnStretches || t.othersWait(); t.over {
+			p.schedule()
+		}
+		t.bursts, t.bytes = 0, 0
 	}
 	return true
+}
+
+// othersWait reports whether the engine has work that is not this transfer's.
+func (t *turn) othersWait() bool {
+	e := t.sender.context.engine
+	e.tick()
+	e.readDoorbells()
+	isOther := func(p *queuePair) bool { return p.scheduled && p != t.sender && p != t.receiver }
+	return len(e.tasks) > 0 || slices.ContainsFunc(e.running, isOther) || slices.ContainsFunc(e.runnable, isOther) ||
+		len(e.timers) > 0 && e.timers[0].wakeAt <= e.now || e.poller.anyReady()
 }
 
 func (t *turn) sendSingly() {
 	p := t.sender
 	t.filling = nil
-	for b := t.own.next(); t.next(b); p.Sent() {
+	for b := &t.single; t.next(b); p.Sent() {
 		if p.commit(); p.port.filtered {
 			crossing{port: p.port, direction: fault.TX, sender: p}.filter(b)
 		} else {
@@ -90,36 +127,70 @@ func (t *turn) sendSingly() {
 }
 
 func (t *turn) sendInLanes() {
-	// At the top, the engine has the baton and its own lane is the older.
-	for t.fill(&t.own); t.own.loaded() || t.second.loaded(); {
-		if !t.second.loaded() {
-			if t.fill(&t.second); t.second.loaded() {
-				t.partner.offer()
+	own, second := &t.own, &t.second
+	// At the top, the engine has the baton.
+	for offered := false; ; {
+		t.fill(t.due())
+		t.fill(t.due())
+		if !offered && own.loaded() && second.heavy() && t.sender.port.hasRoomForPartner() {
+			t.partner.offer()
+			offered = true
+		}
+		switch older := t.older(); {
+		case !older.loaded():
+			t.sender.Sent()
+			return
+		case older == second && offered:
+			t.partner.pass()
+			own.fetch()
+			t.partner.reclaim()
+			offered = second.heavy()
+		default:
+			older.fetch()
+			if t.transmit(older); own.loaded() || second.loaded() {
+				t.answer()
 			}
 		}
-		t.own.fetch()
-		if t.advance(&t.own); t.second.loaded() {
-			t.partner.pass()
-			t.own.fetch()
-			t.partner.reclaim()
-		}
 	}
-	t.sender.Sent()
 }
 
-// fill makes bursts for an empty lane.
+// older returns the lane whose bursts must leave next, if either has any.
+func (t *turn) older() *lane {
+	if !t.own.loaded() || t.second.loaded() && t.younger == &t.own {
+		return &t.second
+	}
+	return &t.own
+}
+
+// due returns the lane that is to take the sender's next bursts. The two get
+// alternate stretches of its bytes, whatever pauses there are, so a buffer that
+// is used again and again stays in the same caches.
+func (t *turn) due() *lane {
+	if t.sender.laned/laneBytes%2 == 1 {
+		return &t.second
+	}
+	return &t.own
+}
+
+// fill makes bursts for a lane, if it is empty and due.
 func (t *turn) fill(l *lane) {
-	if t.over {
+	if t.over || l.loaded() || l != t.due() {
 		return
 	}
-	for t.filling = l; !l.full() && t.next(l.next()); {
+	p := t.sender
+	start := p.laned
+	for t.filling = l; l == t.due() && !l.full() && t.next(l.next()); t.younger = l {
 		l.keep()
+		p.laned = start + uint(l.size)
 	}
-	t.sender.commit()
+	if l.full() && l == t.due() && l.heavy() {
+		p.laned += laneBytes - p.laned%laneBytes
+	}
+	p.commit()
 }
 
-// advance transmits the older lane, which has been fetched, and fills it again.
-func (t *turn) advance(l *lane) {
+// transmit empties the older lane, which has been fetched.
+func (t *turn) transmit(l *lane) {
 	p := t.sender
 	placer := &p.context.engine.placer
 	placer.open(l.copier.buffer)
@@ -128,21 +199,49 @@ func (t *turn) advance(l *lane) {
 	for ; !t.broken && sent < len(l.bursts) && l.bursts[sent].needs <= l.fetched; sent++ {
 		p.port.transmit(&l.bursts[sent].Burst)
 	}
-	placer.close()
+	t.receiver = placer.close()
 	if !t.broken && sent < len(l.bursts) {
 		p.Retract(&l.bursts[sent].Burst, l.err)
 		p.schedule()
 		t.over, t.broken = true, true
 	}
 	l.clear()
-	t.fill(l)
+}
+
+// answer lets a queue pair on the same engine send what the turn's bursts have
+// led to. Its acknowledgements and requests then keep both lanes moving, where
+// otherwise they would run dry once in each of the sender's windows. Only the
+// engine's thread does this, so that the state involved stays in its cache.
+func (t *turn) answer() {
+	p := t.receiver
+	if p == nil || p == t.sender {
+		return
+	}
+	e := p.context.engine
+	t.filling = nil
+	for n := 0; n < laneBursts && !p.gathers && !p.port.filtered && e.hold.pauses == 0 && p.Next(e.now, &t.single); n++ {
+		p.commit()
+		p.port.transmit(&t.single)
+		p.Sent()
+	}
+	p.commit()
+	t.broken = t.broken || t.sender.Progress.State == ib.QPError
 }
 
 // Gather implements qp.Host.
 func (p *queuePair) Gather(spans []ib.SGE) ([]byte, error) {
 	t := &p.context.engine.turn
-	if t.filling != nil {
+	if p.gathers = true; t.filling != nil {
 		return t.filling.gather(p.context, spans), nil
 	}
-	return p.context.load(spans, t.own.copier.buffer)
+	return p.context.load(spans, t.buffer)
+}
+
+// hasRoomForPartner reports whether a processor is likely to be free for it. The
+// far end of a link with a descriptor may be another engine on this machine.
+func (p *Port) hasRoomForPartner() bool {
+	if len(p.watching) > 0 {
+		return runtime.NumCPU() >= 4
+	}
+	return runtime.NumCPU() >= 2
 }

@@ -12,7 +12,7 @@ import (
 
 // LocalTuning suits a wire that has no buffer to overrun, between programs
 // that share their processors with each other and with the adapter.
-var LocalTuning = adapter.Tuning{Window: 8192, AckInterval: 2048, BurstBytes: 64 << 10, PromptRetry: true}
+var LocalTuning = adapter.Tuning{Window: 8192, AckInterval: 2048, BurstBytes: 256 << 10, PromptRetry: true}
 
 // localWire joins the ports of one driver process, by GID. A burst crosses it
 // as a function call.
