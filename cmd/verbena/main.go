@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"strconv"
 	"strings"
 
@@ -147,6 +148,7 @@ func (f *stackFlags) open(ctx context.Context) (*rdma.Session, error) {
 	if err != nil {
 		return nil, err
 	}
+	defer collectSooner()
 	return rdma.Start(ctx, options)
 }
 
@@ -161,4 +163,12 @@ func (f *stackFlags) join(ctx context.Context) (*rdma.Session, error) {
 		err = fmt.Errorf("%w; use this under `verbena run`, start one with `verbena up`, or give a running stack's --socket", err)
 	}
 	return session, err
+}
+
+// collectSooner is for a process that has started a stack. Its heap is mostly
+// connections, which last, and by default Go lets as much garbage gather again.
+func collectSooner() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50)
+	}
 }

@@ -57,6 +57,7 @@ func up(ctx context.Context, flags *stackFlags, out io.Writer) error {
 	} else if err != nil {
 		return err
 	}
+	collectSooner()
 	fmt.Fprintln(out, "ready at", running.Socket())
 	manager.ready("ready at " + running.Socket())
 	go reloadOn(ending, hangUps, running, manager)

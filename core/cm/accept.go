@@ -57,7 +57,7 @@ func (c *Conn) receiveRepeatedREQ(in *Inbound, req *mad.REQ, out []Effect) []Eff
 	}
 	out = append(out, in.duplicate())
 	if c.state == MRAREQSent {
-		return answerDuplicate(in.From, c.held, out)
+		return answerDuplicate(in.From, c.heldMAD(), out)
 	}
 	return out
 }

@@ -1,6 +1,7 @@
 package cm
 
 import (
+	"bytes"
 	"fmt"
 	"syscall"
 	"time"
@@ -38,9 +39,9 @@ type Conn struct {
 
 	// held is the request that the timer repeats, or the MRA that a duplicate
 	// gets. An id never has both.
-	held mad.MAD
+	held packed
 	// replyData is the private data of the RTU or DREP that a duplicate gets.
-	replyData [mad.RTUPrivateLen]byte
+	replyData packed
 }
 
 // device is what a Conn needs to know of the device that it is on.
@@ -100,14 +101,33 @@ func (c *Conn) Detach() {
 
 // enter moves to a state in which nothing is being resent.
 func (c *Conn) enter(state State) {
+	if state == Established && c.state != Established {
+		c.held = ""
+	}
 	c.state = state
 	c.stopTimer()
+}
+
+// packed is bytes less the zeros at their end. It cannot change, so copies of a
+// Conn may share it, and an id that is established mostly has none.
+type packed string
+
+func pack(b []byte) packed { return packed(bytes.TrimRight(b, "\x00")) }
+
+func (c *Conn) hold(msg mad.Message) {
+	encoded := mad.Encode(msg)
+	c.held = pack(encoded[:])
+}
+
+func (c *Conn) heldMAD() (m mad.MAD) {
+	copy(m[:], c.held)
+	return m
 }
 
 // enterTimewait gives packets that are still in flight time to die out.
 func (c *Conn) enterTimewait(now time.Time) {
 	c.enter(Timewait)
-	clear(c.replyData[:]) // An RTU's data must not turn up in a DREP.
+	c.replyData = "" // An RTU's data must not turn up in a DREP.
 	c.startTimer(now, coarse(c.qp.timeout))
 }
 

@@ -20,13 +20,14 @@ import (
 
 func TestConnIsASmallPlainValue(t *testing.T) {
 	conn := reflect.TypeFor[cm.Conn]()
-	if conn.Size() > 800 {
+	if conn.Size() > 304 {
 		t.Errorf("a Conn takes %d bytes", conn.Size())
 	}
 	var check func(path string, typ reflect.Type)
 	check = func(path string, typ reflect.Type) {
 		switch kind := typ.Kind(); {
 		case typ == reflect.TypeFor[time.Time](): // Its only pointer is to a constant.
+		case kind == reflect.String: // Nothing can change it.
 		case kind == reflect.Struct:
 			for field := range typ.Fields() {
 				check(path+"."+field.Name, field.Type)

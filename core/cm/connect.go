@@ -122,7 +122,7 @@ func (c *Conn) receiveREP(in *Inbound, rep *mad.REP, out []Effect) []Effect {
 	case Established:
 		return answerDuplicate(in.From, mad.Encode(c.rtu()), out)
 	case MRAREPSent:
-		return answerDuplicate(in.From, c.held, out)
+		return answerDuplicate(in.From, c.heldMAD(), out)
 	default:
 		return out
 	}
@@ -158,10 +158,12 @@ func (c *Conn) SendRTU(private []byte, out []Effect) ([]Effect, error) {
 		return out, err
 	}
 	c.enter(Established)
-	c.replyData = rtu.PrivateData
+	c.replyData = pack(rtu.PrivateData[:])
 	return c.send(rtu, out), nil
 }
 
 func (c *Conn) rtu() *mad.RTU {
-	return &mad.RTU{Header: c.header(), LocalID: c.id, RemoteID: c.remoteID, PrivateData: c.replyData}
+	rtu := &mad.RTU{Header: c.header(), LocalID: c.id, RemoteID: c.remoteID}
+	copy(rtu.PrivateData[:], c.replyData)
+	return rtu
 }

@@ -36,7 +36,7 @@ func (c *Conn) SendDREP(now time.Time, private []byte, out []Effect) ([]Effect, 
 		return out, c.failDisconnect(now, err)
 	}
 	c.enterTimewait(now)
-	c.replyData = drep.PrivateData
+	c.replyData = pack(drep.PrivateData[:])
 	return c.send(drep, out), nil
 }
 
@@ -76,7 +76,7 @@ func (c *Conn) receiveDREQ(in *Inbound, dreq *mad.DREQ, out []Effect) []Effect {
 		return append(out, in.duplicate())
 	case c.state == Timewait:
 		drep := c.drep()
-		drep.PrivateData = c.replyData
+		copy(drep.PrivateData[:], c.replyData)
 		return answerDuplicate(in.From, mad.Encode(drep), append(out, in.duplicate()))
 	}
 	return out

@@ -36,7 +36,7 @@ func (c *Conn) receiveLAP(in *Inbound, lap *mad.LAP, out []Effect) []Effect {
 	case c.lapState == LAPRcvd:
 		return append(out, in.duplicate())
 	case c.lapState == MRALAPSent:
-		return answerDuplicate(in.From, c.held, append(out, in.duplicate()))
+		return answerDuplicate(in.From, c.heldMAD(), append(out, in.duplicate()))
 	case !c.lapState.atRest():
 		return out
 	}

@@ -35,11 +35,11 @@ func (c *Conn) SendMRA(p MRAParams, out []Effect) ([]Effect, error) {
 	default:
 		mra.Subject, c.lapState = mad.SubjectOther, MRALAPSent
 	}
-	c.held = mad.Encode(mra)
+	c.hold(mra)
 	if p.Delay {
 		return out, nil
 	}
-	return transmit(c.path.Addr, c.held, out), nil
+	return transmit(c.path.Addr, c.heldMAD(), out), nil
 }
 
 func (c *Conn) receiveMRA(now time.Time, in *Inbound, mra *mad.MRA, out []Effect) []Effect {

@@ -54,10 +54,10 @@ func (c *Conn) stopTimer() { c.timer = timer{} }
 
 // request sends a message that is repeated until it is answered.
 func (c *Conn) request(now time.Time, msg mad.Message, out []Effect) []Effect {
-	c.held = mad.Encode(msg)
+	c.hold(msg)
 	c.timer.retriesLeft = c.maxRetries
 	c.startTimer(now, c.replyWait)
-	return transmit(c.path.Addr, c.held, out)
+	return transmit(c.path.Addr, c.heldMAD(), out)
 }
 
 // Deadline returns when [Conn.Expire] should next be called, if at all. Any
@@ -78,7 +78,7 @@ func (c *Conn) Expire(now time.Time, out []Effect) []Effect {
 	if c.timer.retriesLeft > 0 {
 		c.timer.retriesLeft--
 		c.startTimer(now, c.timer.wait)
-		return retransmit(c.path.Addr, c.held, out)
+		return retransmit(c.path.Addr, c.heldMAD(), out)
 	}
 
 	var event Event

@@ -104,7 +104,10 @@ func (c *plainClient) frame(f *msg.Frame, r *request) (err error) {
 	case call.Op == abi.PlainNext && id != nil && len(id.events) > 0:
 		id.gate.open(c.owner(id))
 		r.okJSON(id.events[0])
-		id.events = id.events[1:]
+		// An empty slice would keep the old events alive, for every idle id.
+		if id.events = id.events[1:]; len(id.events) == 0 {
+			id.events = nil
+		}
 	case c.lost:
 		return msg.Errorf(syscall.ENODEV, "%s has been removed", c.Device.Name)
 	case call.Op == abi.PlainCreate:

@@ -1,6 +1,7 @@
 package device
 
 import (
+	"slices"
 	"syscall"
 	"time"
 
@@ -71,7 +72,7 @@ func (d *device) connStep(m *msg.ConnStep) {
 	d.toPorts(&m.Conn, m.Effects)
 	if m.Result != nil {
 		c.replies[0].Send(*m.Result)
-		c.replies = c.replies[1:]
+		c.replies = slices.Delete(c.replies, 0, 1)
 		if c.unclaimed && m.Result.Err != nil {
 			d.call(c, &msg.Destroy{Silent: true}, node.Reply[msg.ConnResult]{})
 		}
