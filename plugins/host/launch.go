@@ -126,7 +126,10 @@ func (p *Process) clientConfig() *plugin.ClientConfig {
 		HandshakeConfig:  wire.Handshake,
 		Plugins:          plugin.PluginSet{wire.PluginName: &wire.Plugin{}},
 		AllowedProtocols: []plugin.Protocol{plugin.ProtocolGRPC},
-		GRPCDialOptions:  []grpc.DialOption{grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxResponse))},
+		GRPCDialOptions: []grpc.DialOption{
+			grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxResponse)),
+			grpc.WithStaticStreamWindowSize(wire.Window), grpc.WithStaticConnWindowSize(wire.Window),
+		},
 		UnixSocketConfig: &plugin.UnixSocketConfig{TempDir: p.options.SocketDir},
 		RunnerFunc: func(_ hclog.Logger, model *exec.Cmd, dir string) (runner.Runner, error) {
 			// A socket in go-plugin's own directory could have too long a path.

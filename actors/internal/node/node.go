@@ -102,6 +102,7 @@ func Spawn(parent actor.SpawnerContext, log *zap.Logger, build func(self Ref) ac
 	options := []actor.PropsOption{
 		actor.WithMailbox(func() actor.Mailbox { return self.mailbox }),
 		actor.WithSupervisor(stopOnFailure),
+		actor.WithDispatcher(dispatcher{}),
 		actor.WithOnInit(func(ctx actor.Context) { self.pid = ctx.Self() }),
 	}
 	if _, isTop := parent.(*actor.RootContext); isTop {

@@ -21,6 +21,9 @@ const (
 	SideFD = 3
 	// MaxQueuedMADs bounds the datagrams that wait to cross, each way.
 	MaxQueuedMADs = 8192
+	// Window is gRPC's for flow control. Left to find one, it sends a ping after
+	// nearly every message.
+	Window = 1 << 20
 	// StopGrace is how long a driver has to flush its work and exit.
 	StopGrace = 2 * time.Second
 )
