@@ -44,6 +44,7 @@ ssize_t datapath_write(struct file *file, const void *command, size_t size)
 		if (!qp_has(file, qp, QP_MAY_SEND))
 			return fail(EINVAL);
 		ring(file, qp);
+		pace_posted();
 		return (ssize_t)size;
 	}
 	if (size == ARM_SIZE && u32_at(command, 0) == VERB_ARM) {
