@@ -68,13 +68,15 @@ func scaleRows() []*row {
 		return rates[0] / 1e6, nil
 	}}
 	few := &row{name: "10,000 connections", unit: seconds, setup: localWire, measure: connectionTime(10_000)}
+	many := few.beside("100,000 connections", localWire, connectionTime(100_000), goal{atMost: 12})
+	many.slow = true
 	return []*row{
 		alone,
 		alone.beside("Go WRITE, 8 B, beside 10,000 idle QPs", localWire,
 			func(context.Context, *machine, *setup) (float64, error) { return crowded, nil }, goal{atLeast: 0.9}),
 		few,
-		few.beside("100,000 connections", localWire, connectionTime(100_000), goal{atMost: 12}),
-		{name: "stack's memory for each of 200,000 cm_ids", unit: kibibytes, setup: localWire, measure: connectionMemory(100_000), goal: goal{atMost: 4}},
+		many,
+		{name: "stack's memory for each of 200,000 cm_ids", unit: kibibytes, setup: localWire, measure: connectionMemory(100_000), goal: goal{atMost: 4}, slow: true},
 	}
 }
 

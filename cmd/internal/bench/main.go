@@ -97,7 +97,7 @@ func (m *machine) measure(ctx context.Context, chosen []*row, rounds int) (resul
 		for _, r := range chosen {
 			// Another row takes this one's figure just before its own.
 			isBaseline := slices.ContainsFunc(chosen, func(other *row) bool { return other.baseline == r })
-			if isBaseline && !slices.Contains(chosen, r.baseline) {
+			if isBaseline && !slices.Contains(chosen, r.baseline) || r.slow && round%slowRounds != 0 {
 				continue
 			}
 			pair := []*row{r}

@@ -32,7 +32,11 @@ type row struct {
 	// baseline, if any, is a row in the same unit that this one is divided by.
 	baseline *row
 	goal     goal
+	// slow rows take minutes, and are measured in one round of slowRounds.
+	slow bool
 }
+
+const slowRounds = 4
 
 // beside returns a row that is compared with this one.
 func (r *row) beside(name string, s *setup, measure measurement, g goal) *row {
