@@ -5,31 +5,36 @@ import "time"
 // linger is how long a goroutine that has emptied a mailbox waits for another.
 const linger = 20 * time.Millisecond
 
-// dispatcher runs mailboxes on goroutines that have run one before. The
-// library's starts a new one whenever a mailbox stops being empty, and growing
-// that goroutine's stack takes longer than handling most messages.
-type dispatcher struct{}
-
-// lingering reaches a goroutine that is waiting, if there is one.
-var lingering = make(chan func())
+// dispatcher runs the mailboxes of one tree of actors on goroutines that have
+// run one before. The library's starts a new one whenever a mailbox stops being
+// empty, and growing that goroutine's stack takes longer than handling most
+// messages.
+type dispatcher struct {
+	// lingering reaches a goroutine that is waiting, if there is one.
+	lingering chan func()
+	// None waits once the tree has stopped.
+	treeStopped <-chan struct{}
+}
 
 // Throughput is the library's own: how many messages pass between yields.
-func (dispatcher) Throughput() int { return 300 }
+func (*dispatcher) Throughput() int { return 300 }
 
-func (dispatcher) Schedule(mailbox func()) {
+func (d *dispatcher) Schedule(mailbox func()) {
 	select {
-	case lingering <- mailbox:
+	case d.lingering <- mailbox:
 	default:
-		go work(mailbox)
+		go d.work(mailbox)
 	}
 }
 
-func work(mailbox func()) {
+func (d *dispatcher) work(mailbox func()) {
 	for idle := time.NewTimer(linger); ; {
 		mailbox()
 		idle.Reset(linger)
 		select {
-		case mailbox = <-lingering:
+		case mailbox = <-d.lingering:
+		case <-d.treeStopped:
+			return
 		case <-idle.C:
 			return
 		}

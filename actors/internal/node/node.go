@@ -102,12 +102,15 @@ func Spawn(parent actor.SpawnerContext, log *zap.Logger, build func(self Ref) ac
 	options := []actor.PropsOption{
 		actor.WithMailbox(func() actor.Mailbox { return self.mailbox }),
 		actor.WithSupervisor(stopOnFailure),
-		actor.WithDispatcher(dispatcher{}),
 		actor.WithOnInit(func(ctx actor.Context) { self.pid = ctx.Self() }),
 	}
-	if _, isTop := parent.(*actor.RootContext); isTop {
+	if above, hasParent := parent.Actor().(*guarded); hasParent {
+		instance.dispatcher = above.dispatcher
+	} else {
+		instance.dispatcher = &dispatcher{lingering: make(chan func()), treeStopped: self.stopped}
 		options = append(options, actor.WithGuardian(stopOnFailure))
 	}
+	options = append(options, actor.WithDispatcher(instance.dispatcher))
 	parent.Spawn(actor.PropsFromProducer(func() actor.Actor { return instance }, options...))
 	return self
 }
@@ -115,9 +118,10 @@ func Spawn(parent actor.SpawnerContext, log *zap.Logger, build func(self Ref) ac
 // guarded wraps every actor.
 type guarded struct {
 	actor.Actor
-	log      *zap.Logger
-	stopped  chan struct{}
-	stopping bool
+	log        *zap.Logger
+	stopped    chan struct{}
+	stopping   bool
+	dispatcher *dispatcher
 }
 
 func (g *guarded) Receive(ctx actor.Context) {
