@@ -81,15 +81,17 @@ func scaleRows() []*row {
 }
 
 func (m *machine) ratesBesideIdle(ctx context.Context, s *setup, idle int) ([]float64, error) {
-	var beds [2]*bed
-	for i := range beds {
-		var err error
-		if beds[i], err = m.startBed(ctx, s); err != nil {
-			return nil, err
-		}
-		defer beds[i].stop()
+	alone, err := m.startBed(ctx, s)
+	if err != nil {
+		return nil, err
 	}
-	return m.loadOn(ctx, beds[0], load.Job{Kind: load.BesideIdle, Count: idle, Crowded: beds[1].client.socket, CrowdedAddress: beds[1].serverAddress})
+	defer alone.stop()
+	crowded, err := m.startBed(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	defer crowded.stop()
+	return m.loadOn(ctx, alone, load.Job{Kind: load.BesideIdle, Count: idle, Crowded: crowded.client.socket, CrowdedAddress: crowded.serverAddress})
 }
 
 func connectionTime(count int) measurement {
