@@ -149,9 +149,9 @@ bool pages_usable(uint64_t address, uint64_t length, bool writable)
 	if (address + length < address)
 		return false;
 	length += address - start;
-	if (madvise(NULL, 0, MADV_POPULATE_READ) < 0)
-		return msync((void *)(uintptr_t)start, length, MS_ASYNC) == 0;
-	return madvise((void *)(uintptr_t)start, length, writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) == 0;
+	if (madvise((void *)(uintptr_t)start, length, writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) == 0)
+		return true;
+	return madvise(NULL, 0, MADV_POPULATE_READ) < 0 && msync((void *)(uintptr_t)start, length, MS_ASYNC) == 0;
 }
 
 /* creation returns a command from its cookie on, if it is verb in either form. */
