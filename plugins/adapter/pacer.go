@@ -19,7 +19,7 @@ const (
 	// crowdedYield is one that went to a thread with real work, such as another
 	// stack's engine. The engine then tries another processor, if it has not
 	// within moveInterval.
-	crowdedYield = 300 * time.Microsecond
+	crowdedYield = 100 * time.Microsecond
 	moveInterval = 10 * time.Millisecond
 	// locateInterval spaces the system calls that ask which processor this is.
 	locateInterval = 100 * time.Microsecond
