@@ -17,6 +17,9 @@ type writeSource struct {
 	// writesEnd is the PSN after the last WRITE that was asked for, if asked.
 	writesEnd ib.PSN
 	asked     bool
+	// The limit on WRITEs in flight last held back the request at heldBack, while
+	// the oldest was at heldBy. Counting them for every packet would be slow.
+	heldBack, heldBy ib.PSN
 
 	resync
 }
@@ -45,7 +48,7 @@ func (c *Conn) writeFollows() bool {
 // askWrite makes the WRITE_REQ for the segments of a request that have no grant.
 func (c *Conn) askWrite(claim qp.Claim, from int, b *packet.Burst) (count int, send bool) {
 	s := &c.source
-	if s.resyncing || c.writesBefore(claim.PSN) == maxWrites {
+	if s.resyncing || c.mustWait(claim.PSN) {
 		return 0, false
 	}
 	if end := psns.Add(claim.PSN, claim.PSNs); !c.writeFollows() || psns.Sub(end, s.writesEnd) > 0 {
@@ -61,15 +64,20 @@ func (c *Conn) askWrite(claim qp.Claim, from int, b *packet.Burst) (count int, s
 	return claim.PSNs - from, true
 }
 
-// writesBefore counts the WRITEs in flight just before the request at psn.
-func (c *Conn) writesBefore(psn ib.PSN) (count int) {
-	for ; count < maxWrites; count++ {
-		claim, ok := c.qp.ClaimAt(psns.Add(psn, -1))
-		if psn = claim.PSN; !ok || claim.Opcode != ib.WRWrite {
-			break
+// mustWait reports whether maxWrites are in flight just before the request at psn.
+func (c *Conn) mustWait(psn ib.PSN) bool {
+	s, oldest := &c.source, c.qp.Progress.HeadPSN
+	if psn == s.heldBack && oldest == s.heldBy && psn != oldest {
+		return true
+	}
+	for at, count := psn, 0; count < maxWrites; count++ {
+		claim, ok := c.qp.ClaimAt(psns.Add(at, -1))
+		if at = claim.PSN; !ok || claim.Opcode != ib.WRWrite {
+			return false
 		}
 	}
-	return count
+	s.heldBack, s.heldBy = psn, oldest
+	return true
 }
 
 // segmentOf returns the pages before, and in, the segment of a WRITE at psn.
