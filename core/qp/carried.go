@@ -34,7 +34,7 @@ func (q *QP) OrderOf(b *packet.Burst) Order {
 	case q.Progress.Inbound.Op != 0:
 		q.Refuse(b.PSN, packet.NakInvalidRequest, errSequence)
 	default:
-		s.nak, s.stalled, s.starved = 0, false, false
+		s.nak, s.stalledBy, s.starved = 0, 0, false
 		return Expected
 	}
 	return Dropped
@@ -78,7 +78,7 @@ func (q *QP) AcceptWrite(b *packet.Burst, psns int) bool {
 // came after it.
 func (q *QP) Forget(psn ib.PSN) {
 	q.Progress.ExpectedPSN, q.Progress.MSN = psn, (q.Progress.MSN-1)&uint32(ib.PSN24)
-	q.responder.nak, q.responder.stalled, q.responder.refusal = 0, false, refusal{}
+	q.responder.nak, q.responder.stalledBy, q.responder.refusal = 0, 0, refusal{}
 }
 
 // ServeClaimed takes an expected or duplicate request as a READ of b's range,

@@ -76,8 +76,8 @@ func (q *QP) Expects(b *packet.Burst) bool {
 
 // NotReady answers the expected request with an RNR NAK, in place of Receive.
 func (q *QP) NotReady() {
-	s := &q.responder
-	s.nak, s.stalled, s.starved = packet.SyndromeRNR|packet.Syndrome(q.Settings.Attr.MinRNRTimer), true, false
+	s, nak := &q.responder, packet.SyndromeRNR|packet.Syndrome(q.Settings.Attr.MinRNRTimer)
+	s.nak, s.stalledBy, s.starved = nak, nak, false
 }
 
 // Deny answers the expected request with the NAK that gives its sender status,

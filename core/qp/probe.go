@@ -1,6 +1,10 @@
 package qp
 
-import "time"
+import (
+	"time"
+
+	"github.com/verbena-rdma/verbena/core/packet"
+)
 
 // pace is how long answers have lately taken at most. Zero means that it is not known.
 type pace time.Duration
@@ -22,6 +26,13 @@ func (q *QP) firstProbe() time.Duration {
 		return t.ProbeAfter
 	}
 	return min(max(2*time.Duration(s.pace), t.MinProbeAfter), t.ProbeAfter)
+}
+
+// Recovering reports whether a loss is, or may at any moment be, under repair:
+// this end awaits the packet that it has missed, or an answer on a lossy link.
+func (q *QP) Recovering() bool {
+	s := &q.requester
+	return q.responder.stalledBy == packet.NakSequence || s.probeAt != 0 && s.window.size < q.Profile.Window
 }
 
 // armProbe plans the next probe, unless the timeout would come first.

@@ -18,8 +18,8 @@ type responder struct {
 	owesAck bool
 	// nak, if not zero, is owed for the expected PSN.
 	nak packet.Syndrome
-	// stalled is set from a NAK until the expected PSN arrives.
-	stalled bool
+	// stalledBy is that NAK, sent or not, until the expected PSN arrives.
+	stalledBy packet.Syndrome
 	// starved is set from an RNR NAK until a credit has followed it.
 	starved bool
 	refusal refusal
@@ -76,12 +76,12 @@ func (q *QP) receiveRequest(b *packet.Burst) {
 		b.Narrow(space, behind, packets)
 	}
 
-	s.nak, s.stalled, s.starved = 0, false, false
+	s.nak, s.stalledBy, s.starved = 0, 0, false
 	var problem refusal
 	if isData {
 		var ready bool
 		if ready, problem = q.execute(b); !ready {
-			s.nak, s.stalled = packet.SyndromeRNR|packet.Syndrome(q.Settings.Attr.MinRNRTimer), true
+			q.NotReady()
 			s.starved = q.Profile.PromptRetry
 		}
 		s.owesAck = s.owesAck || b.AckRequest
@@ -97,8 +97,8 @@ func (q *QP) receiveRequest(b *packet.Burst) {
 // outOfSequence drops packets that come after a gap, which draws one NAK.
 func (q *QP) outOfSequence(packets int) {
 	q.Host.Count(DropOutOfSequence, packets)
-	if s := &q.responder; !s.stalled {
-		s.nak, s.stalled = packet.NakSequence, true
+	if s := &q.responder; s.stalledBy == 0 {
+		s.nak, s.stalledBy = packet.NakSequence, packet.NakSequence
 	}
 }
 

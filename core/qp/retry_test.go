@@ -103,6 +103,33 @@ func TestProbesComeSoonerOnALinkThatIsQuickAndLossy(t *testing.T) {
 	}
 }
 
+func TestRecoveringLastsFromALossToItsRepair(t *testing.T) {
+	p := newPair(t, probing, func(s *setup) { s.tuning.MinWindow = 8 })
+	want := func(when string, requester, responder bool) {
+		t.Helper()
+		sequence(t, when, []bool{p.a.Recovering(), p.b.Recovering()}, requester, responder)
+	}
+	p.loseNth(p.a, 1)
+	p.a.post(work(1, ib.WRWrite, span(0, 3*mtu)))
+	sent := p.emit(p.a)
+	want("before the loss shows", false, false)
+	p.deliver(sent...)
+	want("at the gap", false, true)
+	p.deliver(p.emit(p.b)...)
+	sent = p.emit(p.a)
+	want("after the NAK", true, true)
+	p.deliver(sent...)
+	want("with the gap filled", true, false)
+	p.settle()
+	want("after the ACK", false, false)
+	p.a.wantSends(ib.WCSuccess)
+
+	p.a.post(work(2, ib.WRSend, span(0, 8)))
+	p.settle()
+	p.b.wantCount(qp.RNRNAKsSent, 1)
+	want("while a receive is lacking", false, false)
+}
+
 func TestNoProbeDuringAnRNRPause(t *testing.T) {
 	p := newPair(t, probing, func(s *setup) { s.attr.MinRNRTimer = 24 })
 	p.a.post(work(1, ib.WRSend, span(0, 8)))

@@ -45,6 +45,8 @@ type context struct {
 
 	watched  bool
 	lastWork qp.Time
+	// recovering is what the last queue pair to have a turn said of itself.
+	recovering bool
 }
 
 type address struct {

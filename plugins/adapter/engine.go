@@ -19,6 +19,9 @@ const (
 	// linger is how long the engine goes on watching a context that has gone
 	// quiet. While it watches, posting costs the program no system call.
 	linger = 200 * time.Microsecond
+	// recoveryLinger is for a context that is repairing a loss. A sleep would
+	// make its probe, or the answer to its peer's, up to a millisecond late.
+	recoveryLinger = 1200 * time.Microsecond
 	// pollInterval spaces the checks of descriptors while the engine is awake.
 	pollInterval = 20 * time.Microsecond
 )
@@ -196,10 +199,9 @@ func (e *engine) poll(timeout time.Duration) {
 // idle gives up the processor: for a moment if a program is likely to post
 // again soon, and otherwise until something happens.
 func (e *engine) idle() {
-	patience := e.pacer.patience(e.now)
 	kept := e.watched[:0]
 	for _, c := range e.watched {
-		if e.now < c.lastWork.Add(patience) || !c.control.Sleep() {
+		if e.now < c.lastWork.Add(e.pacer.patience(e.now, c)) || !c.control.Sleep() {
 			kept = append(kept, c)
 		} else {
 			c.watched = false

@@ -37,9 +37,12 @@ type pacer struct {
 }
 
 // patience returns how long to go on watching a quiet context.
-func (p *pacer) patience(now qp.Time) time.Duration {
-	if now < p.waryUntil {
+func (p *pacer) patience(now qp.Time, c *context) time.Duration {
+	switch {
+	case now < p.waryUntil:
 		return 0
+	case c.recovering:
+		return recoveryLinger
 	}
 	return linger
 }

@@ -77,6 +77,7 @@ func (p *queuePair) serve() {
 	}
 	p.commit()
 	e.timers.arm(p)
+	p.context.recovering = p.Recovering()
 }
 
 // next makes one more burst, if the turn has one.
