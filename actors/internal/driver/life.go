@@ -33,7 +33,7 @@ type life struct {
 	born     time.Time
 	restarts int
 	crashes  int
-	// served is set once a device has come up. Until then, a death is a
+	// served is set once a device has come up. Until then, a crash is a
 	// mistake in the set-up, and trying again would only delay the message.
 	served bool
 	// verdict is why the actor has killed the process, and final says that it
@@ -204,7 +204,7 @@ func (d *driver) exited(cause error) {
 	d.process, d.verdict, d.flushing = nil, nil, d.Recovery.Fatal
 	switch {
 	case d.handOver(cause):
-	case d.final || !d.served:
+	case d.final || !d.served && !requested:
 		d.giveUp(cause)
 	case requested:
 		d.restarts++

@@ -23,6 +23,7 @@ import (
 	"github.com/verbena-rdma/verbena/actors/internal/server"
 	"github.com/verbena-rdma/verbena/actors/rdma"
 	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/fault"
 	"github.com/verbena-rdma/verbena/core/ib"
 	_ "github.com/verbena-rdma/verbena/drivers/builtin"
 	"github.com/verbena-rdma/verbena/plugins"
@@ -329,4 +330,22 @@ func TestADeviceThatKeepsFailingIsGivenUpOn(t *testing.T) {
 	if device.Restarts != 10 || !strings.Contains(device.Detail, "failed 11 times in a row") || s.restarts("vb0") != 0 {
 		t.Errorf("vb1 is %+v", device)
 	}
+}
+
+func TestADriverKilledBeforeItsFirstDeviceGetsASuccessor(t *testing.T) {
+	forEachDeath(t, func(s *scene) {
+		added := make(chan error, 1)
+		spec := plugins.DeviceSpec{Name: "vb2", GUID: 3, Ports: []plugins.PortSpec{{Address: netip.MustParseAddr("127.0.0.3")}}}
+		s.root.Send(&msg.AddDevice{Driver: host.Program{Name: "mlx"}, Spec: spec, Number: 2, Reply: node.Then(s.root, func(done msg.Done) { added <- done.Err })})
+		killed := must(node.Ask(s.ctx, s.root, func(r node.Reply[msg.Named]) node.Message {
+			return &msg.Act{Rule: fault.Rule{Do: fault.Kill, Target: "driver/mlx", Panic: s.panics}, Reply: r}
+		}))
+		s.want("the kill", killed.Err, nil)
+		s.want("adding the device", <-added, nil)
+		if n := s.restarts("driver/mlx"); n != 1 {
+			s.t.Errorf("%d restarts", n)
+		}
+		must(node.Ask(s.ctx, s.root, func(r node.Reply[msg.Done]) node.Message { return &msg.RemoveDevice{Name: spec.Name, Reply: r} }))
+		must(node.Ask(s.ctx, s.root, func(r node.Reply[msg.Done]) node.Message { return &msg.StopIdleDrivers{Reply: r} }))
+	})
 }
