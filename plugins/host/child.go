@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hashicorp/go-plugin"
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/plugins/internal/wire"
@@ -24,7 +25,7 @@ import (
 const lastWords = 250 * time.Millisecond
 
 // handshakeLine is go-plugin's. It may follow output that lacked a newline.
-var handshakeLine = regexp.MustCompile(`1\|(\d+)\|(unix|tcp)\|([^|]+)\|.*`)
+var handshakeLine = regexp.MustCompile(`1\|(\d+)\|(unix|tcp)\|([^|]+)\|(.*)`)
 
 // child is a driver's process, as go-plugin's runner. It keeps the process's
 // output to itself and shows go-plugin only the handshake, so that no output
@@ -88,8 +89,9 @@ func (c *child) stdoutLine(line []byte) bool {
 	}
 	if match := handshakeLine.FindSubmatch(line); match != nil {
 		c.greeted, c.address = true, string(match[3])
-		if c.refusal = checkHandshake(string(match[1]), string(match[2]), c.address); c.refusal == nil {
-			_, _ = fmt.Fprintf(c.handshake, "%s\n", match[0]) // go-plugin reads until it closes.
+		if c.refusal = checkHandshake(string(match[1]), string(match[2]), c.address, string(match[4])); c.refusal == nil {
+			// go-plugin reads until it closes, and gets only the fields that have been checked.
+			_, _ = fmt.Fprintf(c.handshake, "1|%s|%s|%s|%s\n", match[1], match[2], c.address, plugin.ProtocolGRPC)
 		}
 		c.handshake.Close()
 		line = line[:len(line)-len(match[0])]
@@ -97,7 +99,7 @@ func (c *child) stdoutLine(line []byte) bool {
 	return c.greeted && len(line) == 0 || c.output.emit(line)
 }
 
-func checkHandshake(version, network, address string) error {
+func checkHandshake(version, network, address, rest string) error {
 	const maxQuoted = 60
 	if ours := strconv.Itoa(int(wire.Handshake.ProtocolVersion)); version != ours {
 		return fmt.Errorf("it speaks version %s of the driver protocol, and this Verbena speaks version %s; use releases that match",
@@ -105,6 +107,15 @@ func checkHandshake(version, network, address string) error {
 	}
 	if end, _ := netip.ParseAddrPort(address); network == "tcp" && !end.Addr().IsLoopback() {
 		return fmt.Errorf("it asks to be reached at %q; a driver must listen on a Unix socket or a loopback address", printable(address, maxQuoted))
+	}
+	protocol, rest, _ := strings.Cut(strings.TrimSpace(rest), "|")
+	if protocol != string(plugin.ProtocolGRPC) {
+		return fmt.Errorf("it asks for the unsupported plugin protocol %q; a driver must serve gRPC", printable(protocol, maxQuoted))
+	}
+	// go-plugin takes a shorter field for none, and a longer one makes it use a TLS configuration that it lacks.
+	const leastCertificate = 51
+	if certificate, _, _ := strings.Cut(rest, "|"); len(certificate) >= leastCertificate {
+		return errors.New("its handshake has a certificate; a driver must serve gRPC without TLS")
 	}
 	return nil
 }

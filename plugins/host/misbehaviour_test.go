@@ -110,6 +110,9 @@ func TestProgramsThatCannotStart(t *testing.T) {
 		"speaks version 2 of the driver protocol": script("echo '1|2|unix|socket|grpc'; sleep 100"),
 		"must listen on a Unix socket":            script("echo '1|1|tcp|nowhere|grpc'; sleep 100"),
 		"unsupported plugin protocol":             script("echo '1|1|unix|socket|netrpc'; sleep 100"),
+		"its handshake has a certificate":         script("echo '1|1|unix|socket|grpc|" + strings.Repeat("MIIB", 40) + "'; sleep 100"),
+		`protocol ""`:                             script("echo '1|1|unix|socket|'; sleep 100"),
+		"absent too: connect: no such file":       script(`echo "1|1|unix|$PLUGIN_UNIX_SOCKET_DIR/absent too|grpc||false|||"; sleep 100`),
 		"no such file":                            script(`echo "1|1|unix|$PLUGIN_UNIX_SOCKET_DIR/absent|grpc"; sleep 100`),
 		"it broke the driver protocol":            asRogue("no session"),
 	} {
@@ -207,4 +210,19 @@ func TestADriverCannotHaveAFileRemoved(t *testing.T) {
 	if _, statErr := os.Stat(path); err == nil || statErr != nil {
 		t.Errorf("Launch gave %v, and the file %v", err, statErr)
 	}
+}
+
+// A stack has these if a plugin of some other program has started it.
+func TestInheritedPluginVariablesAreIgnored(t *testing.T) {
+	for name, value := range map[string]string{
+		"CLIENT_CERT": "x", "MULTIPLEX_GRPC": "true", "UNIX_SOCKET_GROUP": "no-such-group", "UNIX_SOCKET_DIR": "/absent",
+		"PROTOCOL_VERSIONS": "7", "MIN_PORT": "x", "MAX_PORT": "x",
+	} {
+		t.Setenv("PLUGIN_"+name, value)
+	}
+	process, err := host.Launch(host.Options{Program: script(asEcho), SocketDir: t.TempDir(), Log: zap.NewNop()})
+	if err != nil {
+		t.Fatal(err)
+	}
+	process.Stop()
 }

@@ -29,8 +29,9 @@ type Program struct {
 func (p Program) command() (*exec.Cmd, error) {
 	cmd := exec.Command(p.Path, p.Args...)
 	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
-		// A driver is the adapter; it must not be made a client of one.
-		return strings.HasPrefix(entry, "LD_PRELOAD=") || strings.HasPrefix(entry, wire.BuiltinEnv+"=")
+		// A driver is the adapter; it must not be made a client of one. Nor must
+		// it take go-plugin's settings from a host whose plugin has started us.
+		return strings.HasPrefix(entry, "LD_PRELOAD=") || strings.HasPrefix(entry, "PLUGIN_") || strings.HasPrefix(entry, wire.BuiltinEnv+"=")
 	})
 	if p.Path == "" {
 		if !slices.Contains(plugins.Registered(), p.Name) {
