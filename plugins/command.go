@@ -36,8 +36,8 @@ type ContextID uint64
 type Handle uint32
 
 // Resume tells a new process that it has been given all that lasts: devices,
-// contexts, channels, regions, address handles and multicast groups. The driver
-// now carries on with the queues in [Env.State]. The first process gets it too.
+// contexts, processes, channels, regions, address handles and multicast groups.
+// The driver now carries on with the queues in [Env.State]. The first process gets it too.
 type Resume struct {
 	// EventsSeen is the Serial of the last event that arrived.
 	EventsSeen uint64
@@ -55,7 +55,8 @@ type OpenContext struct {
 	// Doorbell is an eventfd that the program writes to wake the driver.
 	Doorbell *os.File
 	// PID is the program's process, and Guard an address that is mapped in it
-	// and in no process that may come to have the same PID.
+	// and in no process that may come to have the same PID. PID is zero for a
+	// program that may be reached only through Memory.
 	PID   int
 	Guard uint64
 	// Memory is the program's /proc/self/mem, or nil.
@@ -91,6 +92,8 @@ type RegisterMR struct {
 	// Backing, if not nil, is a memfd whose start the program has mapped at
 	// Addr. It cannot shrink.
 	Backing *os.File
+	// Process has the memory. Zero is the one that opened the context.
+	Process ProcessID
 }
 
 // DeregisterMR ends access through a key. It fails with EINVAL while a memory

@@ -154,8 +154,15 @@ func fromCommand(request *pb.Request, files []*os.File) Command {
 		context, key := fromObject(in.GetMr())
 		return RegisterMR{
 			Context: context, Key: ib.Key(key), PD: Handle(in.GetPd()), Access: ib.Access(in.GetAccess()),
-			Addr: in.GetAddr(), Length: in.GetLength(), IOVA: in.GetIova(), Backing: file(files, 0),
+			Addr: in.GetAddr(), Length: in.GetLength(), IOVA: in.GetIova(), Backing: file(files, 0), Process: ProcessID(in.GetProcess()),
 		}
+	case *pb.Request_AddProcess:
+		in := body.AddProcess
+		return AddProcess{
+			Context: ContextID(in.GetContext()), Process: ProcessID(in.GetProcess()), PID: int(in.GetPid()), Guard: in.GetGuard(), Memory: file(files, 0),
+		}
+	case *pb.Request_RemoveProcess:
+		return RemoveProcess{Context: ContextID(body.RemoveProcess.GetContext()), Process: ProcessID(body.RemoveProcess.GetProcess())}
 	case *pb.Request_DeregisterMr:
 		context, key := fromObject(body.DeregisterMr)
 		return DeregisterMR{Context: context, Key: ib.Key(key)}

@@ -1,6 +1,8 @@
 package plugins
 
 import (
+	"os"
+
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/queue"
 	"github.com/verbena-rdma/verbena/plugins/internal/pb"
@@ -9,6 +11,27 @@ import (
 
 // A driver can do without the commands in this file. It gets those for shared
 // receive queues, windows and multicast only if its limits allow some.
+
+// ProcessID names a forked child that shares a context. It is never reused.
+type ProcessID uint64
+
+// AddProcess introduces such a child, so that it can register its own memory.
+// If the driver refuses, the child can do all but that.
+type AddProcess struct {
+	Context ContextID
+	Process ProcessID
+	// These are as in [OpenContext].
+	PID    int
+	Guard  uint64
+	Memory *os.File
+}
+
+// RemoveProcess ends access to a child's memory. Its regions stay registered,
+// and a successor is told of them though not of the process.
+type RemoveProcess struct {
+	Context ContextID
+	Process ProcessID
+}
 
 // ResizeCQ moves a completion queue's unread entries to a new ring, and writes
 // that ring's header. It fails with EINVAL if there are more than Entries.
@@ -82,6 +105,8 @@ type AttachMulticast struct {
 type DetachMulticast AttachMulticast
 
 func (ResizeCQ) command()        {}
+func (AddProcess) command()      {}
+func (RemoveProcess) command()   {}
 func (CreateSRQ) command()       {}
 func (ModifySRQ) command()       {}
 func (QuerySRQ) command()        {}

@@ -26,6 +26,8 @@ func (e *engine) execute(command plugins.Command) (result plugins.Result, err er
 			fdpass.CloseAll(cmd.Events)
 		case plugins.RegisterMR:
 			fdpass.CloseAll(cmd.Backing)
+		case plugins.AddProcess:
+			fdpass.CloseAll(cmd.Memory)
 		}
 		return fmt.Errorf("context %d is not open: %w", id, syscall.EIO)
 	}
@@ -53,6 +55,10 @@ func (e *engine) execute(command plugins.Command) (result plugins.Result, err er
 			c.flush()
 			c.close()
 		}
+	case plugins.AddProcess:
+		err = in(cmd.Context, func(c *context) error { return c.addProcess(cmd) })
+	case plugins.RemoveProcess:
+		err = in(cmd.Context, func(c *context) error { c.removeProcess(cmd.Process); return nil })
 	case plugins.OpenChannel:
 		err = in(cmd.Context, func(c *context) error {
 			fdpass.CloseAll(c.channels[cmd.Channel])

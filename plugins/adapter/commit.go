@@ -60,7 +60,7 @@ func (p *queuePair) commit() {
 	var exchangeErr error
 	if tx.exchange.Context != 0 {
 		tx.exchange.Context = 0
-		exchangeErr = p.context.finishExchange()
+		exchangeErr = p.afterCopy(p.context.finishExchange())
 	}
 	// A program that sees a completion may count on the slot being free.
 	if sendFreed {

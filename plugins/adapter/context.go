@@ -25,7 +25,8 @@ type context struct {
 	queues   []byte
 	control  queue.Control
 	doorbell *os.File
-	process  process
+	// processes holds the opener, under zero, and the children that share the context.
+	processes map[plugins.ProcessID]*process
 
 	// qps, cqs and srqs are indexed by handle, and windows by their keys' index.
 	qps       []*queuePair
@@ -58,8 +59,8 @@ func (e *engine) openContext(cmd plugins.OpenContext) (err error) {
 	defer fdpass.CloseAll(cmd.Queues)
 	c := &context{
 		id: cmd.Context, engine: e, device: e.devices[cmd.Device], doorbell: cmd.Doorbell,
-		process: process{pid: cmd.PID, guard: cmd.Guard, file: cmd.Memory},
-		regions: map[ib.Key]*region{}, addresses: map[plugins.Handle]address{}, channels: map[plugins.Handle]*os.File{},
+		processes: map[plugins.ProcessID]*process{},
+		regions:   map[ib.Key]*region{}, addresses: map[plugins.Handle]address{}, channels: map[plugins.Handle]*os.File{},
 		windows: map[uint32]*window{},
 	}
 	defer func() {
@@ -67,6 +68,7 @@ func (e *engine) openContext(cmd plugins.OpenContext) (err error) {
 			c.release()
 		}
 	}()
+	unreachable := c.addProcess(plugins.AddProcess{PID: cmd.PID, Guard: cmd.Guard, Memory: cmd.Memory})
 	switch {
 	case e.contexts[c.id] != nil:
 		return nil
@@ -74,11 +76,10 @@ func (e *engine) openContext(cmd plugins.OpenContext) (err error) {
 		return fmt.Errorf("device %d: %w", cmd.Device, syscall.ENODEV)
 	case c.id == 0 || cmd.Queues == nil || cmd.Doorbell == nil:
 		return fmt.Errorf("a context needs an ID, queues and a doorbell: %w", syscall.EINVAL)
+	case unreachable != nil:
+		return unreachable
 	}
 	if c.queues, err = fdpass.Map(cmd.Queues, queue.ContextBytes); err != nil {
-		return err
-	}
-	if err := e.copier.probe(&c.process); err != nil {
 		return err
 	}
 	if err := e.poller.add(int(c.doorbell.Fd()), unix.EPOLLET, c.watch); err != nil {
@@ -160,7 +161,10 @@ func (c *context) release() {
 	if c.queues != nil {
 		_ = unix.Munmap(c.queues) // It fails only for memory that Map did not return.
 	}
-	fdpass.CloseAll(c.doorbell, c.process.file)
+	for _, p := range c.processes {
+		p.close()
+	}
+	fdpass.CloseAll(c.doorbell)
 }
 
 // entry returns the object with that handle, or nil.

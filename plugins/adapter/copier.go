@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"os"
 	"sync/atomic"
 	"syscall"
 	"unsafe"
@@ -15,9 +14,12 @@ import (
 // maxSpans bounds a work request's list.
 const maxSpans = 32
 
-// errUnreachable is the cause of a failed copy. Nothing is pinned, so a
-// program can unmap registered memory.
-var errUnreachable = errors.New("the registered memory is no longer mapped in the program")
+// The causes of a failed copy. Nothing is pinned, so a program can unmap
+// registered memory, and it takes all its memory along when it ends.
+var (
+	errUnreachable = errors.New("the registered memory is no longer mapped in the program")
+	errProcessGone = errors.New("the process that registered the memory has ended")
+)
 
 type direction uintptr
 
@@ -26,25 +28,14 @@ const (
 	toProgram   direction = unix.SYS_PROCESS_VM_WRITEV
 )
 
-// process is a program whose memory the engine reaches from outside.
-type process struct {
-	pid int
-	// guard is touched first in every call. A PID outlives an exec and can be
-	// reused; in any other address space the call then fails before it copies.
-	guard uint64
-	// file is the program's /proc/self/mem, which is tied to its address space
-	// and is the slower way. useFile is set once the faster one is refused.
-	file    *os.File
-	useFile atomic.Bool
-}
-
 // piece pairs bytes of the engine's with as many of a program's.
 type piece struct {
 	data []byte
-	// mapped is the program's memory itself, if it has shared it. If not, addr
-	// says where it is.
-	mapped []byte
-	addr   uint64
+	// mapped is the program's memory itself, if it has shared it. If not, process
+	// and addr say where it is.
+	mapped  []byte
+	process *process
+	addr    uint64
 }
 
 // copier moves bytes to and from programs, without allocating.
@@ -70,23 +61,27 @@ func newCopier(bufferBytes, lists int) copier {
 
 func (c *copier) add(p piece) { c.pieces, c.size = append(c.pieces, p), c.size+len(p.data) }
 
+// finds reports whether the process's guard can be read.
+func (c *copier) finds(p *process) bool {
+	return c.reach(p, fromProgram, []piece{{data: c.scratch[:], addr: p.guard}}) == len(c.scratch)
+}
+
 // probe finds a way into a new process.
 func (c *copier) probe(p *process) error {
-	guard := []piece{{data: c.buffer[:1], addr: p.guard}}
-	if c.reach(p, fromProgram, guard) == 1 {
+	if c.finds(p) {
 		return nil
 	}
 	// In another PID namespace the PID names some other process, or none.
-	if p.useFile.Store(true); c.reach(p, fromProgram, guard) == 1 {
+	if p.useFile.Store(true); c.finds(p) {
 		return nil
 	}
-	return fmt.Errorf("the memory of process %d can be reached neither by process_vm_readv nor through its /proc/self/mem: %w",
+	return fmt.Errorf("the memory of process %d can be reached neither by process_vm_readv nor through its /proc/self/mem; mount /proc for it: %w",
 		p.pid, syscall.EPERM)
 }
 
 // run copies the pieces in order, with one system call for each row of those
 // that are not mapped. It returns how many bytes it copied.
-func (c *copier) run(p *process, dir direction) (copied int, err error) {
+func (c *copier) run(dir direction) (copied int, err error) {
 	for rest := c.pieces; len(rest) > 0; {
 		if first := &rest[0]; first.mapped != nil {
 			if dir == fromProgram {
@@ -97,12 +92,14 @@ func (c *copier) run(p *process, dir direction) (copied int, err error) {
 			copied, rest = copied+len(first.data), rest[1:]
 			continue
 		}
-		count, wanted := 0, copied
-		for ; count < len(rest) && rest[count].mapped == nil; count++ {
+		p, count, wanted := rest[0].process, 0, copied
+		for ; count < len(rest) && rest[count].process == p; count++ {
 			wanted += len(rest[count].data)
 		}
 		if copied += c.reach(p, dir, rest[:count]); copied < wanted {
-			err = errUnreachable
+			if err = errUnreachable; !c.finds(p) {
+				err = errProcessGone
+			}
 			break
 		}
 		rest = rest[count:]
@@ -118,7 +115,8 @@ func (c *copier) reach(p *process, dir direction, pieces []piece) (copied int) {
 		n, _, errno := unix.RawSyscall6(uintptr(dir), uintptr(p.pid),
 			uintptr(unsafe.Pointer(&c.local[0])), uintptr(len(c.local)),
 			uintptr(unsafe.Pointer(&c.remote[0])), uintptr(len(c.remote)), 0)
-		if errno != unix.EPERM && errno != unix.ENOSYS {
+		// The PID stands for no memory once the main thread has ended, though others go on.
+		if errno != unix.EPERM && errno != unix.ENOSYS && errno != unix.ESRCH {
 			return max(0, int(n)-len(c.scratch))
 		}
 		p.useFile.Store(true)

@@ -163,7 +163,7 @@ func TestNothingIsCopiedWithoutTheGuard(t *testing.T) {
 	fill(near.bytes)
 	check(unix.Mprotect(two.guard, unix.PROT_NONE))
 	one.post(ib.WRWrite, near, far)
-	one.complete(ib.WCRemoteAccessError)
+	one.complete(ib.WCRetryExceeded) // The process that opened the context is taken to have ended.
 	if !bytes.Equal(far.bytes, make([]byte, 64)) {
 		t.Error("the WRITE reached a process that lacks the guard")
 	}

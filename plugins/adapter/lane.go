@@ -18,9 +18,8 @@ const (
 type lane struct {
 	bursts []outgoing
 	// The first size bytes of the copier's buffer are payloads.
-	copier  copier
-	size    int
-	process *process
+	copier copier
+	size   int
 	// fetched is how much of what the copier was given has been read, and err
 	// says why no more.
 	fetched int
@@ -65,7 +64,7 @@ func (l *lane) keep() {
 
 // gather returns where the bytes of spans are, or will be after fetch.
 func (l *lane) gather(c *context, spans []ib.SGE) []byte {
-	l.gathered, l.process = true, &c.process
+	l.gathered = true
 	if data := c.inPlace(spans); data != nil {
 		return data
 	}
@@ -78,7 +77,7 @@ func (l *lane) gather(c *context, spans []ib.SGE) []byte {
 // fetch reads what has been gathered. It touches nothing that is the engine's.
 func (l *lane) fetch() {
 	if l.copier.size > 0 {
-		l.fetched, l.err = l.copier.run(l.process, fromProgram)
+		l.fetched, l.err = l.copier.run(fromProgram)
 	}
 }
 

@@ -14,11 +14,12 @@ import (
 )
 
 // region is registered memory. Its Start is the address that work requests
-// use, and addr the one in the program.
+// use, and addr the one in its process.
 type region struct {
 	qp.Region
-	pd   plugins.Handle
-	addr uint64
+	pd      plugins.Handle
+	process *process
+	addr    uint64
 	// mapped is the memory itself, if the program has shared it.
 	mapped []byte
 	// windows counts those that are bound to it.
@@ -30,7 +31,7 @@ func (c *context) register(cmd plugins.RegisterMR) (err error) {
 	if cmd.Addr+cmd.Length < cmd.Addr || cmd.IOVA+cmd.Length < cmd.IOVA {
 		return fmt.Errorf("%d bytes at %#x wrap around: %w", cmd.Length, cmd.Addr, syscall.EINVAL)
 	}
-	r := &region{Region: qp.Region{Start: cmd.IOVA, Length: cmd.Length, Access: cmd.Access}, pd: cmd.PD, addr: cmd.Addr}
+	r := &region{Region: qp.Region{Start: cmd.IOVA, Length: cmd.Length, Access: cmd.Access}, pd: cmd.PD, process: c.process(cmd.Process), addr: cmd.Addr}
 	if cmd.Backing != nil {
 		if r.mapped, err = fdpass.Map(cmd.Backing, int64(cmd.Length)); err != nil {
 			return err
@@ -93,7 +94,7 @@ func (c *context) load(spans []ib.SGE, buffer []byte) ([]byte, error) {
 func (c *context) aim(copier *copier, spans []ib.SGE, data []byte) {
 	for _, span := range spans {
 		if r := c.region(span.Key); r.mapped == nil {
-			copier.add(piece{data: data[:span.Length], addr: r.address(span)})
+			copier.add(piece{data: data[:span.Length], process: r.process, addr: r.address(span)})
 		} else {
 			copier.add(piece{data: data[:span.Length], mapped: r.bytes(span)})
 		}
@@ -104,6 +105,6 @@ func (c *context) aim(copier *copier, spans []ib.SGE, data []byte) {
 // transfer copies between data and checked spans, now.
 func (c *context) transfer(dir direction, spans []ib.SGE, data []byte) error {
 	c.aim(&c.engine.copier, spans, data)
-	_, err := c.engine.copier.run(&c.process, dir)
+	_, err := c.engine.copier.run(dir)
 	return err
 }

@@ -90,7 +90,7 @@ func (p *queuePair) Store(spans []ib.SGE, data []byte) error {
 	c, w := p.context, &p.context.engine.placer
 	// Mapped memory needs no system call, but must not be written out of turn.
 	if w.target != p || len(w.stores) == 0 && c.mapsAll(spans) {
-		return c.transfer(toProgram, spans, data)
+		return p.afterCopy(c.transfer(toProgram, spans, data))
 	}
 	if !w.isSteady(data) {
 		data = w.copier.buffer[w.copied:][:copy(w.copier.buffer[w.copied:], data)]
@@ -108,10 +108,10 @@ func (w *placer) flush() {
 	if p == nil {
 		return
 	}
-	if placed, err := w.copier.run(&p.context.process, toProgram); err != nil {
+	if placed, err := w.copier.run(toProgram); err != nil {
 		failed := &w.stores[slices.IndexFunc(w.stores, func(s lateStore) bool { return s.end > placed })]
 		p.cqs[0].producer, p.cqs[1].producer = failed.producers[0], failed.producers[1]
-		p.StoreFailed(&failed.before, err)
+		p.StoreFailed(&failed.before, p.afterCopy(err))
 	}
 	w.target, w.stores, w.copied = nil, w.stores[:0], 0
 	p.settle()

@@ -30,6 +30,8 @@ type queuePair struct {
 	word queue.QPWord
 
 	scheduled, starving bool
+	// silent is set, until the next reset, once the process behind its memory has ended.
+	silent bool
 	// gathers is set if the queue pair has read memory since its last turn began.
 	gathers bool
 	// laned counts the bytes that it has put in lanes, and wraps.
@@ -117,6 +119,7 @@ func (c *context) modifyQP(cmd *plugins.ModifyQP) error {
 		return err
 	}
 	p.port = c.device.port(p.Settings.Attr.Port)
+	p.silent = p.silent && p.Progress.State != ib.QPReset
 	arena.Stage(c.engine.state.Arena, &p.record.Settings, &p.Settings)
 	arena.Stage(c.engine.state.Arena, &p.record.Serial, &cmd.Serial)
 	p.commit()
@@ -158,7 +161,8 @@ func (p *queuePair) Region(key ib.Key) (qp.Region, bool) {
 
 // Load implements qp.Host.
 func (p *queuePair) Load(spans []ib.SGE) ([]byte, error) {
-	return p.context.load(spans, p.context.engine.copier.buffer)
+	data, err := p.context.load(spans, p.context.engine.copier.buffer)
+	return data, p.afterCopy(err)
 }
 
 // Route implements qp.Host.
@@ -180,7 +184,7 @@ func (p *queuePair) Failed(cause error) {
 	e.log.Info("queue pair failed", zap.String("device", d.name), zap.Uint32("qp", uint32(p.QPN)), zap.Error(cause))
 	notice := e.tx.failure
 	e.tx.failure = plugins.Notice{}
-	if !p.gone {
+	if !p.gone && !p.silent {
 		notice.Device, notice.Port, notice.QPN, notice.Text = d.id, p.Settings.Attr.Port, p.QPN, cause.Error()
 		e.notify(notice)
 	}

@@ -119,10 +119,10 @@ func (t *turn) sendSingly() {
 	p := t.sender
 	t.filling = nil
 	for b := &t.single; t.next(b); p.Sent() {
-		if p.commit(); p.port.filtered {
+		if p.commit(); p.port.filtered && !p.silent {
 			crossing{port: p.port, direction: fault.TX, sender: p}.filter(b)
 		} else {
-			p.port.transmit(b)
+			p.transmit(b)
 		}
 	}
 }
@@ -198,11 +198,11 @@ func (t *turn) transmit(l *lane) {
 	sent := 0
 	// Once a burst is missing, those behind it are simply lost to the peer.
 	for ; !t.broken && sent < len(l.bursts) && l.bursts[sent].needs <= l.fetched; sent++ {
-		p.port.transmit(&l.bursts[sent].Burst)
+		p.transmit(&l.bursts[sent].Burst)
 	}
 	t.receiver = placer.close()
 	if !t.broken && sent < len(l.bursts) {
-		p.Retract(&l.bursts[sent].Burst, l.err)
+		p.Retract(&l.bursts[sent].Burst, p.afterCopy(l.err))
 		p.schedule()
 		t.over, t.broken = true, true
 	}
@@ -222,7 +222,7 @@ func (t *turn) answer() {
 	t.filling = nil
 	for n := 0; n < laneBursts && !p.gathers && !p.port.filtered && e.hold.pauses == 0 && p.Next(e.now, &t.single); n++ {
 		p.commit()
-		p.port.transmit(&t.single)
+		p.transmit(&t.single)
 		p.Sent()
 	}
 	p.commit()
@@ -235,7 +235,8 @@ func (p *queuePair) Gather(spans []ib.SGE) ([]byte, error) {
 	if p.gathers = true; t.filling != nil {
 		return t.filling.gather(p.context, spans), nil
 	}
-	return p.context.load(spans, t.buffer)
+	data, err := p.context.load(spans, t.buffer)
+	return data, p.afterCopy(err)
 }
 
 // hasRoomForPartner reports whether a processor is likely to be free for it. The

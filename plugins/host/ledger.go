@@ -31,7 +31,8 @@ type contextLedger struct {
 type objectKind uint8
 
 const (
-	channelKind objectKind = iota
+	processKind objectKind = iota
+	channelKind
 	regionKind
 	addressKind
 	memberKind
@@ -39,7 +40,7 @@ const (
 
 type objectKey struct {
 	kind  objectKind
-	name  uint32
+	name  uint64
 	group ib.GID
 }
 
@@ -93,22 +94,26 @@ func (l *Ledger) recordCommand(command plugins.Command) {
 		l.contexts[c.Context] = &contextLedger{open: c, objects: map[objectKey]plugins.Command{}}
 	case plugins.CloseContext:
 		delete(l.contexts, c.Context)
+	case plugins.AddProcess:
+		l.set(c.Context, objectKey{kind: processKind, name: uint64(c.Process)}, c)
+	case plugins.RemoveProcess:
+		l.set(c.Context, objectKey{kind: processKind, name: uint64(c.Process)}, nil)
 	case plugins.OpenChannel:
-		l.set(c.Context, objectKey{kind: channelKind, name: uint32(c.Channel)}, c)
+		l.set(c.Context, objectKey{kind: channelKind, name: uint64(c.Channel)}, c)
 	case plugins.CloseChannel:
-		l.set(c.Context, objectKey{kind: channelKind, name: uint32(c.Channel)}, nil)
+		l.set(c.Context, objectKey{kind: channelKind, name: uint64(c.Channel)}, nil)
 	case plugins.RegisterMR:
-		l.set(c.Context, objectKey{kind: regionKind, name: uint32(c.Key)}, c)
+		l.set(c.Context, objectKey{kind: regionKind, name: uint64(c.Key)}, c)
 	case plugins.DeregisterMR:
-		l.set(c.Context, objectKey{kind: regionKind, name: uint32(c.Key)}, nil)
+		l.set(c.Context, objectKey{kind: regionKind, name: uint64(c.Key)}, nil)
 	case plugins.CreateAH:
-		l.set(c.Context, objectKey{kind: addressKind, name: uint32(c.AH)}, c)
+		l.set(c.Context, objectKey{kind: addressKind, name: uint64(c.AH)}, c)
 	case plugins.DestroyAH:
-		l.set(c.Context, objectKey{kind: addressKind, name: uint32(c.AH)}, nil)
+		l.set(c.Context, objectKey{kind: addressKind, name: uint64(c.AH)}, nil)
 	case plugins.AttachMulticast:
-		l.set(c.Context, objectKey{memberKind, uint32(c.QP), c.Group}, c)
+		l.set(c.Context, objectKey{memberKind, uint64(c.QP), c.Group}, c)
 	case plugins.DetachMulticast:
-		l.set(c.Context, objectKey{memberKind, uint32(c.QP), c.Group}, nil)
+		l.set(c.Context, objectKey{memberKind, uint64(c.QP), c.Group}, nil)
 	}
 }
 

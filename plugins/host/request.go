@@ -158,9 +158,14 @@ func (r Execute) encode() (out *pb.Request, files []*os.File) {
 	case plugins.RegisterMR:
 		out.Body = &pb.Request_RegisterMr{RegisterMr: &pb.RegisterMR{
 			Mr: object(c.Context, plugins.Handle(c.Key)), Pd: uint32(c.PD), Access: uint32(c.Access),
-			Addr: c.Addr, Length: c.Length, Iova: c.IOVA,
+			Addr: c.Addr, Length: c.Length, Iova: c.IOVA, Process: uint64(c.Process),
 		}}
 		files = present(c.Backing)
+	case plugins.AddProcess:
+		out.Body = &pb.Request_AddProcess{AddProcess: &pb.Process{Context: uint64(c.Context), Process: uint64(c.Process), Pid: uint32(c.PID), Guard: c.Guard}}
+		files = present(c.Memory)
+	case plugins.RemoveProcess:
+		out.Body = &pb.Request_RemoveProcess{RemoveProcess: &pb.Process{Context: uint64(c.Context), Process: uint64(c.Process)}}
 	case plugins.DeregisterMR:
 		out.Body = &pb.Request_DeregisterMr{DeregisterMr: object(c.Context, plugins.Handle(c.Key))}
 	case plugins.CreateAH:

@@ -72,6 +72,8 @@ type Request struct {
 	//	*Request_DeallocMw
 	//	*Request_AttachMulticast
 	//	*Request_DetachMulticast
+	//	*Request_AddProcess
+	//	*Request_RemoveProcess
 	//	*Request_Ping
 	//	*Request_SetRules
 	//	*Request_Proceed
@@ -429,6 +431,24 @@ func (x *Request) GetDetachMulticast() *Member {
 	return nil
 }
 
+func (x *Request) GetAddProcess() *Process {
+	if x != nil {
+		if x, ok := x.Body.(*Request_AddProcess); ok {
+			return x.AddProcess
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetRemoveProcess() *Process {
+	if x != nil {
+		if x, ok := x.Body.(*Request_RemoveProcess); ok {
+			return x.RemoveProcess
+		}
+	}
+	return nil
+}
+
 func (x *Request) GetPing() *Nothing {
 	if x != nil {
 		if x, ok := x.Body.(*Request_Ping); ok {
@@ -610,6 +630,16 @@ type Request_DetachMulticast struct {
 	DetachMulticast *Member `protobuf:"bytes,48,opt,name=detach_multicast,json=detachMulticast,proto3,oneof"`
 }
 
+type Request_AddProcess struct {
+	// Files: the process's memory, if any.
+	AddProcess *Process `protobuf:"bytes,49,opt,name=add_process,json=addProcess,proto3,oneof"`
+}
+
+type Request_RemoveProcess struct {
+	// Only the context and the process are set.
+	RemoveProcess *Process `protobuf:"bytes,50,opt,name=remove_process,json=removeProcess,proto3,oneof"`
+}
+
 type Request_Ping struct {
 	// The watchdog's. Any Reply will do, even a failure.
 	Ping *Nothing `protobuf:"bytes,64,opt,name=ping,proto3,oneof"`
@@ -692,6 +722,10 @@ func (*Request_DeallocMw) isRequest_Body() {}
 func (*Request_AttachMulticast) isRequest_Body() {}
 
 func (*Request_DetachMulticast) isRequest_Body() {}
+
+func (*Request_AddProcess) isRequest_Body() {}
+
+func (*Request_RemoveProcess) isRequest_Body() {}
 
 func (*Request_Ping) isRequest_Body() {}
 
@@ -2274,12 +2308,14 @@ func (x *OpenContext) GetGuard() uint64 {
 type RegisterMR struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The handle is the region's key.
-	Mr            *Object `protobuf:"bytes,1,opt,name=mr,proto3" json:"mr,omitempty"`
-	Pd            uint32  `protobuf:"varint,2,opt,name=pd,proto3" json:"pd,omitempty"`
-	Access        uint32  `protobuf:"varint,3,opt,name=access,proto3" json:"access,omitempty"`
-	Addr          uint64  `protobuf:"fixed64,4,opt,name=addr,proto3" json:"addr,omitempty"`
-	Length        uint64  `protobuf:"varint,5,opt,name=length,proto3" json:"length,omitempty"`
-	Iova          uint64  `protobuf:"fixed64,6,opt,name=iova,proto3" json:"iova,omitempty"`
+	Mr     *Object `protobuf:"bytes,1,opt,name=mr,proto3" json:"mr,omitempty"`
+	Pd     uint32  `protobuf:"varint,2,opt,name=pd,proto3" json:"pd,omitempty"`
+	Access uint32  `protobuf:"varint,3,opt,name=access,proto3" json:"access,omitempty"`
+	Addr   uint64  `protobuf:"fixed64,4,opt,name=addr,proto3" json:"addr,omitempty"`
+	Length uint64  `protobuf:"varint,5,opt,name=length,proto3" json:"length,omitempty"`
+	Iova   uint64  `protobuf:"fixed64,6,opt,name=iova,proto3" json:"iova,omitempty"`
+	// Zero, or one that add_process has been accepted for.
+	Process       uint64 `protobuf:"varint,7,opt,name=process,proto3" json:"process,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2356,6 +2392,81 @@ func (x *RegisterMR) GetIova() uint64 {
 	return 0
 }
 
+func (x *RegisterMR) GetProcess() uint64 {
+	if x != nil {
+		return x.Process
+	}
+	return 0
+}
+
+type Process struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Context       uint64                 `protobuf:"varint,1,opt,name=context,proto3" json:"context,omitempty"`
+	Process       uint64                 `protobuf:"varint,2,opt,name=process,proto3" json:"process,omitempty"`
+	Pid           uint32                 `protobuf:"varint,3,opt,name=pid,proto3" json:"pid,omitempty"`
+	Guard         uint64                 `protobuf:"fixed64,4,opt,name=guard,proto3" json:"guard,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Process) Reset() {
+	*x = Process{}
+	mi := &file_v1_driver_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Process) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Process) ProtoMessage() {}
+
+func (x *Process) ProtoReflect() protoreflect.Message {
+	mi := &file_v1_driver_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Process.ProtoReflect.Descriptor instead.
+func (*Process) Descriptor() ([]byte, []int) {
+	return file_v1_driver_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Process) GetContext() uint64 {
+	if x != nil {
+		return x.Context
+	}
+	return 0
+}
+
+func (x *Process) GetProcess() uint64 {
+	if x != nil {
+		return x.Process
+	}
+	return 0
+}
+
+func (x *Process) GetPid() uint32 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
+}
+
+func (x *Process) GetGuard() uint64 {
+	if x != nil {
+		return x.Guard
+	}
+	return 0
+}
+
 type CreateAH struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Ah            *Object                `protobuf:"bytes,1,opt,name=ah,proto3" json:"ah,omitempty"`
@@ -2367,7 +2478,7 @@ type CreateAH struct {
 
 func (x *CreateAH) Reset() {
 	*x = CreateAH{}
-	mi := &file_v1_driver_proto_msgTypes[22]
+	mi := &file_v1_driver_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2379,7 +2490,7 @@ func (x *CreateAH) String() string {
 func (*CreateAH) ProtoMessage() {}
 
 func (x *CreateAH) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[22]
+	mi := &file_v1_driver_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2392,7 +2503,7 @@ func (x *CreateAH) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateAH.ProtoReflect.Descriptor instead.
 func (*CreateAH) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{22}
+	return file_v1_driver_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *CreateAH) GetAh() *Object {
@@ -2427,7 +2538,7 @@ type Ring struct {
 
 func (x *Ring) Reset() {
 	*x = Ring{}
-	mi := &file_v1_driver_proto_msgTypes[23]
+	mi := &file_v1_driver_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2439,7 +2550,7 @@ func (x *Ring) String() string {
 func (*Ring) ProtoMessage() {}
 
 func (x *Ring) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[23]
+	mi := &file_v1_driver_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2452,7 +2563,7 @@ func (x *Ring) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ring.ProtoReflect.Descriptor instead.
 func (*Ring) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{23}
+	return file_v1_driver_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Ring) GetOffset() uint64 {
@@ -2488,7 +2599,7 @@ type CreateCQ struct {
 
 func (x *CreateCQ) Reset() {
 	*x = CreateCQ{}
-	mi := &file_v1_driver_proto_msgTypes[24]
+	mi := &file_v1_driver_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2500,7 +2611,7 @@ func (x *CreateCQ) String() string {
 func (*CreateCQ) ProtoMessage() {}
 
 func (x *CreateCQ) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[24]
+	mi := &file_v1_driver_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2513,7 +2624,7 @@ func (x *CreateCQ) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateCQ.ProtoReflect.Descriptor instead.
 func (*CreateCQ) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{24}
+	return file_v1_driver_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *CreateCQ) GetCq() *Object {
@@ -2567,7 +2678,7 @@ type CreateQP struct {
 
 func (x *CreateQP) Reset() {
 	*x = CreateQP{}
-	mi := &file_v1_driver_proto_msgTypes[25]
+	mi := &file_v1_driver_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2579,7 +2690,7 @@ func (x *CreateQP) String() string {
 func (*CreateQP) ProtoMessage() {}
 
 func (x *CreateQP) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[25]
+	mi := &file_v1_driver_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2592,7 +2703,7 @@ func (x *CreateQP) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateQP.ProtoReflect.Descriptor instead.
 func (*CreateQP) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{25}
+	return file_v1_driver_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *CreateQP) GetQp() *Object {
@@ -2711,7 +2822,7 @@ type ResizeCQ struct {
 
 func (x *ResizeCQ) Reset() {
 	*x = ResizeCQ{}
-	mi := &file_v1_driver_proto_msgTypes[26]
+	mi := &file_v1_driver_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2723,7 +2834,7 @@ func (x *ResizeCQ) String() string {
 func (*ResizeCQ) ProtoMessage() {}
 
 func (x *ResizeCQ) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[26]
+	mi := &file_v1_driver_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2736,7 +2847,7 @@ func (x *ResizeCQ) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResizeCQ.ProtoReflect.Descriptor instead.
 func (*ResizeCQ) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{26}
+	return file_v1_driver_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ResizeCQ) GetCq() *Object {
@@ -2771,7 +2882,7 @@ type CreateSRQ struct {
 
 func (x *CreateSRQ) Reset() {
 	*x = CreateSRQ{}
-	mi := &file_v1_driver_proto_msgTypes[27]
+	mi := &file_v1_driver_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2783,7 +2894,7 @@ func (x *CreateSRQ) String() string {
 func (*CreateSRQ) ProtoMessage() {}
 
 func (x *CreateSRQ) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[27]
+	mi := &file_v1_driver_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2796,7 +2907,7 @@ func (x *CreateSRQ) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSRQ.ProtoReflect.Descriptor instead.
 func (*CreateSRQ) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{27}
+	return file_v1_driver_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *CreateSRQ) GetSrq() *Object {
@@ -2835,7 +2946,7 @@ type ModifySRQ struct {
 
 func (x *ModifySRQ) Reset() {
 	*x = ModifySRQ{}
-	mi := &file_v1_driver_proto_msgTypes[28]
+	mi := &file_v1_driver_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2847,7 +2958,7 @@ func (x *ModifySRQ) String() string {
 func (*ModifySRQ) ProtoMessage() {}
 
 func (x *ModifySRQ) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[28]
+	mi := &file_v1_driver_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2860,7 +2971,7 @@ func (x *ModifySRQ) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModifySRQ.ProtoReflect.Descriptor instead.
 func (*ModifySRQ) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{28}
+	return file_v1_driver_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ModifySRQ) GetSrq() *Object {
@@ -2917,7 +3028,7 @@ type AllocMW struct {
 
 func (x *AllocMW) Reset() {
 	*x = AllocMW{}
-	mi := &file_v1_driver_proto_msgTypes[29]
+	mi := &file_v1_driver_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2929,7 +3040,7 @@ func (x *AllocMW) String() string {
 func (*AllocMW) ProtoMessage() {}
 
 func (x *AllocMW) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[29]
+	mi := &file_v1_driver_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2942,7 +3053,7 @@ func (x *AllocMW) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocMW.ProtoReflect.Descriptor instead.
 func (*AllocMW) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{29}
+	return file_v1_driver_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *AllocMW) GetMw() *Object {
@@ -2976,7 +3087,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_v1_driver_proto_msgTypes[30]
+	mi := &file_v1_driver_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2988,7 +3099,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[30]
+	mi := &file_v1_driver_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3001,7 +3112,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{30}
+	return file_v1_driver_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Member) GetQp() *Object {
@@ -3030,7 +3141,7 @@ type ModifyQP struct {
 
 func (x *ModifyQP) Reset() {
 	*x = ModifyQP{}
-	mi := &file_v1_driver_proto_msgTypes[31]
+	mi := &file_v1_driver_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3042,7 +3153,7 @@ func (x *ModifyQP) String() string {
 func (*ModifyQP) ProtoMessage() {}
 
 func (x *ModifyQP) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[31]
+	mi := &file_v1_driver_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3055,7 +3166,7 @@ func (x *ModifyQP) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModifyQP.ProtoReflect.Descriptor instead.
 func (*ModifyQP) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{31}
+	return file_v1_driver_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ModifyQP) GetQp() *Object {
@@ -3105,7 +3216,7 @@ type Address struct {
 
 func (x *Address) Reset() {
 	*x = Address{}
-	mi := &file_v1_driver_proto_msgTypes[32]
+	mi := &file_v1_driver_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3117,7 +3228,7 @@ func (x *Address) String() string {
 func (*Address) ProtoMessage() {}
 
 func (x *Address) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[32]
+	mi := &file_v1_driver_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3130,7 +3241,7 @@ func (x *Address) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Address.ProtoReflect.Descriptor instead.
 func (*Address) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{32}
+	return file_v1_driver_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Address) GetDgid() []byte {
@@ -3241,7 +3352,7 @@ type QPAttr struct {
 
 func (x *QPAttr) Reset() {
 	*x = QPAttr{}
-	mi := &file_v1_driver_proto_msgTypes[33]
+	mi := &file_v1_driver_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3253,7 +3364,7 @@ func (x *QPAttr) String() string {
 func (*QPAttr) ProtoMessage() {}
 
 func (x *QPAttr) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[33]
+	mi := &file_v1_driver_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3266,7 +3377,7 @@ func (x *QPAttr) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QPAttr.ProtoReflect.Descriptor instead.
 func (*QPAttr) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{33}
+	return file_v1_driver_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *QPAttr) GetAddress() *Address {
@@ -3440,7 +3551,7 @@ type SetRules struct {
 
 func (x *SetRules) Reset() {
 	*x = SetRules{}
-	mi := &file_v1_driver_proto_msgTypes[34]
+	mi := &file_v1_driver_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3452,7 +3563,7 @@ func (x *SetRules) String() string {
 func (*SetRules) ProtoMessage() {}
 
 func (x *SetRules) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[34]
+	mi := &file_v1_driver_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3465,7 +3576,7 @@ func (x *SetRules) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRules.ProtoReflect.Descriptor instead.
 func (*SetRules) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{34}
+	return file_v1_driver_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *SetRules) GetSeed() uint64 {
@@ -3493,7 +3604,7 @@ type Rule struct {
 
 func (x *Rule) Reset() {
 	*x = Rule{}
-	mi := &file_v1_driver_proto_msgTypes[35]
+	mi := &file_v1_driver_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3505,7 +3616,7 @@ func (x *Rule) String() string {
 func (*Rule) ProtoMessage() {}
 
 func (x *Rule) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[35]
+	mi := &file_v1_driver_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3518,7 +3629,7 @@ func (x *Rule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rule.ProtoReflect.Descriptor instead.
 func (*Rule) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{35}
+	return file_v1_driver_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Rule) GetId() uint32 {
@@ -3546,7 +3657,7 @@ type Tally struct {
 
 func (x *Tally) Reset() {
 	*x = Tally{}
-	mi := &file_v1_driver_proto_msgTypes[36]
+	mi := &file_v1_driver_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3558,7 +3669,7 @@ func (x *Tally) String() string {
 func (*Tally) ProtoMessage() {}
 
 func (x *Tally) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[36]
+	mi := &file_v1_driver_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3571,7 +3682,7 @@ func (x *Tally) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tally.ProtoReflect.Descriptor instead.
 func (*Tally) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{36}
+	return file_v1_driver_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Tally) GetRule() uint32 {
@@ -3607,7 +3718,7 @@ type SetPort struct {
 
 func (x *SetPort) Reset() {
 	*x = SetPort{}
-	mi := &file_v1_driver_proto_msgTypes[37]
+	mi := &file_v1_driver_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3619,7 +3730,7 @@ func (x *SetPort) String() string {
 func (*SetPort) ProtoMessage() {}
 
 func (x *SetPort) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[37]
+	mi := &file_v1_driver_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3632,7 +3743,7 @@ func (x *SetPort) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPort.ProtoReflect.Descriptor instead.
 func (*SetPort) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{37}
+	return file_v1_driver_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *SetPort) GetDevice() uint32 {
@@ -3679,7 +3790,7 @@ type Notice struct {
 
 func (x *Notice) Reset() {
 	*x = Notice{}
-	mi := &file_v1_driver_proto_msgTypes[38]
+	mi := &file_v1_driver_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3691,7 +3802,7 @@ func (x *Notice) String() string {
 func (*Notice) ProtoMessage() {}
 
 func (x *Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[38]
+	mi := &file_v1_driver_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3704,7 +3815,7 @@ func (x *Notice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Notice.ProtoReflect.Descriptor instead.
 func (*Notice) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{38}
+	return file_v1_driver_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Notice) GetDevice() uint32 {
@@ -3760,7 +3871,7 @@ var File_v1_driver_proto protoreflect.FileDescriptor
 
 const file_v1_driver_proto_rawDesc = "" +
 	"\n" +
-	"\x0fv1/driver.proto\x12\x11verbena.driver.v1\"\x88\x11\n" +
+	"\x0fv1/driver.proto\x12\x11verbena.driver.v1\"\x8c\x12\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05files\x18\x02 \x01(\rR\x05files\x128\n" +
@@ -3806,7 +3917,10 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\n" +
 	"dealloc_mw\x18. \x01(\v2\x19.verbena.driver.v1.ObjectH\x00R\tdeallocMw\x12F\n" +
 	"\x10attach_multicast\x18/ \x01(\v2\x19.verbena.driver.v1.MemberH\x00R\x0fattachMulticast\x12F\n" +
-	"\x10detach_multicast\x180 \x01(\v2\x19.verbena.driver.v1.MemberH\x00R\x0fdetachMulticast\x120\n" +
+	"\x10detach_multicast\x180 \x01(\v2\x19.verbena.driver.v1.MemberH\x00R\x0fdetachMulticast\x12=\n" +
+	"\vadd_process\x181 \x01(\v2\x1a.verbena.driver.v1.ProcessH\x00R\n" +
+	"addProcess\x12C\n" +
+	"\x0eremove_process\x182 \x01(\v2\x1a.verbena.driver.v1.ProcessH\x00R\rremoveProcess\x120\n" +
 	"\x04ping\x18@ \x01(\v2\x1a.verbena.driver.v1.NothingH\x00R\x04ping\x12:\n" +
 	"\tset_rules\x18A \x01(\v2\x1b.verbena.driver.v1.SetRulesH\x00R\bsetRules\x126\n" +
 	"\aproceed\x18B \x01(\v2\x1a.verbena.driver.v1.NothingH\x00R\aproceed\x127\n" +
@@ -3943,7 +4057,7 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\acontext\x18\x01 \x01(\x04R\acontext\x12\x16\n" +
 	"\x06device\x18\x02 \x01(\rR\x06device\x12\x10\n" +
 	"\x03pid\x18\x03 \x01(\rR\x03pid\x12\x14\n" +
-	"\x05guard\x18\x04 \x01(\x06R\x05guard\"\x9f\x01\n" +
+	"\x05guard\x18\x04 \x01(\x06R\x05guard\"\xb9\x01\n" +
 	"\n" +
 	"RegisterMR\x12)\n" +
 	"\x02mr\x18\x01 \x01(\v2\x19.verbena.driver.v1.ObjectR\x02mr\x12\x0e\n" +
@@ -3951,7 +4065,13 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\x06access\x18\x03 \x01(\rR\x06access\x12\x12\n" +
 	"\x04addr\x18\x04 \x01(\x06R\x04addr\x12\x16\n" +
 	"\x06length\x18\x05 \x01(\x04R\x06length\x12\x12\n" +
-	"\x04iova\x18\x06 \x01(\x06R\x04iova\"{\n" +
+	"\x04iova\x18\x06 \x01(\x06R\x04iova\x12\x18\n" +
+	"\aprocess\x18\a \x01(\x04R\aprocess\"e\n" +
+	"\aProcess\x12\x18\n" +
+	"\acontext\x18\x01 \x01(\x04R\acontext\x12\x18\n" +
+	"\aprocess\x18\x02 \x01(\x04R\aprocess\x12\x10\n" +
+	"\x03pid\x18\x03 \x01(\rR\x03pid\x12\x14\n" +
+	"\x05guard\x18\x04 \x01(\x06R\x05guard\"{\n" +
 	"\bCreateAH\x12)\n" +
 	"\x02ah\x18\x01 \x01(\v2\x19.verbena.driver.v1.ObjectR\x02ah\x12\x0e\n" +
 	"\x02pd\x18\x02 \x01(\rR\x02pd\x124\n" +
@@ -4093,7 +4213,7 @@ func file_v1_driver_proto_rawDescGZIP() []byte {
 	return file_v1_driver_proto_rawDescData
 }
 
-var file_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
+var file_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
 var file_v1_driver_proto_goTypes = []any{
 	(*Request)(nil),      // 0: verbena.driver.v1.Request
 	(*Response)(nil),     // 1: verbena.driver.v1.Response
@@ -4117,24 +4237,25 @@ var file_v1_driver_proto_goTypes = []any{
 	(*Object)(nil),       // 19: verbena.driver.v1.Object
 	(*OpenContext)(nil),  // 20: verbena.driver.v1.OpenContext
 	(*RegisterMR)(nil),   // 21: verbena.driver.v1.RegisterMR
-	(*CreateAH)(nil),     // 22: verbena.driver.v1.CreateAH
-	(*Ring)(nil),         // 23: verbena.driver.v1.Ring
-	(*CreateCQ)(nil),     // 24: verbena.driver.v1.CreateCQ
-	(*CreateQP)(nil),     // 25: verbena.driver.v1.CreateQP
-	(*ResizeCQ)(nil),     // 26: verbena.driver.v1.ResizeCQ
-	(*CreateSRQ)(nil),    // 27: verbena.driver.v1.CreateSRQ
-	(*ModifySRQ)(nil),    // 28: verbena.driver.v1.ModifySRQ
-	(*AllocMW)(nil),      // 29: verbena.driver.v1.AllocMW
-	(*Member)(nil),       // 30: verbena.driver.v1.Member
-	(*ModifyQP)(nil),     // 31: verbena.driver.v1.ModifyQP
-	(*Address)(nil),      // 32: verbena.driver.v1.Address
-	(*QPAttr)(nil),       // 33: verbena.driver.v1.QPAttr
-	(*SetRules)(nil),     // 34: verbena.driver.v1.SetRules
-	(*Rule)(nil),         // 35: verbena.driver.v1.Rule
-	(*Tally)(nil),        // 36: verbena.driver.v1.Tally
-	(*SetPort)(nil),      // 37: verbena.driver.v1.SetPort
-	(*Notice)(nil),       // 38: verbena.driver.v1.Notice
-	nil,                  // 39: verbena.driver.v1.PortCounters.ValuesEntry
+	(*Process)(nil),      // 22: verbena.driver.v1.Process
+	(*CreateAH)(nil),     // 23: verbena.driver.v1.CreateAH
+	(*Ring)(nil),         // 24: verbena.driver.v1.Ring
+	(*CreateCQ)(nil),     // 25: verbena.driver.v1.CreateCQ
+	(*CreateQP)(nil),     // 26: verbena.driver.v1.CreateQP
+	(*ResizeCQ)(nil),     // 27: verbena.driver.v1.ResizeCQ
+	(*CreateSRQ)(nil),    // 28: verbena.driver.v1.CreateSRQ
+	(*ModifySRQ)(nil),    // 29: verbena.driver.v1.ModifySRQ
+	(*AllocMW)(nil),      // 30: verbena.driver.v1.AllocMW
+	(*Member)(nil),       // 31: verbena.driver.v1.Member
+	(*ModifyQP)(nil),     // 32: verbena.driver.v1.ModifyQP
+	(*Address)(nil),      // 33: verbena.driver.v1.Address
+	(*QPAttr)(nil),       // 34: verbena.driver.v1.QPAttr
+	(*SetRules)(nil),     // 35: verbena.driver.v1.SetRules
+	(*Rule)(nil),         // 36: verbena.driver.v1.Rule
+	(*Tally)(nil),        // 37: verbena.driver.v1.Tally
+	(*SetPort)(nil),      // 38: verbena.driver.v1.SetPort
+	(*Notice)(nil),       // 39: verbena.driver.v1.Notice
+	nil,                  // 40: verbena.driver.v1.PortCounters.ValuesEntry
 }
 var file_v1_driver_proto_depIdxs = []int32{
 	5,  // 0: verbena.driver.v1.Request.identify:type_name -> verbena.driver.v1.Nothing
@@ -4149,75 +4270,77 @@ var file_v1_driver_proto_depIdxs = []int32{
 	19, // 9: verbena.driver.v1.Request.close_channel:type_name -> verbena.driver.v1.Object
 	21, // 10: verbena.driver.v1.Request.register_mr:type_name -> verbena.driver.v1.RegisterMR
 	19, // 11: verbena.driver.v1.Request.deregister_mr:type_name -> verbena.driver.v1.Object
-	22, // 12: verbena.driver.v1.Request.create_ah:type_name -> verbena.driver.v1.CreateAH
+	23, // 12: verbena.driver.v1.Request.create_ah:type_name -> verbena.driver.v1.CreateAH
 	19, // 13: verbena.driver.v1.Request.destroy_ah:type_name -> verbena.driver.v1.Object
-	24, // 14: verbena.driver.v1.Request.create_cq:type_name -> verbena.driver.v1.CreateCQ
+	25, // 14: verbena.driver.v1.Request.create_cq:type_name -> verbena.driver.v1.CreateCQ
 	19, // 15: verbena.driver.v1.Request.destroy_cq:type_name -> verbena.driver.v1.Object
-	25, // 16: verbena.driver.v1.Request.create_qp:type_name -> verbena.driver.v1.CreateQP
-	31, // 17: verbena.driver.v1.Request.modify_qp:type_name -> verbena.driver.v1.ModifyQP
+	26, // 16: verbena.driver.v1.Request.create_qp:type_name -> verbena.driver.v1.CreateQP
+	32, // 17: verbena.driver.v1.Request.modify_qp:type_name -> verbena.driver.v1.ModifyQP
 	19, // 18: verbena.driver.v1.Request.query_qp:type_name -> verbena.driver.v1.Object
 	19, // 19: verbena.driver.v1.Request.destroy_qp:type_name -> verbena.driver.v1.Object
-	26, // 20: verbena.driver.v1.Request.resize_cq:type_name -> verbena.driver.v1.ResizeCQ
-	27, // 21: verbena.driver.v1.Request.create_srq:type_name -> verbena.driver.v1.CreateSRQ
-	28, // 22: verbena.driver.v1.Request.modify_srq:type_name -> verbena.driver.v1.ModifySRQ
+	27, // 20: verbena.driver.v1.Request.resize_cq:type_name -> verbena.driver.v1.ResizeCQ
+	28, // 21: verbena.driver.v1.Request.create_srq:type_name -> verbena.driver.v1.CreateSRQ
+	29, // 22: verbena.driver.v1.Request.modify_srq:type_name -> verbena.driver.v1.ModifySRQ
 	19, // 23: verbena.driver.v1.Request.query_srq:type_name -> verbena.driver.v1.Object
 	19, // 24: verbena.driver.v1.Request.destroy_srq:type_name -> verbena.driver.v1.Object
-	29, // 25: verbena.driver.v1.Request.alloc_mw:type_name -> verbena.driver.v1.AllocMW
+	30, // 25: verbena.driver.v1.Request.alloc_mw:type_name -> verbena.driver.v1.AllocMW
 	19, // 26: verbena.driver.v1.Request.dealloc_mw:type_name -> verbena.driver.v1.Object
-	30, // 27: verbena.driver.v1.Request.attach_multicast:type_name -> verbena.driver.v1.Member
-	30, // 28: verbena.driver.v1.Request.detach_multicast:type_name -> verbena.driver.v1.Member
-	5,  // 29: verbena.driver.v1.Request.ping:type_name -> verbena.driver.v1.Nothing
-	34, // 30: verbena.driver.v1.Request.set_rules:type_name -> verbena.driver.v1.SetRules
-	5,  // 31: verbena.driver.v1.Request.proceed:type_name -> verbena.driver.v1.Nothing
-	37, // 32: verbena.driver.v1.Request.set_port:type_name -> verbena.driver.v1.SetPort
-	2,  // 33: verbena.driver.v1.Response.reply:type_name -> verbena.driver.v1.Reply
-	16, // 34: verbena.driver.v1.Response.mad:type_name -> verbena.driver.v1.Datagram
-	18, // 35: verbena.driver.v1.Response.event:type_name -> verbena.driver.v1.Event
-	38, // 36: verbena.driver.v1.Response.notice:type_name -> verbena.driver.v1.Notice
-	4,  // 37: verbena.driver.v1.Reply.failure:type_name -> verbena.driver.v1.Failure
-	12, // 38: verbena.driver.v1.Reply.device:type_name -> verbena.driver.v1.DeviceAttr
-	6,  // 39: verbena.driver.v1.Reply.identity:type_name -> verbena.driver.v1.Identity
-	15, // 40: verbena.driver.v1.Reply.counters:type_name -> verbena.driver.v1.PortCounters
-	33, // 41: verbena.driver.v1.Reply.qp_attr:type_name -> verbena.driver.v1.QPAttr
-	36, // 42: verbena.driver.v1.Reply.tallies:type_name -> verbena.driver.v1.Tally
-	3,  // 43: verbena.driver.v1.Reply.tables:type_name -> verbena.driver.v1.Table
-	4,  // 44: verbena.driver.v1.Failure.also:type_name -> verbena.driver.v1.Failure
-	11, // 45: verbena.driver.v1.Device.ports:type_name -> verbena.driver.v1.Port
-	10, // 46: verbena.driver.v1.Device.peers:type_name -> verbena.driver.v1.Peer
-	13, // 47: verbena.driver.v1.DeviceAttr.limits:type_name -> verbena.driver.v1.Limits
-	14, // 48: verbena.driver.v1.DeviceAttr.ports:type_name -> verbena.driver.v1.PortAttr
-	10, // 49: verbena.driver.v1.PortAttr.peers:type_name -> verbena.driver.v1.Peer
-	39, // 50: verbena.driver.v1.PortCounters.values:type_name -> verbena.driver.v1.PortCounters.ValuesEntry
-	17, // 51: verbena.driver.v1.Datagram.route:type_name -> verbena.driver.v1.Route
-	19, // 52: verbena.driver.v1.Event.object:type_name -> verbena.driver.v1.Object
-	19, // 53: verbena.driver.v1.RegisterMR.mr:type_name -> verbena.driver.v1.Object
-	19, // 54: verbena.driver.v1.CreateAH.ah:type_name -> verbena.driver.v1.Object
-	32, // 55: verbena.driver.v1.CreateAH.address:type_name -> verbena.driver.v1.Address
-	19, // 56: verbena.driver.v1.CreateCQ.cq:type_name -> verbena.driver.v1.Object
-	23, // 57: verbena.driver.v1.CreateCQ.ring:type_name -> verbena.driver.v1.Ring
-	19, // 58: verbena.driver.v1.CreateQP.qp:type_name -> verbena.driver.v1.Object
-	23, // 59: verbena.driver.v1.CreateQP.send_ring:type_name -> verbena.driver.v1.Ring
-	23, // 60: verbena.driver.v1.CreateQP.recv_ring:type_name -> verbena.driver.v1.Ring
-	19, // 61: verbena.driver.v1.ResizeCQ.cq:type_name -> verbena.driver.v1.Object
-	23, // 62: verbena.driver.v1.ResizeCQ.ring:type_name -> verbena.driver.v1.Ring
-	19, // 63: verbena.driver.v1.CreateSRQ.srq:type_name -> verbena.driver.v1.Object
-	23, // 64: verbena.driver.v1.CreateSRQ.ring:type_name -> verbena.driver.v1.Ring
-	19, // 65: verbena.driver.v1.ModifySRQ.srq:type_name -> verbena.driver.v1.Object
-	23, // 66: verbena.driver.v1.ModifySRQ.ring:type_name -> verbena.driver.v1.Ring
-	19, // 67: verbena.driver.v1.AllocMW.mw:type_name -> verbena.driver.v1.Object
-	19, // 68: verbena.driver.v1.Member.qp:type_name -> verbena.driver.v1.Object
-	19, // 69: verbena.driver.v1.ModifyQP.qp:type_name -> verbena.driver.v1.Object
-	33, // 70: verbena.driver.v1.ModifyQP.attr:type_name -> verbena.driver.v1.QPAttr
-	32, // 71: verbena.driver.v1.QPAttr.address:type_name -> verbena.driver.v1.Address
-	32, // 72: verbena.driver.v1.QPAttr.alt_address:type_name -> verbena.driver.v1.Address
-	35, // 73: verbena.driver.v1.SetRules.rules:type_name -> verbena.driver.v1.Rule
-	0,  // 74: verbena.driver.v1.Driver.Session:input_type -> verbena.driver.v1.Request
-	1,  // 75: verbena.driver.v1.Driver.Session:output_type -> verbena.driver.v1.Response
-	75, // [75:76] is the sub-list for method output_type
-	74, // [74:75] is the sub-list for method input_type
-	74, // [74:74] is the sub-list for extension type_name
-	74, // [74:74] is the sub-list for extension extendee
-	0,  // [0:74] is the sub-list for field type_name
+	31, // 27: verbena.driver.v1.Request.attach_multicast:type_name -> verbena.driver.v1.Member
+	31, // 28: verbena.driver.v1.Request.detach_multicast:type_name -> verbena.driver.v1.Member
+	22, // 29: verbena.driver.v1.Request.add_process:type_name -> verbena.driver.v1.Process
+	22, // 30: verbena.driver.v1.Request.remove_process:type_name -> verbena.driver.v1.Process
+	5,  // 31: verbena.driver.v1.Request.ping:type_name -> verbena.driver.v1.Nothing
+	35, // 32: verbena.driver.v1.Request.set_rules:type_name -> verbena.driver.v1.SetRules
+	5,  // 33: verbena.driver.v1.Request.proceed:type_name -> verbena.driver.v1.Nothing
+	38, // 34: verbena.driver.v1.Request.set_port:type_name -> verbena.driver.v1.SetPort
+	2,  // 35: verbena.driver.v1.Response.reply:type_name -> verbena.driver.v1.Reply
+	16, // 36: verbena.driver.v1.Response.mad:type_name -> verbena.driver.v1.Datagram
+	18, // 37: verbena.driver.v1.Response.event:type_name -> verbena.driver.v1.Event
+	39, // 38: verbena.driver.v1.Response.notice:type_name -> verbena.driver.v1.Notice
+	4,  // 39: verbena.driver.v1.Reply.failure:type_name -> verbena.driver.v1.Failure
+	12, // 40: verbena.driver.v1.Reply.device:type_name -> verbena.driver.v1.DeviceAttr
+	6,  // 41: verbena.driver.v1.Reply.identity:type_name -> verbena.driver.v1.Identity
+	15, // 42: verbena.driver.v1.Reply.counters:type_name -> verbena.driver.v1.PortCounters
+	34, // 43: verbena.driver.v1.Reply.qp_attr:type_name -> verbena.driver.v1.QPAttr
+	37, // 44: verbena.driver.v1.Reply.tallies:type_name -> verbena.driver.v1.Tally
+	3,  // 45: verbena.driver.v1.Reply.tables:type_name -> verbena.driver.v1.Table
+	4,  // 46: verbena.driver.v1.Failure.also:type_name -> verbena.driver.v1.Failure
+	11, // 47: verbena.driver.v1.Device.ports:type_name -> verbena.driver.v1.Port
+	10, // 48: verbena.driver.v1.Device.peers:type_name -> verbena.driver.v1.Peer
+	13, // 49: verbena.driver.v1.DeviceAttr.limits:type_name -> verbena.driver.v1.Limits
+	14, // 50: verbena.driver.v1.DeviceAttr.ports:type_name -> verbena.driver.v1.PortAttr
+	10, // 51: verbena.driver.v1.PortAttr.peers:type_name -> verbena.driver.v1.Peer
+	40, // 52: verbena.driver.v1.PortCounters.values:type_name -> verbena.driver.v1.PortCounters.ValuesEntry
+	17, // 53: verbena.driver.v1.Datagram.route:type_name -> verbena.driver.v1.Route
+	19, // 54: verbena.driver.v1.Event.object:type_name -> verbena.driver.v1.Object
+	19, // 55: verbena.driver.v1.RegisterMR.mr:type_name -> verbena.driver.v1.Object
+	19, // 56: verbena.driver.v1.CreateAH.ah:type_name -> verbena.driver.v1.Object
+	33, // 57: verbena.driver.v1.CreateAH.address:type_name -> verbena.driver.v1.Address
+	19, // 58: verbena.driver.v1.CreateCQ.cq:type_name -> verbena.driver.v1.Object
+	24, // 59: verbena.driver.v1.CreateCQ.ring:type_name -> verbena.driver.v1.Ring
+	19, // 60: verbena.driver.v1.CreateQP.qp:type_name -> verbena.driver.v1.Object
+	24, // 61: verbena.driver.v1.CreateQP.send_ring:type_name -> verbena.driver.v1.Ring
+	24, // 62: verbena.driver.v1.CreateQP.recv_ring:type_name -> verbena.driver.v1.Ring
+	19, // 63: verbena.driver.v1.ResizeCQ.cq:type_name -> verbena.driver.v1.Object
+	24, // 64: verbena.driver.v1.ResizeCQ.ring:type_name -> verbena.driver.v1.Ring
+	19, // 65: verbena.driver.v1.CreateSRQ.srq:type_name -> verbena.driver.v1.Object
+	24, // 66: verbena.driver.v1.CreateSRQ.ring:type_name -> verbena.driver.v1.Ring
+	19, // 67: verbena.driver.v1.ModifySRQ.srq:type_name -> verbena.driver.v1.Object
+	24, // 68: verbena.driver.v1.ModifySRQ.ring:type_name -> verbena.driver.v1.Ring
+	19, // 69: verbena.driver.v1.AllocMW.mw:type_name -> verbena.driver.v1.Object
+	19, // 70: verbena.driver.v1.Member.qp:type_name -> verbena.driver.v1.Object
+	19, // 71: verbena.driver.v1.ModifyQP.qp:type_name -> verbena.driver.v1.Object
+	34, // 72: verbena.driver.v1.ModifyQP.attr:type_name -> verbena.driver.v1.QPAttr
+	33, // 73: verbena.driver.v1.QPAttr.address:type_name -> verbena.driver.v1.Address
+	33, // 74: verbena.driver.v1.QPAttr.alt_address:type_name -> verbena.driver.v1.Address
+	36, // 75: verbena.driver.v1.SetRules.rules:type_name -> verbena.driver.v1.Rule
+	0,  // 76: verbena.driver.v1.Driver.Session:input_type -> verbena.driver.v1.Request
+	1,  // 77: verbena.driver.v1.Driver.Session:output_type -> verbena.driver.v1.Response
+	77, // [77:78] is the sub-list for method output_type
+	76, // [76:77] is the sub-list for method input_type
+	76, // [76:76] is the sub-list for extension type_name
+	76, // [76:76] is the sub-list for extension extendee
+	0,  // [0:76] is the sub-list for field type_name
 }
 
 func init() { file_v1_driver_proto_init() }
@@ -4259,6 +4382,8 @@ func file_v1_driver_proto_init() {
 		(*Request_DeallocMw)(nil),
 		(*Request_AttachMulticast)(nil),
 		(*Request_DetachMulticast)(nil),
+		(*Request_AddProcess)(nil),
+		(*Request_RemoveProcess)(nil),
 		(*Request_Ping)(nil),
 		(*Request_SetRules)(nil),
 		(*Request_Proceed)(nil),
@@ -4276,7 +4401,7 @@ func file_v1_driver_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_v1_driver_proto_rawDesc), len(file_v1_driver_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   40,
+			NumMessages:   41,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
