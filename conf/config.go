@@ -17,6 +17,9 @@
 //	[metrics]
 //	address = "127.0.0.1:9791"     # optional
 //
+//	[access]
+//	group = "rdma"                 # optional
+//
 //	[[node]]                       # one for each of several hosts
 //	name = "left"
 //	address = "198.51.100.1:4792"
@@ -82,6 +85,7 @@ type Config struct {
 	Seed *uint64
 	// TimeScale multiplies every protocol timer. Zero means 1.
 	TimeScale float64
+	Access    Access
 }
 
 // Device describes one channel adapter.

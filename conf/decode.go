@@ -35,6 +35,7 @@ func decodeConfig(r *report, document map[string]any) *Config {
 		top.reject("version", fmt.Sprintf("there is no version %d", version), "write version = 1")
 	}
 	decodeWatching(top, c)
+	decodeAccess(top, c)
 	decodeNodes(top, c)
 	places := devicePlaces{}
 	for i, values := range top.tables("device") {

@@ -27,6 +27,7 @@ var (
 		{"version", "version = 1"},
 		{"log", "[log]"},
 		{"metrics", "[metrics]"},
+		{"access", "[access]"},
 		{"node", "[[node]]"},
 		{"tls", "[tls]"},
 		{"device", "[[device]]"},
@@ -64,7 +65,7 @@ var (
 
 	// A stray "driver" is more often a device's than the top level's, so the
 	// top level comes after it.
-	sections = []*section{deviceSection, portSection, peerSection, logSection, metricsSection, driverSection, nodeSection, tlsSection, topSection, faultSection}
+	sections = []*section{deviceSection, portSection, peerSection, logSection, metricsSection, accessSection, driverSection, nodeSection, tlsSection, topSection, faultSection}
 )
 
 // example shows one of the section's keys in use.

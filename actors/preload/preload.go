@@ -6,32 +6,21 @@ package preload
 
 import (
 	"crypto/sha256"
-	"embed"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/verbena-rdma/verbena/actors/internal/rundir"
 	"github.com/verbena-rdma/verbena/core/abi"
 )
 
 // Name is the library's file name.
 const Name = "libverbena-preload.so"
-
-// rootEnv names the directory that stands in for /sys and /dev.
-const rootEnv = "VERBENA_ROOT"
-
-//go:embed src
-var embedded embed.FS
-
-// flags are those that the library needs. Programs pass null paths, whatever
-// libc's headers promise the compiler.
-var flags = []string{"-std=gnu11", "-O2", "-fPIC", "-shared", "-fvisibility=hidden", "-fno-delete-null-pointer-checks", "-pthread"}
 
 // Library returns the path of the library: the one installed with this
 // program or, if there is none, one compiled into the user's cache.
@@ -48,7 +37,7 @@ func Library() (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("no %s is installed, and there is no place to build one; set XDG_CACHE_HOME: %w", Name, err)
 	}
-	path := filepath.Join(cache, "verbena", fingerprint(), Name)
+	path := filepath.Join(cache, "verbena", fingerprint(systemLibc()), Name)
 	if _, err := os.Stat(path); err == nil {
 		return path, nil
 	}
@@ -58,46 +47,30 @@ func Library() (string, error) {
 	return path, nil
 }
 
-func fingerprint() string {
-	hash := sha256.New()
-	fmt.Fprintln(hash, runtime.GOARCH, flags)
-	names, _ := fs.Glob(embedded, "src/*") // The pattern is valid.
-	for _, name := range names {
-		content, _ := embedded.ReadFile(name)
-		fmt.Fprintln(hash, name, len(content))
-		hash.Write(content)
+// ForAnyUser returns a path from which the library also loads after a change of
+// user. If need be that is a copy beside root, the stack's files; if none can
+// be made there, it is the library's own path.
+func ForAnyUser(library, root string) string {
+	const readable = 0o044
+	if info, err := os.Stat(library); err != nil || info.Mode()&readable == readable && rundir.Passable(filepath.Dir(library)) {
+		return library
 	}
-	return fmt.Sprintf("%x", hash.Sum(nil)[:12])
-}
-
-// Compile builds the library at path, with $CC or cc. The file appears whole
-// or not at all, so any number of processes may do this at once.
-func Compile(path string, extraFlags ...string) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return err
+	var place unix.Statfs_t
+	content, err := os.ReadFile(library)
+	if err != nil || unix.Statfs(root, &place) != nil || place.Flags&unix.ST_NOEXEC != 0 || strings.ContainsAny(root, " :") {
+		return library
 	}
-	work, err := os.MkdirTemp(filepath.Dir(path), ".build-")
-	if err != nil {
-		return err
+	path := filepath.Join(filepath.Dir(root), fmt.Sprintf("lib-%.8x", sha256.Sum256(content)), Name)
+	if _, err := os.Stat(path); err == nil {
+		return path
 	}
-	defer func() { _ = os.RemoveAll(work) }()
-	if err := os.CopyFS(work, embedded); err != nil {
-		return err
+	if publish(path, func(work string) error {
+		copied := filepath.Join(work, Name)
+		return errors.Join(os.WriteFile(copied, content, 0o644), os.Chmod(copied, 0o644), os.Chmod(filepath.Dir(path), 0o755))
+	}) != nil {
+		return library
 	}
-
-	compiler := strings.Fields(os.Getenv("CC"))
-	if len(compiler) == 0 {
-		compiler = []string{"cc"}
-	}
-	sources, _ := fs.Glob(embedded, "src/*.c")
-	cmd := exec.Command(compiler[0], slices.Concat(compiler[1:], flags, extraFlags, sources, []string{"-o", Name, "-ldl"})...)
-	cmd.Dir = work
-	if output, err := cmd.CombinedOutput(); errors.Is(err, exec.ErrNotFound) {
-		return fmt.Errorf("%w; install a C compiler, or name one in CC", err)
-	} else if err != nil {
-		return fmt.Errorf("%s: %w\n%s", compiler[0], err, output)
-	}
-	return os.Rename(filepath.Join(work, Name), path)
+	return path
 }
 
 // Environ returns env, changed so that a program uses the stack at socket,
@@ -113,9 +86,9 @@ func Environ(env []string, library, socket, root string) ([]string, error) {
 			preloads = strings.FieldsFunc(value, func(r rune) bool { return r == ' ' || r == ':' })
 		}
 		// SYSFS_PATH would send libibverbs to look somewhere else.
-		return name == "LD_PRELOAD" || name == abi.SocketEnv || name == rootEnv || name == "SYSFS_PATH"
+		return name == "LD_PRELOAD" || name == abi.SocketEnv || name == abi.RootEnv || name == abi.KeyEnv || name == "SYSFS_PATH"
 	})
-	// Ours goes last, because a sanitizer's runtime insists on being first.
+	// Ours goes last, nearest to the C library, as the kernel would be.
 	preloads = append(slices.DeleteFunc(preloads, func(path string) bool { return filepath.Base(path) == Name }), library)
-	return append(env, "LD_PRELOAD="+strings.Join(preloads, ":"), abi.SocketEnv+"="+socket, rootEnv+"="+root), nil
+	return append(env, "LD_PRELOAD="+strings.Join(preloads, ":"), abi.SocketEnv+"="+socket, abi.RootEnv+"="+root), nil
 }

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 	"unsafe"
@@ -28,6 +29,12 @@ var agreed = map[string]uintptr{
 	"OP_CLOSE_CHANNEL": uintptr(abi.OpCloseChannel),
 	"OP_OPEN_MAD":      uintptr(abi.OpOpenMAD),
 	"OP_IOCTL":         uintptr(abi.OpIoctl),
+	"OP_ADMIT":         uintptr(abi.OpAdmit),
+	"OP_JOIN_VERBS":    uintptr(abi.OpJoinVerbs),
+	"OP_LEAVE":         uintptr(abi.OpLeave),
+	"OP_OPEN_NETLINK":  uintptr(abi.OpOpenNetlink),
+
+	"CONTEXT_SECRET_BYTES": unsafe.Sizeof(abi.ContextSecret{}),
 
 	"sizeof(struct request_header)":            abi.HeaderLen,
 	"offsetof(struct request_header, version)": unsafe.Offsetof(abi.RequestHeader{}.Version),
@@ -60,6 +67,12 @@ var agreed = map[string]uintptr{
 
 	"VERBS_MAJOR":       sysfs.VerbsMajor,
 	"VERBS_FIRST_MINOR": sysfs.FirstVerbsMinor,
+	"CM_MAJOR":          uintptr(sysfs.CMNode.Major),
+	"CM_MINOR":          uintptr(sysfs.CMNode.Minor),
+}
+
+var agreedStrings = map[string]string{
+	"SOCKET_VARIABLE": abi.SocketEnv, "ROOT_VARIABLE": abi.RootEnv, "KEY_VARIABLE": abi.KeyEnv, "VIEW_SOCKET_SUFFIX": abi.ViewSocketSuffix,
 }
 
 func TestHeaderAgreesWithGo(t *testing.T) {
@@ -68,28 +81,29 @@ func TestHeaderAgreesWithGo(t *testing.T) {
 	for expression, value := range agreed {
 		fmt.Fprintf(&source, "_Static_assert(%s == %d, \"in Go, %[1]s is %[2]d\");\n", expression, value)
 	}
-	cc := exec.Command("cc", "-fsyntax-only", "-I", "src", "-x", "c", "-")
+	cc := exec.Command("cc", "-fsyntax-only", "-I", "src/base", "-x", "c", "-")
 	cc.Stdin = strings.NewReader(source.String())
 	if output, err := cc.CombinedOutput(); err != nil {
 		t.Errorf("%v\n%s", err, output)
 	}
 }
 
-func TestEveryNumberInTheHeaderIsChecked(t *testing.T) {
-	header, err := os.ReadFile(filepath.Join("src", "protocol.h"))
+func TestEveryValueInTheHeaderIsChecked(t *testing.T) {
+	header, err := os.ReadFile(filepath.Join("src", "base", "protocol.h"))
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, definition := range regexp.MustCompile(`(?m)^#define (\w+)[ \t]+\S`).FindAllSubmatch(header, -1) {
-		if _, checked := agreed[string(definition[1])]; !checked {
-			t.Errorf("%s is not held to Go's value", definition[1])
+	for _, definition := range regexp.MustCompile(`(?m)^#define (\w+)[ \t]+(\S+)`).FindAllStringSubmatch(string(header), -1) {
+		name, value := definition[1], definition[2]
+		if _, checked := agreed[name]; !checked && value != strconv.Quote(agreedStrings[name]) {
+			t.Errorf("%s is not held to Go's value", name)
 		}
 	}
 }
 
 func TestStructuresAgreeWithLibibverbs(t *testing.T) {
 	members := map[string]string{
-		"pd": "handle", "srq": "context", "cq": "context", "cq_ex": "start_poll", "qp": "pd handle",
+		"pd": "handle", "srq": "context", "cq": "context", "cq_ex": "handle start_poll next_poll end_poll", "qp": "pd handle",
 		"qp_ex":    "wr_set_inline_data wr_set_inline_data_list wr_complete wr_abort",
 		"data_buf": "address=addr length", "sge": "address=addr length key=lkey",
 		"send_wr": "next list=sg_list count=num_sge opcode flags=send_flags target=wr",
@@ -104,7 +118,7 @@ func TestStructuresAgreeWithLibibverbs(t *testing.T) {
 			fmt.Fprintf(&claims, "_Static_assert(offsetof(struct our_%s, %s) == offsetof(struct ibv_%[1]s, %[3]s), \"%[1]s.%[2]s\");\n", name, ours, cmp.Or(theirs, ours))
 		}
 	}
-	cc := exec.Command("cc", "-fsyntax-only", "-I", "src", "-x", "c", "-")
+	cc := exec.Command("cc", "-fsyntax-only", "-D_GNU_SOURCE", "-I", "src/provider", "-x", "c", "-")
 	cc.Stdin = strings.NewReader(rename.String() + "#include \"ibverbs.h\"\n" + restore.String() + "#include <infiniband/verbs.h>\n" + claims.String())
 	if output, err := cc.CombinedOutput(); err != nil {
 		t.Errorf("cc, which needs libibverbs-dev: %v\n%s", err, output)

@@ -36,10 +36,10 @@ func Obstacle(path string) error {
 		return nil
 	}
 	if privilege := privilegeOf(path); privilege != "" {
-		return fmt.Errorf("%s %s, so neither it nor the programs that it starts will see Verbena's devices", path, privilege)
+		return fmt.Errorf("%s %s, so neither it nor the programs that it starts will see Verbena's devices; run a copy without that privilege, which they do not need", path, privilege)
 	}
 	if form := formOf(path); form != "" {
-		return fmt.Errorf("%s is %s, so it will not see Verbena's devices, though programs that it starts can", path, form)
+		return fmt.Errorf("%s is %s, so it will not see Verbena's devices, though programs that it starts can; use a 64-bit build that is linked dynamically", path, form)
 	}
 	return nil
 }
@@ -113,7 +113,7 @@ func formOf(path string) string {
 	switch {
 	case program.Class != elf.ELFCLASS64:
 		return "a 32-bit program"
-	case len(name) == 0 && !slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }):
+	case len(name) == 0 && loaderOf(program) == "":
 		return "statically linked"
 	}
 	return ""

@@ -75,7 +75,7 @@ func TestClosingAListenerRefusesUnreadRequests(t *testing.T) {
 func TestListenersCoverTheirAddresses(t *testing.T) {
 	r := newRig(t)
 	everywhere := r.listen(netip.IPv4Unspecified())
-	for addr, devices := range map[netip.Addr][]string{addr0: {"vb1", "vb0"}, addr1: {"vb0", "vb1"}} {
+	for addr, devices := range map[netip.Addr][]string{addr0: {"vb0", "vb0"}, addr1: {"vb0", "vb1"}} {
 		client := r.dial(netip.AddrPortFrom(addr, everywhere.Addr().Port()))
 		connected := background(func() error { return client.Connect(r.ctx, rdma.Params{}) })
 		server := must(everywhere.Next(r.ctx))

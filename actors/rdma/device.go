@@ -105,7 +105,7 @@ func (d *Device) share() (err error) {
 		_ = unix.Prctl(unix.PR_SET_PTRACER, uintptr(pid), 0, 0, 0) // It fails where there is no Yama.
 	}
 	var files []*os.File
-	if mem, err := os.OpenFile("/proc/self/mem", os.O_RDWR, 0); err == nil {
+	if mem, err := openOwnMemory(); err == nil {
 		defer mem.Close()
 		files = append(files, mem)
 	}
@@ -120,6 +120,21 @@ func (d *Device) share() (err error) {
 		d.control = queue.OpenControl(d.memory)
 	}
 	return err
+}
+
+// dumpable is held while that attribute of the process is changed.
+var dumpable sync.Mutex
+
+// openOwnMemory works after a change of user too, which makes a process
+// undumpable and so gives the file to root.
+func openOwnMemory() (*os.File, error) {
+	dumpable.Lock()
+	defer dumpable.Unlock()
+	if was, _ := unix.PrctlRetInt(unix.PR_GET_DUMPABLE, 0, 0, 0, 0); was != 1 && os.Geteuid() != 0 {
+		_ = unix.Prctl(unix.PR_SET_DUMPABLE, 1, 0, 0, 0)   // If it fails, so does the open.
+		defer unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) //nolint:errcheck // The value is valid.
+	}
+	return os.OpenFile("/proc/self/mem", os.O_RDWR, 0)
 }
 
 // mapGuard maps a page at a random address. The driver touches it first in

@@ -2,6 +2,8 @@ package rdma
 
 import (
 	"context"
+	"errors"
+	"syscall"
 
 	"github.com/verbena-rdma/verbena/actors/rdma/internal/link"
 
@@ -53,8 +55,11 @@ func (d *Device) openEvents(command abi.Command, handle func(record []byte)) (ab
 	d.readers = append(d.readers, conn)
 	d.reading.Go(func() {
 		buf := make([]byte, 16)
-		for n, err := conn.Read(buf); err == nil; n, err = conn.Read(buf) {
-			handle(buf[:n])
+		// A killed stack leaves one ECONNRESET in front of the last records.
+		for n, err := conn.Read(buf); err == nil || errors.Is(err, syscall.ECONNRESET); n, err = conn.Read(buf) {
+			if err == nil {
+				handle(buf[:n])
+			}
 		}
 		// The asynchronous events must all be in before the end is announced.
 		if reply.Channel == 0 {

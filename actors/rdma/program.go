@@ -19,5 +19,12 @@ func (s *Session) Environ(ctx context.Context, env []string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	return preload.Environ(env, library, s.socket, answer.Root)
+	if answer.Key == "" {
+		return preload.Environ(env, library, s.socket, answer.Root)
+	}
+	env, err = preload.Environ(env, preload.ForAnyUser(library, answer.Root), s.socket, answer.Root)
+	if err != nil {
+		return nil, err
+	}
+	return append(env, abi.KeyEnv+"="+answer.Key), nil
 }

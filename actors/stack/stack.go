@@ -16,6 +16,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/verbena-rdma/verbena/actors/internal/access"
 	"github.com/verbena-rdma/verbena/actors/internal/mesh"
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
@@ -61,6 +62,8 @@ func (o Options) logger(config *conf.Config) (*zap.Logger, zap.AtomicLevel) {
 // Stack is a running stack.
 type Stack struct {
 	dir     *rundir.Dir
+	access  access.Policy
+	views   string
 	capture *os.File
 	root    node.Ref
 	mesh    *mesh.Mesh
@@ -102,14 +105,18 @@ func Start(ctx context.Context, o Options) (*Stack, error) {
 		l.binaries.close()
 		return nil, err
 	}
-	if s.capture, err = createCapture(o.Capture); err != nil {
+	if err = s.admitOthers(config); err == nil {
+		s.views = s.dir.Views()
+		s.capture, err = createCapture(o.Capture)
+	}
+	if err != nil {
 		l.binaries.close()
 		return nil, errors.Join(err, s.dir.Remove())
 	}
 	last, system := make(chan *abi.Report, 1), node.NewSystem(s.log)
 	s.root = root.Spawn(system, root.Config{
 		SocketDir: s.dir.Path, Capture: s.capture, Log: s.log, Background: s.background.Go,
-		View: &sysfs.View{Root: s.view()}, Seed: config.Seed, TimeScale: config.TimeScale, LastReport: last,
+		View: &sysfs.View{Root: s.view(), Public: s.access.AdmitsOthers()}, Seed: config.Seed, TimeScale: config.TimeScale, LastReport: last,
 	})
 	s.mesh = mesh.Start(system, s.log.Named("nodes"), server.ForNodes(s.root), func(path, what, detail string) {
 		s.root.Offer(msg.Note(path, abi.EventNotice, what, detail))
@@ -144,7 +151,7 @@ func (s *Stack) start(ctx context.Context, l *layout) error {
 	}
 	if err == nil {
 		s.server, err = server.Listen(server.Config{
-			Socket: s.Socket(), View: s.view(), Root: s.root, Mesh: s.mesh, Log: s.log,
+			Socket: s.Socket(), View: s.view(), Root: s.root, Mesh: s.mesh, Access: s.access, Log: s.log,
 			Reload: func(ctx context.Context) ([]string, error) { return s.Reload(ctx, nil) },
 		})
 	}
@@ -152,7 +159,7 @@ func (s *Stack) start(ctx context.Context, l *layout) error {
 }
 
 // view is the directory that stands in for / in the paths of devices.
-func (s *Stack) view() string { return filepath.Join(s.dir.Path, "root") }
+func (s *Stack) view() string { return filepath.Join(s.views, "root") }
 
 // Report says what has gone wrong so far, or before the stack stopped. Its type
 // is rdma.Report.

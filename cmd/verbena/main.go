@@ -64,7 +64,10 @@ func report(err error) {
 }
 
 // stackFlags say which stack a command uses.
-type stackFlags struct{ config, node, socket, logLevel, logFormat, metrics, pcap, seed, timeScale string }
+type stackFlags struct {
+	config, node, socket, logLevel, logFormat, metrics, pcap, seed, timeScale string
+	private                                                                   bool
+}
 
 func (f *stackFlags) addConfig(cmd *cobra.Command) {
 	cmd.Flags().StringVarP(&f.config, "config", "c", "", "configuration `file` (default: devices vb0 and vb1 on the local wire)")

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -14,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"github.com/verbena-rdma/verbena/actors/preload"
 	"github.com/verbena-rdma/verbena/actors/rdma"
+	"github.com/verbena-rdma/verbena/core/abi"
 )
 
 // The statuses of env and timeout, for the same cases.
@@ -38,8 +37,9 @@ func runCommand() *cobra.Command {
 		Long: `Run a program, and whatever it starts, with Verbena's RDMA devices.
 
 It gets a private stack that ends with it, unless --socket or VERBENA_SOCKET
-names one to join. The exit status is the program's, or 125 if Verbena fails,
-a fault rule never fires, or --require-traffic sees none.`,
+names one to join; --private ignores the variable. The exit status is the
+program's, or 125 if Verbena fails, a fault rule never fires, or
+--require-traffic sees none.`,
 		Example: "  verbena run -- ibv_devinfo",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
@@ -54,6 +54,8 @@ a fault rule never fires, or --require-traffic sees none.`,
 	flags.addAll(cmd)
 	faults.addFlags(cmd)
 	cmd.Flags().StringVar(&device, "device", "", "show the program only the device of this `name`")
+	cmd.Flags().BoolVar(&flags.private, "private", false, "start a new stack, even inside another run or with $"+abi.SocketEnv+" set")
+	cmd.MarkFlagsMutuallyExclusive("private", "socket")
 	cmd.Flags().SetInterspersed(false)
 	return cmd
 }
@@ -78,12 +80,7 @@ func run(ctx context.Context, flags *stackFlags, faults *trial, device string, a
 	defer session.Close()
 	defer faults.end(ctx, session)
 
-	program := exec.Command(args[0], args[1:]...)
-	program.Stdin, program.Stdout, program.Stderr = os.Stdin, os.Stdout, os.Stderr
-	if errors.Is(program.Err, exec.ErrDot) {
-		program.Err = nil // A shell would run it.
-	}
-	program.Env, err = environ(starting, session, device)
+	env, err := environ(starting, session, device)
 	// Last, since the clock of a time rule starts now.
 	if err == nil {
 		err = faults.begin(starting, session, flags.joins())
@@ -92,15 +89,9 @@ func run(ctx context.Context, flags *stackFlags, faults *trial, device string, a
 	if err = orInterrupted(err, signals); err != nil {
 		return err
 	}
-	if obstacle := preload.Obstacle(program.Path); obstacle != nil {
-		report(fmt.Errorf("warning: %w", obstacle))
-	}
-	if err := program.Start(); err != nil {
-		report(err)
-		if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) || args[0] == "" {
-			return notFound
-		}
-		return notExecutable
+	program, err := startProgram(args, env)
+	if err != nil {
+		return err
 	}
 	err = supervise(program, signals)
 	if status, ended := errors.AsType[exitStatus](err); ended {

@@ -108,7 +108,7 @@ func PathRecordOf(p *cm.Path) PathRecord {
 }
 
 // NoDeviceIndex makes librdmacm find a device by its GUID.
-const NoDeviceIndex = ^uint32(0)
+const NoDeviceIndex = ^DeviceIndex(0)
 
 // RouteResponse answers QueryRoute.
 type RouteResponse struct {
@@ -120,7 +120,7 @@ type RouteResponse struct {
 	Paths        uint32
 	Port         ib.PortNum
 	_            [3]byte
-	DeviceIndex  uint32
+	DeviceIndex  DeviceIndex
 	_            uint32
 }
 

@@ -33,11 +33,21 @@ type Query struct {
 	RemoveRule string `json:"remove_rule,omitempty"`
 }
 
+// OnlyReads reports whether q leaves the stack's actors, rules and configuration alone.
+func (q Query) OnlyReads() bool {
+	return q == Query{
+		Inspect: q.Inspect, Events: q.Events, After: q.After, Report: q.Report, Tables: q.Tables, Survey: q.Survey, Under: q.Under, Confine: q.Confine,
+	}
+}
+
 // Answer describes a running stack.
 type Answer struct {
 	// Root is the directory that stands in for / in the paths of RDMA devices.
 	Root    string   `json:"root"`
 	Devices []Device `json:"devices"`
+	// Key gives a program the asker's rights, whichever user it becomes. It is
+	// empty if no other user can reach the stack.
+	Key string `json:"key,omitempty"`
 
 	Actors []Actor `json:"actors,omitempty"`
 	// Counters are by actor path, then by name.
@@ -59,8 +69,13 @@ type Device struct {
 	Name string `json:"name"`
 	// Number is the N of /dev/infiniband/uverbsN.
 	Number Handle        `json:"number"`
+	Index  DeviceIndex   `json:"index"`
 	Attr   ib.DeviceAttr `json:"attr"`
 }
+
+// DeviceIndex is netlink's name for one life of a device. By it librdmacm tells
+// a device that has returned from the one that died.
+type DeviceIndex uint32
 
 // Table is some of the state that a driver keeps for a device, as text.
 type Table struct {

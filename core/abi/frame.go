@@ -21,20 +21,35 @@ const Version = 1
 // MaxFrame bounds a frame in either direction.
 const MaxFrame = 4096
 
-// SocketEnv names the variable that holds the path of the stack's socket.
-const SocketEnv = "VERBENA_SOCKET"
+// The variables by which a program finds its stack.
+const (
+	// SocketEnv holds the path of the stack's socket.
+	SocketEnv = "VERBENA_SOCKET"
+	// RootEnv holds [Answer.Root], and KeyEnv [Answer.Key].
+	RootEnv = "VERBENA_ROOT"
+	KeyEnv  = "VERBENA_KEY"
+)
+
+// ViewSocketSuffix makes of a root the path of a socket whose clients see its
+// devices. Any user who can read that root can reach it.
+const ViewSocketSuffix = ".socket"
+
+// ContextSecret is chosen by the process that opens a device. Its forked
+// children know it, and nobody else. Zero lets none join.
+type ContextSecret [16]byte
 
 var native = binary.NativeEndian
 
 // Op is what a frame asks for.
 type Op uint16
 
-// A connection starts with OpOpenVerbs, OpOpenCM, OpOpenPlain, OpOpenMAD or
-// OpControl, which fixes its kind. Each request is answered before the next is read.
+// A connection starts with OpControl, OpJoinVerbs or one of the OpOpen frames
+// other than OpOpenChannel, which fixes its kind. Only OpAdmit may come before
+// that. Each request is answered before the next is read.
 const (
 	// OpOpenVerbs opens device number File. Arg is the client's guard address,
-	// and its /proc/self/mem may come along. The reply brings the context's
-	// memory and its doorbell.
+	// and its /proc/self/mem and a [ContextSecret] may come along. The reply
+	// brings the context's memory and its doorbell.
 	OpOpenVerbs Op = iota + 1
 	// OpOpenCM starts a process's use of RDMA-CM.
 	OpOpenCM
@@ -61,6 +76,19 @@ const (
 	// OpIoctl carries the argument of a umad file's ioctl number File, which lies
 	// at the address Arg.
 	OpIoctl
+	// OpAdmit carries a key, from a user other than the stack's. It has no answer.
+	OpAdmit
+	// OpJoinVerbs is OpOpenVerbs for a forked child, whose secret names the
+	// context. The reply brings nothing, since the child has inherited it.
+	OpJoinVerbs
+	// OpLeave says that the client is about to close its copy of the connection,
+	// which a forked child may have too. It brings a second socket, which the
+	// client shuts once it has. The stack closes that when it has released what
+	// the connection held, or has seen that it is still open.
+	OpLeave
+	// OpOpenNetlink makes the connection a NETLINK_RDMA socket with the port Arg.
+	// After the reply it carries netlink messages, with no header of ours.
+	OpOpenNetlink
 )
 
 // Handle names an object among those of its kind in a connection.

@@ -30,9 +30,10 @@ func (id *rdmaID) bindTo(source, dest netip.AddrPort, r *request, then func(msg.
 				return
 			}
 			id.state, id.source, id.device, id.attr = bound, b.Source, b.Device, b.Attr
-			id.path = cm.Path{Addr: cm.Addr{Port: b.Port, LocalGID: ib.GIDOf(b.Source.Addr())}, MTU: b.MTU}
+			own := cmp.Or(b.StandIn, b.Source.Addr())
+			id.path = cm.Path{Addr: cm.Addr{Port: b.Port, LocalGID: ib.GIDOf(own)}, MTU: b.MTU}
 			if port := id.subnetPort(); port != nil {
-				id.path = cm.SubnetPath(b.Port, port.AsPeer(b.Source.Addr()), b.Peer, b.MTU)
+				id.path = cm.SubnetPath(b.Port, port.AsPeer(own), b.Peer, b.MTU)
 			}
 			if b.Global {
 				id.path.HopLimit = cm.DefaultHopLimit
@@ -108,7 +109,7 @@ func (id *rdmaID) resolveAddr(cmd *abi.ResolveAddr, r *request) error {
 		} else {
 			id.state, id.dest = addrResolved, b.Dest
 			if id.subnetPort() == nil {
-				id.path.RemoteGID = ib.GIDOf(b.Dest.Addr())
+				id.path.RemoteGID = ib.GIDOf(cmp.Or(b.StandIn, b.Dest.Addr()))
 			}
 			id.raise(abi.CMEvent{Type: abi.AddrResolved})
 		}
@@ -128,7 +129,8 @@ func (id *rdmaID) resolveRoute(r *request) error {
 		return id.wrongState()
 	}
 	if id.subnetPort() == nil {
-		id.path = cm.RoCEPath(id.path.Port, id.source, id.dest, id.path.MTU)
+		from, to := netip.AddrPortFrom(id.path.LocalGID.Addr(), id.source.Port()), netip.AddrPortFrom(id.path.RemoteGID.Addr(), id.dest.Port())
+		id.path = cm.RoCEPath(id.path.Port, from, to, id.path.MTU)
 		id.path.PKey = id.partition()
 	}
 	id.path.TrafficClass, id.path.PacketLifetime = id.tos, cm.PacketLifetime(id.ackTimeout)
@@ -142,6 +144,7 @@ func (id *rdmaID) route() *abi.RouteResponse {
 	r := &abi.RouteResponse{Source: abi.SockaddrOf(id.source), Dest: abi.SockaddrOf(id.dest), DeviceIndex: abi.NoDeviceIndex}
 	if id.device != nil {
 		r.NodeGUID, r.Port, r.Path = abi.GUIDOf(id.device.Attr.GUID), id.path.Port, abi.PathRecordOf(&id.path)
+		r.DeviceIndex = id.device.Index()
 	}
 	if id.state >= routeResolved {
 		r.Paths = 1

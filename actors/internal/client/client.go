@@ -28,9 +28,9 @@ func (n Number) Path() string { return fmt.Sprintf("client/%d", n) }
 
 // Config is what a client's actor starts with.
 type Config struct {
-	Number Number
-	PID    int
-	Root   node.Ref
+	Number  Number
+	Process msg.Process
+	Root    node.Ref
 	// Op is that of the first frame, and Device is nil for RDMA-CM.
 	Op     abi.Op
 	Device *msg.Device
@@ -64,7 +64,7 @@ func Spawn(parent actor.Context, c Config) node.Ref {
 	return node.Spawn(parent, c.Log, func(self node.Ref) actor.Actor {
 		b := base{Config: c, self: self, path: path}
 		switch c.Op {
-		case abi.OpOpenVerbs:
+		case abi.OpOpenVerbs, abi.OpJoinVerbs:
 			return &verbsClient{base: b}
 		case abi.OpOpenMAD:
 			return &umadClient{base: b}
@@ -112,7 +112,7 @@ func (b *base) refuse(m *msg.ConnRequest, silent bool) {
 }
 
 func (b *base) report(detail string) msg.Report {
-	return msg.Report{Actors: []abi.Actor{{Path: b.path, Kind: abi.KindClient, State: "OPEN", PID: b.PID, Detail: detail}}}
+	return msg.Report{Actors: []abi.Actor{{Path: b.path, Kind: abi.KindClient, State: "OPEN", PID: b.Process.PID, Detail: detail}}}
 }
 
 func (r *request) answer(a msg.Answer) {

@@ -65,6 +65,8 @@ func (c *cmClient) Receive(ctx actor.Context) {
 		c.Rules = m
 	case *msg.Inspect:
 		m.Reply.Send(c.inspect())
+	case *msg.ListResources:
+		m.Reply.Send(c.resources(m.Device))
 	case *actor.Stopped:
 		c.Root.Send(&msg.Leftovers{Client: c.self, Objects: c.census()})
 		// The stack releases the ports and the cm_ids.
@@ -79,7 +81,7 @@ func (c *cmClient) inspect() msg.Report {
 	for _, id := range c.listeners {
 		report.Actors = append(report.Actors, abi.Actor{
 			Path: fmt.Sprintf("%s/listen/%d", c.path, id.source.Port()), Kind: abi.KindListener, State: id.state.String(),
-			PID: c.PID, Detail: fmt.Sprintf("%v %v", id.space, id.source),
+			PID: c.Process.PID, Detail: fmt.Sprintf("%v %v", id.space, id.source),
 		})
 	}
 	return report

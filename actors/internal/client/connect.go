@@ -58,6 +58,7 @@ func (id *rdmaID) connect(cmd *abi.Connect, r *request) error {
 	}
 	r.ask(id.device, id.conn, op, func(result msg.ConnResult) {
 		id.adopt(result.ID)
+		id.qpn = cmd.Param.QPN
 		r.ok(nil)
 	})
 	return nil
@@ -81,7 +82,7 @@ func (id *rdmaID) accept(cmd *abi.Accept, r *request) error {
 		op = &msg.SendSIDRREP{SIDRREPParams: cm.SIDRREPParams{QPN: qp.QPN, QKey: id.qkey, ECE: qp.ECE, PrivateData: private}}
 	}
 	r.ask(id.device, id.conn, op, func(msg.ConnResult) {
-		id.cookie = cmd.Cookie
+		id.cookie, id.qpn = cmd.Cookie, qp.QPN
 		r.ok(nil)
 	})
 	return nil

@@ -63,6 +63,7 @@ type rdmaID struct {
 	path cm.Path
 
 	conn        mad.CommID
+	qpn         ib.QPN
 	psn         ib.PSN
 	qkey        ib.QKey
 	memberships []*membership

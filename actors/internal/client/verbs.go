@@ -12,7 +12,7 @@ import (
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
 )
 
-// verbsClient is one open uverbs device. The device has the records, so this
+// verbsClient is one process's use of an open uverbs device. The device has the records, so this
 // only decodes and encodes.
 type verbsClient struct {
 	base
@@ -35,7 +35,7 @@ func (c *verbsClient) Receive(ctx actor.Context) {
 }
 
 func (c *verbsClient) frame(f *msg.Frame, r *request) (err error) {
-	context, device := plugins.ContextID(c.Number), c.Device.Actor
+	device := c.Device.Actor
 	r.waitsOn = c.Device
 	reply := node.Then(c.self, func(result msg.VerbResult) {
 		if result.Err != nil {
@@ -49,17 +49,21 @@ func (c *verbsClient) frame(f *msg.Frame, r *request) (err error) {
 	case c.lost:
 		fdpass.CloseAll(f.File)
 		return msg.Errorf(syscall.EIO, "%s has been removed", c.Device.Name)
-	case op == abi.OpOpenVerbs && !c.opened:
+	case op == c.Op && !c.opened:
 		c.opened = true
-		device.Send(&msg.OpenContext{Client: c.self, Context: context, PID: c.PID, Guard: f.Header.Arg, Memory: f.File, Reply: reply})
+		open := &msg.OpenContext{
+			Client: c.self, Context: plugins.ContextID(c.Number), Join: op == abi.OpJoinVerbs, Process: c.Process, Guard: f.Header.Arg, Memory: f.File, Reply: reply,
+		}
+		copy(open.Secret[:], f.Body)
+		device.Send(open)
 	case op == abi.OpWrite:
 		if r.Call, err = abi.DecodeVerb(f.Body); err != nil {
 			fdpass.CloseAll(f.File)
 			return err
 		}
-		device.Send(&msg.Verb{Context: context, Command: r.Command, Arg: f.Header.Arg, File: f.File, Reply: reply})
+		device.Send(&msg.Verb{Client: c.self, Command: r.Command, Arg: f.Header.Arg, File: f.File, Reply: reply})
 	case op == abi.OpCloseChannel && f.File == nil:
-		device.Send(&msg.CloseChannel{Context: context, Channel: f.Header.File, Reply: reply})
+		device.Send(&msg.CloseChannel{Client: c.self, Channel: f.Header.File, Reply: reply})
 	default:
 		return wrongOp(f)
 	}

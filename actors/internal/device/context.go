@@ -19,17 +19,23 @@ import (
 	"github.com/verbena-rdma/verbena/plugins/host"
 )
 
-// maxFiles bounds a context's channels and mapped regions together, since
-// each takes descriptors that the stack shares among all its clients.
+// maxFiles bounds a context's channels, mapped regions and forked children
+// together, since each takes descriptors that the stack shares among all its clients.
 const maxFiles = 1024
 
 // context is one program's use of the device. It owns every file in it.
 type context struct {
 	id     plugins.ContextID
 	device *device
+	number msg.ResourceNumber
+	secret abi.ContextSecret
 
-	queues, doorbell, memory *os.File
-	space                    queue.Space
+	// processes are those that still hold it, and caller is the one whose command is starting.
+	processes      map[*process]struct{}
+	opener, caller *process
+
+	queues, doorbell *os.File
+	space            queue.Space
 	// async is nil until GetContext.
 	async *eventpipe.Pipe
 	files int
@@ -57,15 +63,22 @@ func (r reply) ok(response abi.Response)   { r.send(msg.VerbResult{Response: res
 func (r reply) fail(err error)             { r.send(msg.VerbResult{Err: err}) }
 
 func (d *device) openContext(m *msg.OpenContext) {
-	c, to := &context{id: m.Context, device: d, memory: m.Memory}, reply(m.Reply)
+	if m.Join {
+		d.joinContext(m)
+		return
+	}
+	c, to := &context{id: m.Context, device: d, number: d.nextContext, secret: m.Secret}, reply(m.Reply)
+	d.nextContext++
+	c.opener = &process{context: c, pid: m.Process.PID, memory: m.Memory}
+	c.processes = map[*process]struct{}{c.opener: {}}
 	if err := c.makeFiles(); err != nil {
 		c.release()
 		to.fail(err)
 		return
 	}
-	d.contexts[c.id], d.holdingsOf(m.Client).context = c, c
+	d.contexts[c.id], d.holdingsOf(m.Client).process = c, c.opener
 	open := plugins.OpenContext{
-		Context: c.id, Device: d.Info.ID, Queues: c.queues, Doorbell: c.doorbell, PID: m.PID, Guard: m.Guard, Memory: c.memory,
+		Context: c.id, Device: d.Info.ID, Queues: c.queues, Doorbell: c.doorbell, PID: pidForDriver(m.Process), Guard: m.Guard, Memory: m.Memory,
 	}
 	// After a failure the client hangs up, which closes the context.
 	c.execute(open, to, func() {}, func(plugins.Result) { to.send(msg.VerbResult{Files: []*os.File{c.queues, c.doorbell}}) })
@@ -138,7 +151,10 @@ func (c *context) release() {
 	if c.async != nil {
 		c.device.backlog.closePipe(c.async)
 	}
-	fdpass.CloseAll(c.queues, c.doorbell, c.memory)
+	for p := range c.processes {
+		fdpass.CloseAll(p.memory)
+	}
+	fdpass.CloseAll(c.queues, c.doorbell, c.opener.memory)
 	delete(c.device.contexts, c.id)
 }
 
@@ -164,7 +180,7 @@ func (c *context) unplace(g queue.Geometry) {
 
 func (c *context) takeFile() error {
 	if c.files == maxFiles {
-		return msg.Errorf(syscall.EMFILE, "a context can have %d channels and shared buffers", maxFiles)
+		return msg.Errorf(syscall.EMFILE, "a context can have %d channels and shared buffers, less one for each forked child", maxFiles)
 	}
 	c.files++
 	return nil

@@ -51,15 +51,19 @@ func (c *context) createChannel(to reply) error {
 }
 
 // closeChannel ends a channel. One that a queue still uses stays until the
-// context goes.
+// context goes, as does one that a forked child closes while others may have it.
 func (d *device) closeChannel(m *msg.CloseChannel) {
 	to := reply(m.Reply)
-	c, err := d.openedContext(m.Context)
+	p, err := d.callerOf(m.Client)
 	if err != nil {
 		to.fail(err)
 		return
 	}
+	c := p.context
 	ch, err := findUnused(&c.channels, channelKind, m.Channel)
+	if err == nil && ch.creator != p && !p.isLast() {
+		err = msg.Errorf(syscall.EBUSY, "completion channel %d is another process's", m.Channel)
+	}
 	if err != nil {
 		to.fail(err)
 		return

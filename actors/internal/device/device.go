@@ -55,12 +55,14 @@ type device struct {
 	leaving bool
 
 	// clients holds what each client has here.
-	clients  map[node.Ref]*holdings
-	contexts map[plugins.ContextID]*context
-	inUse    [kinds]uint32
-	keys     handles.Table[region]
-	qps      map[ib.QPN]*queuePair
-	lastQPN  ib.QPN
+	clients     map[node.Ref]*holdings
+	contexts    map[plugins.ContextID]*context
+	inUse       [kinds]uint32
+	nextNumber  [kinds]msg.ResourceNumber
+	nextContext msg.ResourceNumber
+	keys        handles.Table[region]
+	qps         map[ib.QPN]*queuePair
+	lastQPN     ib.QPN
 	// lastModify numbers ModifyQP commands.
 	lastModify uint64
 	backlog    backlog
@@ -83,7 +85,7 @@ type portChild struct {
 
 // holdings is what one client has on the device.
 type holdings struct {
-	context *context
+	process *process
 	conns   map[mad.CommID]*conn
 	// services are those of its plain listeners. The root has RDMA-CM's.
 	services map[msg.Owner]mad.ServiceID
@@ -167,6 +169,8 @@ func (d *device) Receive(ctx actor.Context) {
 		d.childGone(m.Child)
 	case *msg.Inspect:
 		m.Reply.Send(d.report())
+	case *msg.ListResources:
+		d.listResources(m)
 	case *actor.Stopped:
 		d.backlog.timer.Stop()
 		d.grace.timer.Stop()
@@ -213,9 +217,11 @@ func (d *device) releaseClient(m *msg.ReleaseClient) {
 		destroyed := waiting.Add()
 		d.call(c, &msg.Destroy{Silent: m.Silent}, node.Then(d.self, func(msg.ConnResult) { destroyed() }))
 	}
-	if h.context != nil {
-		d.Root.Send(&msg.Leftovers{Client: m.Client, Objects: h.context.census()})
-		h.context.close(waiting.Add())
+	if p := h.process; p != nil && p.isLast() {
+		d.Root.Send(&msg.Leftovers{Client: m.Client, Objects: p.context.census()})
+		p.context.close(waiting.Add())
+	} else if p != nil {
+		p.leave(waiting.Add())
 	}
 	waiting.Close()
 }

@@ -59,7 +59,8 @@ func (s *listenerSearch) Lookup(r cm.Request) cm.Verdict {
 	}
 	if s.found = candidates[0]; s.found.Addr.IsValid() {
 		_, dest, _, err := cm.ParseIPHeader(r.ServiceID, r.PrivateData)
-		isOurs := slices.Contains(s.Port(r.From.Port).Addresses(), dest.Addr().Unmap())
+		// Only the port itself can ask for a loopback address that it does not have.
+		isOurs := slices.Contains(s.Port(r.From.Port).Addresses(), dest.Addr().Unmap()) || dest.Addr().IsLoopback() && isFromItself(r.From)
 		i := slices.IndexFunc(candidates, func(l *msg.AddListener) bool { return covers(l, dest.Addr()) })
 		if err != nil || !isOurs || i < 0 || candidates[i].Type != r.QPType {
 			return cm.Verdict{Reject: mad.RejectConsumer}
@@ -67,6 +68,10 @@ func (s *listenerSearch) Lookup(r cm.Request) cm.Verdict {
 		s.found = candidates[i]
 	}
 	return cm.Verdict{Drop: s.device.full[s.found.Owner] || s.found.Owner.Client.Busy()}
+}
+
+func isFromItself(a cm.Addr) bool {
+	return a.LocalLID == a.RemoteLID && (a.LocalLID != 0 || a.LocalGID == a.RemoteGID)
 }
 
 func covers(l *msg.AddListener, dest netip.Addr) bool {

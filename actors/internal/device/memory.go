@@ -18,7 +18,9 @@ const regionRights = ib.AccessLocalWrite | ib.AccessRemote | ib.AccessBindWindow
 
 type region struct {
 	record
-	key ib.Key
+	// remoteKey is zero for a region that peers may not use.
+	key, remoteKey ib.Key
+	length         uint64
 	// backing is kept open for the driver's successors.
 	backing *os.File
 }
@@ -77,7 +79,10 @@ func (c *context) regMR(cmd *abi.RegMR, unusable bool, backing *os.File, to repl
 	if unusable {
 		return msg.Errorf(syscall.EFAULT, "the %d bytes at %#x are not all mapped with the rights asked for", cmd.Length, cmd.Addr)
 	}
-	mr := new(region)
+	if c.caller.unreachable != nil {
+		return c.caller.unreachable
+	}
+	mr := &region{length: cmd.Length}
 	if err := add(c, &c.mrs, mr, mrKind, pd); err != nil {
 		return err
 	}
@@ -90,13 +95,13 @@ func (c *context) regMR(cmd *abi.RegMR, unusable bool, backing *os.File, to repl
 		mr.backing = backing
 	}
 
-	response := &abi.MRResponse{MR: mr.handle, LKey: mr.key}
 	if cmd.Access&ib.AccessRemote != 0 {
-		response.RKey = mr.key
+		mr.remoteKey = mr.key
 	}
+	response := &abi.MRResponse{MR: mr.handle, LKey: mr.key, RKey: mr.remoteKey}
 	c.execute(plugins.RegisterMR{
 		Context: c.id, PD: pd.name(), Key: mr.key, Access: cmd.Access & regionRights,
-		Addr: cmd.Addr, Length: cmd.Length, IOVA: cmd.IOVA, Backing: backing,
+		Addr: cmd.Addr, Length: cmd.Length, IOVA: cmd.IOVA, Backing: backing, Process: c.caller.id,
 	}, to, func() { c.forgetMR(mr) }, func(plugins.Result) { to.ok(response) })
 	return nil
 }

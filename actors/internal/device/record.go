@@ -41,8 +41,10 @@ func (k kind) limit(l ib.Limits) uint32 {
 
 // record is what the device knows of any verbs object.
 type record struct {
-	kind   kind
-	handle abi.Handle
+	kind    kind
+	handle  abi.Handle
+	number  msg.ResourceNumber
+	creator *process
 	// needs are the objects that this one was made from. None can be destroyed
 	// while it has dependents.
 	needs      []*record
@@ -70,7 +72,8 @@ func add[T any, P object[T]](c *context, table *handles.Table[T], o P, k kind, n
 		return msg.Errorf(syscall.ENOMEM, "%s has its limit of %d of the kind %v", d.Info.Name, limit, k)
 	}
 	d.inUse[k]++
-	*r = record{kind: k, handle: table.Add(o), needs: needs}
+	*r = record{kind: k, handle: table.Add(o), number: d.nextNumber[k], creator: c.caller, needs: needs}
+	d.nextNumber[k]++
 	for _, needed := range needs {
 		if needed.dependents == nil {
 			needed.dependents = map[*record]struct{}{}

@@ -48,8 +48,8 @@ func (d *device) describeVerb(m *msg.Verb) *msg.Consult {
 	if reg, ok := m.Command.(*abi.RegMR); ok {
 		subject.Length = reg.Length
 	}
-	if c := d.contexts[m.Context]; c != nil {
-		if qp := c.qps.Get(abi.HandleIn(m.Command, "QP")); qp != nil {
+	if p, err := d.callerOf(m.Client); err == nil {
+		if qp := p.context.qps.Get(abi.HandleIn(m.Command, "QP")); qp != nil {
 			subject.QP = qp.spec.QPN
 		}
 	}

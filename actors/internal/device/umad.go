@@ -54,7 +54,7 @@ func (d *device) openUmad(client node.Ref, port uint64) msg.UmadResult {
 	if port < 1 || port > uint64(len(d.ports)) {
 		return msg.UmadResult{Err: msg.Errorf(syscall.ENXIO, "%s has no port %d", d.Info.Name, port)}
 	}
-	pipe, err := eventpipe.New("umad")
+	pipe, err := eventpipe.NewWritable("umad")
 	if err != nil {
 		return msg.UmadResult{Err: err}
 	}

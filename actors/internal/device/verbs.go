@@ -6,22 +6,24 @@ import (
 
 	"github.com/verbena-rdma/verbena/actors/internal/eventpipe"
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/abi"
-	"github.com/verbena-rdma/verbena/plugins"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
 )
 
-func (d *device) openedContext(id plugins.ContextID) (*context, error) {
-	if c := d.contexts[id]; c != nil && !c.closing {
-		return c, nil
+// callerOf returns the process behind a client that has a context.
+func (d *device) callerOf(client node.Ref) (*process, error) {
+	if h := d.clients[client]; h != nil && h.process != nil {
+		return h.process, nil
 	}
 	return nil, msg.Errorf(syscall.EIO, "the context is not open")
 }
 
 func (d *device) verb(m *msg.Verb) {
-	c, err := d.openedContext(m.Context)
+	p, err := d.callerOf(m.Client)
 	if err == nil {
-		err = c.verb(m, reply(m.Reply))
+		p.context.caller = p
+		err = p.context.verb(m, reply(m.Reply))
 	}
 	if _, takesFile := m.Command.(*abi.RegMR); err != nil || !takesFile {
 		fdpass.CloseAll(m.File)

@@ -28,11 +28,24 @@ type Pipe struct {
 	backlog [][]byte
 }
 
-// New returns an empty pipe.
-func New(name string) (*Pipe, error) {
+// New returns an empty pipe. Like Linux's event files, it never polls writable.
+func New(name string) (*Pipe, error) { return open(name, false) }
+
+// NewWritable returns one that always does, as a umad file.
+func NewWritable(name string) (*Pipe, error) { return open(name, true) }
+
+func open(name string, writable bool) (*Pipe, error) {
 	writer, reader, err := fdpass.Pair(name)
 	if err != nil {
 		return nil, err
+	}
+	// A socket is writable until a quarter of its buffer is in use, so the
+	// program's end gets the least buffer there is, and one message that is never read.
+	if !writable {
+		_ = fdpass.With(reader, func(fd int) error {
+			_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, 0)
+			return unix.Send(fd, filler[:], unix.MSG_DONTWAIT)
+		})
 	}
 	_ = fdpass.With(writer, func(fd int) error {
 		// Whatever the program writes is refused, so it can pin no memory here.
@@ -41,6 +54,8 @@ func New(name string) (*Pipe, error) {
 	})
 	return &Pipe{Writer: writer, Reader: reader}, nil
 }
+
+var filler [1280]byte
 
 // Post adds a record, and reports false if it had to be dropped.
 func (p *Pipe) Post(record []byte) bool {
@@ -99,4 +114,11 @@ func (p *Pipe) Withdraw(match func(record []byte) bool) int {
 }
 
 // Close makes the program's reads end, once it has read what is there.
-func (p *Pipe) Close() { fdpass.CloseAll(p.Writer, p.Reader) }
+func (p *Pipe) Close() {
+	// Left unread, the filler would give the program ECONNRESET before its last records.
+	_ = fdpass.With(p.Writer, func(fd int) error {
+		_, _, err := unix.Recvfrom(fd, nil, unix.MSG_DONTWAIT)
+		return err
+	})
+	fdpass.CloseAll(p.Writer, p.Reader)
+}

@@ -4,7 +4,10 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"os"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 func newPipe(t *testing.T) *Pipe {
@@ -49,14 +52,41 @@ func TestAProgramCannotMakeThePipeGrow(t *testing.T) {
 }
 
 func TestRecordsOutlastTheWriter(t *testing.T) {
-	p := newPipe(t)
-	p.Post([]byte{7})
-	p.Writer.Close()
-	record := make([]byte, maxRecord)
-	if n, err := p.Reader.Read(record); n != 1 || record[0] != 7 {
-		t.Errorf("read %x, %v", record[:n], err)
+	for _, killed := range []bool{false, true} {
+		p := newPipe(t)
+		fd, err := unix.Dup(int(p.Reader.Fd()))
+		if err != nil {
+			t.Fatal(err)
+		}
+		program, record := os.NewFile(uintptr(fd), "program's"), make([]byte, maxRecord)
+		defer program.Close() //nolint:gocritic // There are two.
+		if p.Post([]byte{7}); !killed {
+			p.Close()
+		} else {
+			// Both clients know to read on after this.
+			p.Writer.Close()
+			if _, err := program.Read(record); !errors.Is(err, unix.ECONNRESET) {
+				t.Errorf("first %v", err)
+			}
+		}
+		if n, err := program.Read(record); n != 1 || record[0] != 7 {
+			t.Errorf("killed %v: read %x, %v", killed, record[:n], err)
+		}
+		if _, err := program.Read(record); !errors.Is(err, io.EOF) {
+			t.Errorf("killed %v: then %v", killed, err)
+		}
 	}
-	if _, err := p.Reader.Read(record); !errors.Is(err, io.EOF) {
-		t.Errorf("then %v", err)
+}
+
+func TestOnlyAUmadFilePollsWritable(t *testing.T) {
+	for _, writable := range []bool{false, true} {
+		p, err := open("test", writable)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if ready, err := unix.Poll([]unix.PollFd{{Fd: int32(p.Reader.Fd()), Events: unix.POLLIN | unix.POLLOUT}}, 0); err != nil || (ready == 1) != writable {
+			t.Errorf("writable %v: %d ready, %v", writable, ready, err)
+		}
+		p.Close()
 	}
 }

@@ -14,18 +14,22 @@ import (
 
 // OpenContext starts a client's use of a device's verbs.
 type OpenContext struct {
-	Client  node.Ref
+	Client node.Ref
+	// Context names the new one. With Join it only tells the client from others,
+	// and Secret says which context it is to share.
 	Context plugins.ContextID
-	PID     int
+	Secret  abi.ContextSecret
+	Join    bool
+	Process Process
 	Guard   uint64
 	// Memory may be nil. It is now the device's.
 	Memory *os.File
 	Reply  node.Reply[VerbResult]
 }
 
-// Verb is a command in a context.
+// Verb is a command in a client's context.
 type Verb struct {
-	Context plugins.ContextID
+	Client  node.Ref
 	Command abi.Command
 	// Arg is from the frame. File came with it, and is now the device's.
 	Arg   uint64
@@ -35,7 +39,7 @@ type Verb struct {
 
 // CloseChannel says that the program has closed a completion channel.
 type CloseChannel struct {
-	Context plugins.ContextID
+	Client  node.Ref
 	Channel abi.Handle
 	Reply   node.Reply[VerbResult]
 }

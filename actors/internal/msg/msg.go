@@ -25,6 +25,9 @@ type Device struct {
 	Attr   ib.DeviceAttr
 }
 
+// Index returns netlink's name for this life of the device.
+func (d *Device) Index() abi.DeviceIndex { return abi.DeviceIndex(d.ID - 1) }
+
 // PortPath returns the path of a port's actor.
 func (d *Device) PortPath(num ib.PortNum) string { return fmt.Sprintf("%s/port/%d", d.Name, num) }
 

@@ -30,7 +30,8 @@ type Recovery struct {
 	Watchdog time.Duration
 }
 
-// ListDevices asks for the devices that are present, by number.
+// ListDevices asks for the devices that are present, by number. The answer
+// comes once their files are there.
 type ListDevices struct{ Reply node.Reply[[]abi.Device] }
 
 // DriverLost says that a driver has been given up on.
@@ -45,10 +46,17 @@ type DeviceEvent struct {
 	Event  plugins.Event
 }
 
-// NewClient starts the actor of a connection, given its first frame.
-type NewClient struct {
+// Process is what is behind a connection.
+type Process struct {
 	PID     int
 	Program string
+	// OtherUser says that it does not run as the stack's user.
+	OtherUser bool
+}
+
+// NewClient starts the actor of a connection, given its first frame.
+type NewClient struct {
+	Process Process
 	Op      abi.Op
 	Device  abi.Handle
 	Scope   Scope
@@ -98,6 +106,8 @@ type Bound struct {
 	Port   ib.PortNum
 	// MTU is the largest that suits both ends, as far as the stack knows them.
 	MTU ib.MTU
+	// StandIn is the port's own address, if both ends are a loopback address that no port has.
+	StandIn netip.Addr
 	// Peer is the port that has Dest, if Port is an InfiniBand one.
 	Peer ib.Peer
 	// Global says that the way to Peer needs a GRH.

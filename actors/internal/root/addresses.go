@@ -74,7 +74,8 @@ func (e endpoint) reaches(dest netip.Addr, target endpoint) bool {
 
 // route chooses the way to dest, from source or, if that has no device, from
 // anywhere in scope. It prefers a device that does not own dest, so that traffic
-// between two devices of one stack looks like traffic between two hosts.
+// between two devices of one stack looks like traffic between two hosts. But
+// 127.0.0.1 and ::1 are reached from themselves, as servers check.
 func (r *root) route(scope msg.Scope, source endpoint, dest netip.Addr) (from, target endpoint, err error) {
 	target, dest = r.owner(dest), dest.Unmap()
 	hostsChoice := sync.OnceValue(func() netip.Addr { return hostSource(dest) })
@@ -90,6 +91,8 @@ func (r *root) route(scope msg.Scope, source endpoint, dest netip.Addr) (from, t
 		case target.device == nil && !hostsChoice().IsValid() && !dest.IsMulticast():
 			continue // The host has no route there.
 		case target.device == nil && e.addr == hostsChoice():
+			merit = 4
+		case e == target && isLocalhost(dest):
 			merit = 4
 		case e.device != target.device:
 			merit = 3
@@ -160,6 +163,19 @@ func isLocalhost(addr netip.Addr) bool {
 	return addr == netip.AddrFrom4([4]byte{127, 0, 0, 1}) || addr == netip.IPv6Loopback()
 }
 
+// standInForLocalhost returns the port through which a loopback address that no
+// port has is reached: as in Linux's cma_bind_loopback, the first that is active.
+func (r *root) standInForLocalhost(scope msg.Scope, dest netip.Addr) endpoint {
+	if isLocalhost(dest.Unmap()) && r.owner(dest).device == nil {
+		for e := range r.endpoints() {
+			if scope.Has(e.device.Name) && e.attr().State == ib.PortActive && !e.addr.IsLinkLocalUnicast() {
+				return e
+			}
+		}
+	}
+	return endpoint{}
+}
+
 func (r *root) bind(m *msg.Bind) (b msg.Bound) {
 	b.Source, b.Dest = m.Source, m.Dest
 	var from endpoint
@@ -177,7 +193,9 @@ func (r *root) bind(m *msg.Bind) (b msg.Bound) {
 			b.Dest = netip.AddrPortFrom(inFamilyOf(dest, r.thisHost(scope, from, dest)), m.Dest.Port())
 		}
 		var chosen endpoint
-		if chosen, target, b.Unreachable = r.route(scope, from, b.Dest.Addr()); b.Unreachable == nil {
+		if chosen = r.standInForLocalhost(scope, dest); from.device == nil && chosen.device != nil {
+			from, target, b.StandIn, b.Source = chosen, chosen, chosen.addr, netip.AddrPortFrom(dest, m.Source.Port())
+		} else if chosen, target, b.Unreachable = r.route(scope, from, b.Dest.Addr()); b.Unreachable == nil {
 			from, b.Source = chosen, netip.AddrPortFrom(inFamilyOf(dest, chosen.addr), m.Source.Port())
 		}
 	}

@@ -30,8 +30,8 @@ type clientChild struct {
 }
 
 func (r *root) newClient(m *msg.NewClient) msg.Client {
-	c := &clientChild{pid: m.PID, program: m.Program}
-	if m.Op == abi.OpOpenVerbs || m.Op == abi.OpOpenPlain || m.Op == abi.OpOpenMAD {
+	c := &clientChild{pid: m.Process.PID, program: m.Process.Program}
+	if m.Op == abi.OpOpenVerbs || m.Op == abi.OpJoinVerbs || m.Op == abi.OpOpenPlain || m.Op == abi.OpOpenMAD {
 		devices := r.devices()
 		i := slices.IndexFunc(devices, func(d *msg.Device) bool { return d.Number == m.Device && m.Scope.Has(d.Name) })
 		if i < 0 {
@@ -44,7 +44,7 @@ func (r *root) newClient(m *msg.NewClient) msg.Client {
 	}
 	r.lastClient++
 	c.number, c.path = r.lastClient, r.lastClient.Path()
-	c.actor = client.Spawn(r.ctx, client.Config{Number: c.number, Op: m.Op, PID: m.PID, Root: r.self, Device: c.device, Rules: r.inForce, Log: r.Log})
+	c.actor = client.Spawn(r.ctx, client.Config{Number: c.number, Op: m.Op, Process: m.Process, Root: r.self, Device: c.device, Rules: r.inForce, Log: r.Log})
 	r.clients[c.actor.ID()], r.scopes[c.actor] = c, m.Scope
 	return msg.Client{Actor: c.actor}
 }
@@ -86,4 +86,19 @@ func (r *root) released(c *clientChild, d *msg.Device) {
 		}
 		c.waiting = nil
 	}
+}
+
+// holdersOf returns the actors that have records of what programs hold on a device.
+func (r *root) holdersOf(index abi.DeviceIndex) (holders []node.Ref) {
+	devices := r.devices()
+	i := slices.IndexFunc(devices, func(d *msg.Device) bool { return d.Index() == index })
+	if i < 0 {
+		return nil
+	}
+	for _, c := range r.clients {
+		if c.device == nil && c.releasing == nil && r.scopes[c.actor].Has(devices[i].Name) {
+			holders = append(holders, c.actor)
+		}
+	}
+	return append(holders, devices[i].Actor)
 }

@@ -94,7 +94,9 @@ func (r *root) Receive(ctx actor.Context) {
 	case *msg.AddDevice:
 		r.addDevice(m)
 	case *msg.ListDevices:
-		m.Reply.Send(r.described())
+		r.listDevices(m)
+	case *msg.ListResources:
+		m.Reply.Send(msg.Resources{Next: r.holdersOf(m.Device)})
 	case *msg.OpenView:
 		r.openView(m)
 	case *msg.ReadTables:

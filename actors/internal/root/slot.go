@@ -121,7 +121,7 @@ func (r *root) devices() (devices []*msg.Device) {
 // described returns the devices that are present as they now are, by number.
 func (r *root) described() (devices []abi.Device) {
 	for _, s := range r.present() {
-		devices = append(devices, abi.Device{Name: s.device.Name, Number: s.device.Number, Attr: *s.attr()})
+		devices = append(devices, abi.Device{Name: s.device.Name, Number: s.device.Number, Index: s.device.Index(), Attr: *s.attr()})
 	}
 	return devices
 }

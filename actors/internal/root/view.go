@@ -31,6 +31,15 @@ func (r *root) publish(then func(error)) {
 	r.writeView()
 }
 
+// listDevices waits for the files, since libibverbs leaves out a device that has none yet.
+func (r *root) listDevices(m *msg.ListDevices) {
+	if devices := r.described(); r.publisher.writing {
+		r.publish(func(error) { m.Reply.Send(devices) })
+	} else {
+		m.Reply.Send(devices)
+	}
+}
+
 func (r *root) writeView() {
 	p := &r.publisher
 	if p.writing || len(p.waiting) == 0 {
@@ -71,7 +80,7 @@ func (r *root) openView(m *msg.OpenView) {
 		return
 	}
 	if r.scoped[m.Scope] == nil {
-		r.scoped[m.Scope] = &sysfs.View{Root: fmt.Sprint(r.View.Root, len(r.scoped))}
+		r.scoped[m.Scope] = &sysfs.View{Root: fmt.Sprint(r.View.Root, len(r.scoped)), Public: r.View.Public}
 	}
 	r.publish(func(err error) { m.Reply.Send(msg.View{Root: r.scoped[m.Scope].Root, Err: err}) })
 }

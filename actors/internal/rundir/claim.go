@@ -70,7 +70,7 @@ func (d *Dir) enter() (err error) {
 
 // checkMadeByStack keeps a directory that merely has the name from being emptied.
 func (d *Dir) checkMadeByStack() error {
-	if err := CheckPrivate(d.Path); err != nil {
+	if err := checkOwn(d.Path, d.others); err != nil {
 		return err
 	}
 	entries, err := os.ReadDir(d.Path)

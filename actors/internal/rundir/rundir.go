@@ -24,6 +24,9 @@ type Dir struct {
 	// Socket is where the stack is to listen. Nothing is there.
 	Socket string
 	lock   *os.File
+	// others is what other users may do with it, and shared is from Share.
+	others fs.FileMode
+	shared *Dir
 }
 
 // Private makes a directory with a new name, and removes those beside it whose
@@ -49,7 +52,7 @@ func sweep(base string) {
 	names, _ := fs.Glob(os.DirFS(base), "verbena-[0-9]*")
 	for _, name := range names {
 		left := Dir{Path: filepath.Join(base, name)}
-		err := CheckPrivate(left.Path)
+		err := checkOwn(left.Path, passable)
 		if err == nil {
 			left.lock, err = takeLock(filepath.Join(left.Path, lockName), 0)
 		}
@@ -63,6 +66,9 @@ func sweep(base string) {
 func (d *Dir) Remove() error {
 	defer d.lock.Close()
 	err := d.empty()
+	if d.shared != nil {
+		err = errors.Join(err, d.shared.Remove())
+	}
 	// Once the lock's file has gone, a new stack may move in, or clear up too.
 	for _, path := range []string{filepath.Join(d.Path, lockName), d.Path} {
 		if failure := os.Remove(path); !errors.Is(failure, fs.ErrNotExist) && !errors.Is(failure, syscall.ENOTEMPTY) {
@@ -102,12 +108,14 @@ func takeLock(path string, flags int) (*os.File, error) {
 }
 
 // CheckPrivate fails unless path is a directory that only this user can enter.
-func CheckPrivate(path string) error {
+func CheckPrivate(path string) error { return checkOwn(path, 0) }
+
+func checkOwn(path string, others fs.FileMode) error {
 	info, err := os.Lstat(path)
 	if err != nil {
 		return err
 	}
-	if !info.IsDir() || info.Mode().Perm()&0o077 != 0 || int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() {
+	if !info.IsDir() || info.Mode().Perm()&0o077&^others != 0 || int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() {
 		return fmt.Errorf("%s is not a directory that only user %d can enter", path, os.Geteuid())
 	}
 	return nil

@@ -13,7 +13,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/verbena-rdma/verbena/actors/internal/access"
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/actors/internal/nldev"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
@@ -24,42 +26,58 @@ var errHungUp = errors.New("the client has hung up")
 
 type connection struct {
 	*net.UnixConn
-	door door
-	buf  []byte
+	door    door
+	process msg.Process
+	rights  access.Rights
+	buf     []byte
+	// farewell is the socket of an OpLeave, to be closed once all is released.
+	farewell *net.UnixConn
 }
 
-// serve runs one connection. It returns only once all that the client held is
-// released, so a program that waits for the socket to close knows that its
-// memory is its own again.
-func (s *Server) serve(conn *net.UnixConn, pid int, d door) {
+// interrupt ends the present read or write, and all that follow.
+func (c *connection) interrupt() { _ = c.SetDeadline(time.Unix(1, 0)) }
+
+// serve runs one connection. It closes it only once all that the client held is
+// released, so a program that waits for that knows that its memory is its own again.
+func (s *Server) serve(c *connection, peer access.Peer) {
+	defer c.Close()
 	ctx, end := context.WithCancel(s.closing)
 	defer end()
-	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Unix(1, 0)) })()
-	c := &connection{UnixConn: conn, door: d, buf: make([]byte, abi.MaxFrame)}
+	defer context.AfterFunc(ctx, c.interrupt)()
 
-	frame, err := c.read()
-	if err != nil {
-		c.fail(err)
+	frame := s.admit(c, peer)
+	if frame == nil {
 		return
 	}
-	op := frame.Header.Op
-	if op == abi.OpControl {
+	defer s.admitted.release()
+	switch op := frame.Header.Op; op {
+	case abi.OpControl:
 		fdpass.CloseAll(frame.File)
 		s.control(ctx, c, frame.Body)
-		return
+	case abi.OpOpenNetlink:
+		fdpass.CloseAll(frame.File)
+		s.netlink(ctx, c, nldev.PortID(frame.Header.Arg))
+	case abi.OpOpenVerbs, abi.OpJoinVerbs:
+		// As on Linux, a context lasts while a forked child has it.
+		s.serveClient(ctx, end, c, frame)
+	default:
+		defer s.watchProcess(c.process.PID, end)()
+		s.serveClient(ctx, end, c, frame)
 	}
-	program := programOf(pid)
+}
+
+// serveClient gives a connection an actor. If that stops, it calls end.
+func (s *Server) serveClient(ctx context.Context, end func(), c *connection, frame *msg.Frame) {
+	c.process.Program = programOf(c.process.PID)
 	// The root is asked under the longer context, so no actor is ever orphaned.
 	client, err := node.Ask(s.abandoned, s.Root, func(r node.Reply[msg.Client]) node.Message {
-		return &msg.NewClient{PID: pid, Program: program, Op: op, Device: frame.Header.File, Scope: d.scope, Reply: r}
+		return &msg.NewClient{Process: c.process, Op: frame.Header.Op, Device: frame.Header.File, Scope: c.door.scope, Reply: r}
 	})
 	if err = cmp.Or(err, client.Err); err != nil {
 		fdpass.CloseAll(frame.File)
 		c.fail(err)
 		return
 	}
-
-	defer s.watchProcess(pid, end)()
 	s.goroutines.Go(func() {
 		select {
 		case <-client.Actor.Stopped():
@@ -71,18 +89,21 @@ func (s *Server) serve(conn *net.UnixConn, pid int, d door) {
 	_, _ = node.Ask(s.abandoned, s.Root, func(r node.Reply[msg.Done]) node.Message {
 		return &msg.DropClient{Client: client.Actor, Tidy: tidy, Reply: r}
 	})
+	if c.farewell != nil {
+		c.farewell.Close()
+	}
 }
 
 // relay passes frames to a client's actor and its answers back, one at a time.
 // It reports whether the client said goodbye.
 func (c *connection) relay(ctx context.Context, client node.Ref, frame *msg.Frame) bool {
-	for frame.Header.Op != abi.OpGoodbye {
-		answer, err := node.Ask(ctx, client, func(r node.Reply[msg.Answer]) node.Message { frame.Reply = r; return frame })
-		// The file may have been lost in the mailbox of an actor that died.
-		if _, _, refused := abi.SplitReply(answer.Frame); refused != nil {
-			fdpass.CloseAll(frame.File)
+	for err := error(nil); frame.Header.Op != abi.OpGoodbye; {
+		if frame.Header.Op == abi.OpLeave && frame.File != nil {
+			err = c.leave(ctx, frame.File)
+		} else {
+			err = c.forward(ctx, client, frame)
 		}
-		if err != nil || fdpass.Send(c.UnixConn, answer.Frame, answer.Files...) != nil {
+		if err != nil {
 			return false
 		}
 		for frame, err = c.read(); err != nil; frame, err = c.read() {
@@ -93,6 +114,49 @@ func (c *connection) relay(ctx context.Context, client node.Ref, frame *msg.Fram
 	}
 	fdpass.CloseAll(frame.File)
 	return true
+}
+
+func (c *connection) forward(ctx context.Context, client node.Ref, frame *msg.Frame) error {
+	answer, err := node.Ask(ctx, client, func(r node.Reply[msg.Answer]) node.Message { frame.Reply = r; return frame })
+	// The file may have been lost in the mailbox of an actor that died.
+	if _, _, refused := abi.SplitReply(answer.Frame); refused != nil {
+		fdpass.CloseAll(frame.File)
+	}
+	if err != nil {
+		return err
+	}
+	return fdpass.Send(c.UnixConn, answer.Frame, answer.Files...)
+}
+
+// leave carries out an OpLeave. It returns errHungUp if that was the last copy of the connection.
+func (c *connection) leave(ctx context.Context, file *os.File) error {
+	farewell, err := fdpass.Conn(file)
+	if err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, func() { _ = farewell.SetDeadline(time.Unix(1, 0)) })()
+	if err = fdpass.Send(c.UnixConn, abi.Append(nil, abi.ReplyHeader{})); err == nil {
+		_, _ = farewell.Read(c.buf) // Only its end comes.
+		err = fdpass.With(c.UnixConn, func(fd int) error {
+			if isReady(fd, unix.POLLRDHUP) {
+				return errHungUp
+			}
+			return nil
+		})
+	}
+	if err == nil {
+		return farewell.Close()
+	}
+	c.farewell = farewell
+	return err
+}
+
+func isReady(fd int, events int16) bool {
+	n, err := 0, error(unix.EINTR)
+	for errors.Is(err, unix.EINTR) {
+		n, err = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: events}}, 0)
+	}
+	return n > 0
 }
 
 // programOf returns the name of a process, or "" if it cannot be read.
@@ -133,8 +197,7 @@ func (c *connection) fail(err error) bool {
 }
 
 // watchProcess calls exited if the process ends before stop is called. Its
-// socket can outlive it in a forked child. Where there are no pidfds, the
-// guard address still keeps the driver out of any other process.
+// socket can outlive it in a forked child.
 func (s *Server) watchProcess(pid int, exited func()) (stop func()) {
 	fd, err := unix.PidfdOpen(pid, unix.PIDFD_NONBLOCK)
 	if err != nil {
@@ -143,10 +206,7 @@ func (s *Server) watchProcess(pid int, exited func()) (stop func()) {
 	pidfd := os.NewFile(uintptr(fd), "pidfd")
 	s.goroutines.Go(func() {
 		raw, err := pidfd.SyscallConn()
-		if err == nil && raw.Read(func(fd uintptr) bool {
-			n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-			return n > 0
-		}) == nil {
+		if err == nil && raw.Read(func(fd uintptr) bool { return isReady(int(fd), unix.POLLIN) }) == nil {
 			exited()
 		}
 	})

@@ -7,11 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"syscall"
 	"time"
 
+	"github.com/verbena-rdma/verbena/actors/internal/access"
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/abi"
@@ -24,7 +26,7 @@ const controlTimeout = 30 * time.Second
 func (s *Server) control(ctx context.Context, c *connection, request []byte) {
 	ctx, cancel := context.WithTimeout(ctx, controlTimeout)
 	defer cancel()
-	encoded, err := s.answer(ctx, c.door, request)
+	encoded, err := s.answer(ctx, c, request)
 	if err != nil {
 		c.fail(err)
 		return
@@ -37,12 +39,15 @@ func (s *Server) control(ctx context.Context, c *connection, request []byte) {
 	}
 }
 
-func (s *Server) answer(ctx context.Context, d door, request []byte) (encoded []byte, err error) {
+func (s *Server) answer(ctx context.Context, c *connection, request []byte) (encoded []byte, err error) {
 	var query abi.Query
 	if err := json.Unmarshal(request, &query); err != nil {
 		return nil, fmt.Errorf("the query is not understood: %w: %w", err, syscall.EINVAL)
 	}
-	answer := abi.Answer{Root: d.view, Counters: map[string]map[string]uint64{}}
+	if c.rights < access.Everything && !query.OnlyReads() {
+		return nil, fmt.Errorf("this user may use the devices, but only user %d may break or reload the stack: %w", os.Geteuid(), syscall.EPERM)
+	}
+	answer := abi.Answer{Root: c.door.view, Key: s.Access.Key(c.rights), Counters: map[string]map[string]uint64{}}
 	if answer.Names, err = s.route(ctx, &query); err != nil {
 		return nil, err
 	}
@@ -53,7 +58,7 @@ func (s *Server) answer(ctx context.Context, d door, request []byte) (encoded []
 	if err == nil && query.Tables {
 		answer.Tables, err = s.tables(ctx, answer.Devices)
 	}
-	answer.Devices = d.scope.Filter(answer.Devices)
+	answer.Devices = c.door.scope.Filter(answer.Devices)
 	if err == nil && query.Confine != "" {
 		answer.Socket, err = s.confine(ctx, msg.Scope(query.Confine))
 	}

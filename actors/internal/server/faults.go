@@ -58,7 +58,7 @@ func settle(ctx context.Context, root node.Ref, request func(node.Reply[msg.Name
 // Report returns the stack's report. A program that has ended is in it, though
 // the stack may not yet have noticed its end when the call is made.
 func Report(ctx context.Context, root node.Ref) (*abi.Report, error) {
-	// A forked child can keep a client open where there are no pidfds.
+	// A forked child can keep a client open for as long as it likes.
 	for deadline := time.Now().Add(2 * time.Second); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		var answer abi.Answer
 		if err := inspect(ctx, root, &answer); err != nil {

@@ -5,10 +5,12 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"os"
 	"sync"
 
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/core/abi"
 )
 
 // door is a socket of the stack. The one that a program comes in by decides
@@ -28,6 +30,12 @@ func (s *Server) open(d door) error {
 		return fmt.Errorf("the stack's socket: %w", err)
 	}
 	context.AfterFunc(s.closing, func() { listener.Close() })
+	// The policy decides who is admitted, and gives the others a reason.
+	if s.Access.AdmitsOthers() {
+		if err := os.Chmod(d.socket, 0o666); err != nil {
+			return fmt.Errorf("the stack's socket: %w", err)
+		}
+	}
 	s.goroutines.Go(func() { s.accept(listener, d) })
 	return nil
 }
@@ -38,7 +46,7 @@ func (s *Server) confine(ctx context.Context, scope msg.Scope) (socket string, e
 	if err = cmp.Or(err, view.Err); err != nil {
 		return "", err
 	}
-	d := door{socket: view.Root + ".socket", scope: scope, view: view.Root}
+	d := door{socket: view.Root + abi.ViewSocketSuffix, scope: scope, view: view.Root}
 	opening, _ := s.confined.LoadOrStore(scope, new(sync.OnceValue(func() error { return s.open(d) })))
 	if err := (*opening.(*func() error))(); err != nil {
 		s.confined.CompareAndDelete(scope, opening) // The next to ask tries again.

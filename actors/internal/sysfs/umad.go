@@ -2,6 +2,7 @@ package sysfs
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
@@ -24,7 +25,7 @@ func (n *umadNumbers) next(d abi.Device, port ib.PortNum) (node string, ok bool)
 }
 
 func (t tree) addUmad(node string, d abi.Device, port ib.PortNum) {
-	t.add(umadClass+node, tree{"ibdev": d.Name, "port": fmt.Sprint(port)})
+	t.add(umadClass+node, tree{"ibdev": d.Name, "port": fmt.Sprint(port), "dev": fmt.Sprint(VerbsMajor, ":", strings.TrimPrefix(node, "umad"))})
 	// The preload library reads this, to tell the stack what is being opened.
 	t["dev/infiniband/"+node] = fmt.Sprint(d.Number, " ", port)
 }

@@ -16,7 +16,9 @@ import (
 type View struct {
 	Root string
 	// Kernel, unless it is empty, stands in for / in the kernel's own paths.
-	Kernel  string
+	Kernel string
+	// Public makes the files readable by every user, whatever the umask.
+	Public  bool
 	written tree
 }
 
@@ -36,7 +38,7 @@ func (v *View) Show(devices []abi.Device) error {
 		}
 	}
 	if v.written == nil {
-		errs = append(errs, os.MkdirAll(v.Root, 0o755))
+		errs = append(errs, os.MkdirAll(v.Root, 0o755), v.open(v.Root, 0o755))
 	}
 	made := twins{}
 	for _, name := range slices.Sorted(maps.Keys(wanted)) {
@@ -72,18 +74,29 @@ func (v *View) write(name, content string, exists bool) error {
 	path := filepath.Join(v.Root, name)
 	switch target, isLink := strings.CutPrefix(content, linkTo); {
 	case strings.HasSuffix(name, "/"):
-		return os.Mkdir(path, 0o755)
+		return errors.Join(os.Mkdir(path, 0o755), v.open(path, 0o755))
 	case isLink && !exists:
 		return os.Symlink(target, path)
 	case isLink:
 		return errors.Join(os.Remove(path), os.Symlink(target, path))
 	case !exists:
-		return os.WriteFile(path, []byte(content+"\n"), 0o444)
+		return v.create(path, content)
 	}
 	// A program may be reading it, and must see the old or the new.
 	fresh := filepath.Join(v.Root, "fresh")
-	if err := os.WriteFile(fresh, []byte(content+"\n"), 0o444); err != nil {
+	if err := v.create(fresh, content); err != nil {
 		return err
 	}
 	return os.Rename(fresh, path)
+}
+
+func (v *View) create(path, content string) error {
+	return errors.Join(os.WriteFile(path, []byte(content+"\n"), 0o444), v.open(path, 0o444))
+}
+
+func (v *View) open(path string, mode os.FileMode) error {
+	if !v.Public {
+		return nil
+	}
+	return os.Chmod(path, mode)
 }

@@ -144,7 +144,7 @@ CASE(devices_open_again_after_closing_everything)
 	}
 }
 
-CASE(forked_child_is_refused_and_harmless)
+CASE(forked_child_is_refused_the_channels_and_harmless)
 {
 	struct rdma_event_channel *channel = new_channel();
 	open_loop(&a, &b);
@@ -152,9 +152,8 @@ CASE(forked_child_is_refused_and_harmless)
 	pid_t child = fork();
 	if (child == 0) {
 		struct rdma_cm_id *id;
-		REFUSED(!ibv_alloc_pd(a.context), EACCES);
+		OK(ibv_dealloc_pd(CHECK(ibv_alloc_pd(a.context))));
 		REFUSED(rdma_create_id(channel, &id, NULL, RDMA_PS_TCP) < 0, EACCES);
-		EQUAL(post_send(&a, span(&a, 0, SMALL)), EACCES);
 		struct rdma_event_channel *own = new_channel();
 		OK(close(a.context->cmd_fd));
 		OK(close(a.channel->fd));

@@ -10,6 +10,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -39,10 +40,29 @@ type Reply struct {
 // Dial connects to the stack.
 func Dial(ctx context.Context, socket string) (*Link, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, "unixpacket", socket)
+	// A program that has changed user may not get to the socket itself.
+	root := os.Getenv(abi.RootEnv)
+	isOfRun := root != "" && (socket == os.Getenv(abi.SocketEnv) || filepath.Dir(socket) == filepath.Dir(root))
+	if isOfRun && errors.Is(err, syscall.EACCES) {
+		if other, failure := new(net.Dialer).DialContext(ctx, "unixpacket", root+abi.ViewSocketSuffix); failure == nil {
+			conn, err = other, nil
+		}
+	}
 	if err != nil {
 		return nil, err
 	}
-	return &Link{conn: conn.(*net.UnixConn), buf: make([]byte, abi.MaxFrame)}, nil
+	l := &Link{conn: conn.(*net.UnixConn), buf: make([]byte, abi.MaxFrame)}
+	if isOfRun {
+		l.showKey(os.Getenv(abi.KeyEnv))
+	}
+	return l, nil
+}
+
+// showKey is needed only by another user than the stack's. If it fails, so does the next frame.
+func (l *Link) showKey(key string) {
+	if peer, err := fdpass.Peer(l.conn); key != "" && err == nil && int(peer.Uid) != os.Geteuid() {
+		_ = fdpass.Send(l.conn, append(abi.Append(nil, abi.RequestHeader{Version: abi.Version, Op: abi.OpAdmit}), key...))
+	}
 }
 
 // StackPID returns the process at the other end, or 0 if it cannot be told.

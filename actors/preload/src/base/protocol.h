@@ -17,6 +17,17 @@
 #define OP_CLOSE_CHANNEL 6
 #define OP_OPEN_MAD 8
 #define OP_IOCTL 9
+#define OP_ADMIT 10
+#define OP_JOIN_VERBS 11
+#define OP_LEAVE 12
+#define OP_OPEN_NETLINK 13
+
+#define CONTEXT_SECRET_BYTES 16
+
+#define SOCKET_VARIABLE "VERBENA_SOCKET"
+#define ROOT_VARIABLE "VERBENA_ROOT"
+#define KEY_VARIABLE "VERBENA_KEY"
+#define VIEW_SOCKET_SUFFIX ".socket"
 
 struct request_header {
 	uint16_t version, op;
@@ -53,5 +64,7 @@ struct reply_header {
 
 #define VERBS_MAJOR 231
 #define VERBS_FIRST_MINOR 192
+#define CM_MAJOR 10
+#define CM_MINOR 58
 
 #endif

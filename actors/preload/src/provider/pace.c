@@ -5,7 +5,7 @@
  * the programs to share a processor: one hands it to the other as it posts, and
  * the message arrives while they switch.
  */
-#include "preload.h"
+#include "provider.h"
 
 #include <sched.h>
 #include <time.h>
@@ -33,15 +33,15 @@ static uint64_t nanoseconds(void)
 /* There is no call that only moves a thread. Its affinity ends up as it was. */
 static void leave(int cpu)
 {
-	cpu_set_t allowed, others;
-	int saved = errno;
-	if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0) {
-		others = allowed;
-		CPU_CLR(cpu, &others);
-		if (CPU_COUNT(&others) > 0 && sched_setaffinity(0, sizeof(others), &others) == 0)
-			sched_setaffinity(0, sizeof(allowed), &allowed);
-	}
-	errno = saved;
+	KEEP_ERRNO;
+	cpu_set_t allowed = { { 0 } }, others;
+	if (SYS(sched_getaffinity, 0, sizeof(allowed), &allowed) < 0)
+		return;
+	others = allowed;
+	CPU_CLR(cpu, &others);
+	/* The kernel refuses an empty set. */
+	if (SYS(sched_setaffinity, 0, sizeof(others), &others) == 0)
+		SYS(sched_setaffinity, 0, sizeof(allowed), &allowed);
 }
 
 void pace_posted(void)
@@ -49,28 +49,29 @@ void pace_posted(void)
 	pace.spin_until = 0;
 }
 
-void pace_found_nothing(const struct file *file)
+uint64_t pace_found_nothing(const struct context *c)
 {
 	int cpu = sched_getcpu();
-	if (!file || file->inherited || cpu < 0) {
+	uint64_t now = nanoseconds();
+	if (!c || cpu < 0) {
 		sched_yield();
-		return;
+		return now;
 	}
 	uint32_t own = (uint32_t)cpu + 1;
-	if (*control_word(file, CONTROL_POLLER_CPU, 0) != own)
-		*control_word(file, CONTROL_POLLER_CPU, 0) = own;
+	if (*control_word(c, CONTROL_POLLER_CPU, 0) != own)
+		*control_word(c, CONTROL_POLLER_CPU, 0) = own;
 
 	/* A driver that sleeps is in nobody's way, and has nothing on its way here. */
-	bool awake = !*control_word(file, CONTROL_SLEEPING, 0);
-	uint64_t now = nanoseconds();
-	if (!awake || *control_word(file, CONTROL_ADAPTER_CPU, 0) != own) {
+	bool awake = !*control_word(c, CONTROL_SLEEPING, 0);
+	if (!awake || *control_word(c, CONTROL_ADAPTER_CPU, 0) != own) {
 		pace.crowded = 0;
 		if (awake && now < pace.spin_until)
-			return;
+			return now;
 	} else if (++pace.crowded >= CROWDED_YIELDS && now >= pace.next_move) {
 		pace.next_move = now + MOVE_INTERVAL_NS;
 		leave(cpu);
 	}
 	sched_yield();
 	pace.spin_until = nanoseconds() + SPIN_NS;
+	return now;
 }

@@ -6,7 +6,7 @@
 #ifndef VERBENA_IBVERBS_H
 #define VERBENA_IBVERBS_H
 
-#include "preload.h"
+#include "../base/base.h"
 
 struct ibv_pd {
 	struct ibv_context *context;
@@ -23,14 +23,19 @@ struct ibv_cq {
 
 struct ibv_cq_ex;
 typedef int start_poll_function(struct ibv_cq_ex *cq, void *attr);
+typedef int next_poll_function(struct ibv_cq_ex *cq);
+typedef void end_poll_function(struct ibv_cq_ex *cq);
 
 struct ibv_cq_ex {
 	struct ibv_context *context;
-	void *unused_first[3];
+	void *unused_first[2];
+	uint32_t handle;
 	pthread_mutex_t mutex;
 	pthread_cond_t cond;
 	uint64_t unused_second[3];
 	start_poll_function *start_poll;
+	next_poll_function *next_poll;
+	end_poll_function *end_poll;
 };
 
 struct ibv_qp {
@@ -94,14 +99,5 @@ struct ibv_context {
 	void *unused_fourth[5];
 	int fd;
 };
-
-/*
- * The cookie in a command that makes a queue is libibverbs' own structure for
- * it. A program that writes commands itself may give any, so context_of
- * follows none unchecked, and returns NULL unless it leads to fd's context.
- */
-struct ibv_context *context_of(int fd, uint64_t cookie, size_t size);
-/* send_refusal is the errno, if any, for a send to be posted to qp now. */
-int send_refusal(const struct ibv_qp *qp);
 
 #endif

@@ -2,9 +2,9 @@
  * A cache of registered regions, from which a small send may be copied as it
  * is posted. A miss only means the slower way.
  */
-#include "preload.h"
+#include "provider.h"
 
-#include <sys/syscall.h>
+#include "../base/valgrind.h"
 
 #define REGIONS 64
 #define SMALLEST_PAGE 4096
@@ -12,25 +12,26 @@
 /* The rest is meant only while key is not zero, and unchanged after reading it. */
 struct region {
 	_Atomic uint32_t key, pd, handle;
-	const struct file *_Atomic context;
+	const struct context *_Atomic context;
 	_Atomic uint64_t start, length;
 };
 
 static struct region regions[REGIONS];
 static atomic_flag adding = ATOMIC_FLAG_INIT;
 
-static struct region *place_of(const struct file *context, uint32_t key)
+static struct region *place_of(const struct context *c, uint32_t key)
 {
-	return &regions[((key >> 8) + context->handle * (REGIONS / 4 + 1)) % REGIONS];
+	return &regions[((key >> 8) + c->number * (REGIONS / 4 + 1)) % REGIONS];
 }
 
-void region_add(const struct file *context, uint32_t pd, uint32_t handle, uint32_t key, uint64_t start, uint64_t length)
+void region_add(const struct context *c, uint32_t pd, uint32_t handle, uint32_t key, uint64_t start, uint64_t length)
 {
-	struct region *r = place_of(context, key);
-	if (atomic_flag_test_and_set(&adding))
+	struct region *r = place_of(c, key);
+	/* Valgrind would report the call by which readable looks. */
+	if (under_valgrind() || atomic_flag_test_and_set(&adding))
 		return;
 	r->key = 0;
-	r->context = context;
+	r->context = c;
 	r->pd = pd;
 	r->handle = handle;
 	r->start = start;
@@ -39,10 +40,10 @@ void region_add(const struct file *context, uint32_t pd, uint32_t handle, uint32
 	atomic_flag_clear(&adding);
 }
 
-void region_remove(const struct file *context, uint32_t handle)
+void region_remove(const struct context *c, uint32_t handle)
 {
 	for (struct region *r = regions; r < regions + REGIONS; r++)
-		if (r->context == context && (!handle || r->handle == handle))
+		if (r->context == c && (!handle || r->handle == handle))
 			r->key = 0;
 }
 
@@ -55,19 +56,17 @@ void region_remove(const struct file *context, uint32_t handle)
 static bool readable(uint64_t address)
 {
 	enum { NO_OPERATION = -1, SET_SIZE = 8 };
-	int saved = errno;
-	bool fetched = syscall(SYS_rt_sigprocmask, NO_OPERATION, address & -(uint64_t)SET_SIZE, NULL, SET_SIZE) < 0 && errno == EINVAL;
-	errno = saved;
-	return fetched;
+	KEEP_ERRNO;
+	return SYS(rt_sigprocmask, NO_OPERATION, address & -(uint64_t)SET_SIZE, NULL, SET_SIZE) < 0 && errno == EINVAL;
 }
 
-bool region_covers(const struct file *context, uint32_t pd, uint32_t key, uint64_t start, uint64_t length)
+bool region_covers(const struct context *c, uint32_t pd, uint32_t key, uint64_t start, uint64_t length)
 {
-	const struct region *r = place_of(context, key);
+	const struct region *r = place_of(c, key);
 	if (!key || r->key != key)
 		return false;
 	uint64_t offset = start - r->start, room = r->length, last = start + length - 1;
-	if (r->context != context || r->pd != pd || offset > room || length > room - offset || r->key != key)
+	if (r->context != c || r->pd != pd || offset > room || length > room - offset || r->key != key)
 		return false;
 	return !length || (readable(start) && (start / SMALLEST_PAGE == last / SMALLEST_PAGE || readable(last)));
 }

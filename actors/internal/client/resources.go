@@ -1,0 +1,31 @@
+package client
+
+import (
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/ib"
+)
+
+var linuxStates = map[idState]msg.RDMACMState{
+	bound: msg.RDMACMAddrBound, listening: msg.RDMACMListen, addrResolved: msg.RDMACMAddrResolved,
+	routeResolved: msg.RDMACMRouteResolved, connecting: msg.RDMACMConnect, disconnected: msg.RDMACMDisconnect,
+}
+
+// resources lists the ids on a device. A wildcard listener is on every one.
+func (c *cmClient) resources(device abi.DeviceIndex) (list msg.Resources) {
+	for id := range c.ids.All() {
+		if id.device == nil && id.state != listening || id.device != nil && id.device.Index() != device {
+			continue
+		}
+		row := msg.Resource{
+			Kind: msg.ResourceCMID, Number: msg.ResourceNumber(c.Number*maxIDs) + msg.ResourceNumber(id.handle-1), PID: c.Process.PID,
+			Port: id.path.Port, QPType: id.qpType,
+			ID: &msg.CMIDResource{State: linuxStates[id.state], Space: id.space, Source: id.source, Dest: id.dest},
+		}
+		if id.qpn != 0 {
+			row.QPs = []ib.QPN{id.qpn}
+		}
+		list.Rows = append(list.Rows, row)
+	}
+	return list
+}

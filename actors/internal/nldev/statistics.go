@@ -1,0 +1,90 @@
+package nldev
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
+)
+
+// softRoCECounters gives Soft-RoCE's names to the counters that it has too,
+// since that is the device that programs take ours for. Each is a sum.
+var softRoCECounters = []struct{ name, of string }{
+	{"sent_pkts", "tx_packets tx_mads"},
+	{"rcvd_pkts", "rx_packets rx_mads"},
+	{"duplicate_request", "duplicate_requests"},
+	{"out_of_seq_request", "drops/out_of_sequence"},
+	{"rcvd_rnr_err", "rx_rnr_naks"},
+	{"send_rnr_err", "tx_rnr_naks"},
+	{"rcvd_seq_err", "rx_sequence_naks"},
+	{"completer_retry_err", "retries"},
+	{"send_err", "drops/no_route drops/exceeds_link_mtu drops/send_refused drops/send_buffer_full"},
+}
+
+// mostCounters keeps a port's message within a datagram.
+const mostCounters = 64
+
+var mrStatistics = table{msg.ResourceMR, attrResMR, attrResMREntry, attrResMRN, func(encoder, *msg.Resource) {}}
+
+// statistics has counters only for ports. No queue pair is ever bound to any.
+func (r *request) statistics() ([]record, error) {
+	const modeNone = 0
+	switch of, given := r.number(attrStatRes); {
+	case !given && !r.dump:
+		return r.counters()
+	case attr(of) == attrResMR:
+		return mrStatistics.list(r)
+	case attr(of) != attrResQP:
+		return nil, syscall.EINVAL
+	}
+	d, port, err := r.port(!r.dump)
+	if err != nil || r.dump {
+		return nil, err
+	}
+	return []record{func(e encoder) {
+		writeHandle(e, d)
+		e.Uint32(attrPortIndex, uint32(port))
+		e.Uint32(attrStatMode, modeNone)
+	}}, nil
+}
+
+// counters gives Soft-RoCE's, and then the port's own other than the CM's and the drops.
+func (r *request) counters() ([]record, error) {
+	d, port, err := r.port(true)
+	if err != nil {
+		return nil, err
+	}
+	own, err := r.stack.Counters(r.ctx, fmt.Sprintf("%s/port/%d", d.Name, port))
+	if err != nil {
+		return nil, err
+	}
+	var names []string
+	values := map[string]uint64{}
+	for _, c := range softRoCECounters {
+		names = append(names, c.name)
+		for part := range strings.FieldsSeq(c.of) {
+			values[c.name] += own[part]
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(own)) {
+		if _, taken := values[name]; !taken && !strings.Contains(name, "/") && len(name) < 32 && len(names) < mostCounters {
+			names, values[name] = append(names, name), own[name]
+		}
+	}
+	return []record{func(e encoder) {
+		writeHandle(e, d)
+		e.Uint32(attrPortIndex, uint32(port))
+		nest(e, attrStatHWCounters, func(e encoder) {
+			for i, name := range names {
+				nest(e, attrStatHWCounterEntry, func(e encoder) {
+					e.String(attrStatHWCounterEntryName, name)
+					e.Uint64(attrStatHWCounterEntryValue, values[name])
+					e.Uint32(attrStatHWCounterIndex, uint32(i))
+				})
+			}
+		})
+	}}, nil
+}

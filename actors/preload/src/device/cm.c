@@ -1,0 +1,142 @@
+/*
+ * /dev/infiniband/rdma_cm. A process's channels share one link, and each
+ * descriptor is a socket that is readable while its channel has an event.
+ */
+#include "device.h"
+
+#include "../base/symbols.h"
+
+enum { CM_HEADER_SIZE = 8, CM_GET_EVENT = 12 };
+enum { CM_SET_OPTION = 14, SET_OPTION_SIZE = 32, SET_OPTION_VALUE = 8, SET_OPTION_LENGTH = 28 };
+enum { CM_MIGRATE_ID = 18, MIGRATE_SIZE = 24, MIGRATE_FD = 20 };
+
+IMPORT(int, pause, void);
+
+/* The link is a file with no descriptor, so that it ends with its last channel. */
+struct shared_link {
+	struct file file;
+	struct link link;
+};
+
+struct channel {
+	struct file file;
+	struct shared_link *shared;
+	uint32_t handle;
+};
+
+/* The latest link, which may have ended, is under this lock. */
+static pthread_mutex_t connecting = PTHREAD_MUTEX_INITIALIZER;
+static struct shared_link *latest;
+static uint64_t latest_serial;
+
+/* A child must not keep its parent's ids alive. */
+static void link_forked(struct file *file)
+{
+	connecting = UNLOCKED;
+	latest = NULL;
+	link_drop(&((struct shared_link *)file)->link);
+}
+
+static void link_release(struct file *file)
+{
+	link_close(&((struct shared_link *)file)->link);
+}
+
+static const struct file_ops link_ops = { .kind = FILE_CM_LINK, .forked = link_forked, .release = link_release };
+
+/* hold_link takes over fresh, which becomes the link unless there is one that still works. */
+static struct shared_link *hold_link(struct shared_link *fresh)
+{
+	struct exchange x = { .request = { .op = OP_OPEN_CM }, .loud = true };
+	struct shared_link *held = NULL;
+
+	pthread_mutex_lock(&connecting);
+	if (latest && file_retain(&latest->file, latest_serial))
+		held = latest;
+	if (!held || link_is_down(&held->link)) {
+		file_put((struct file *)held);
+		held = link_open(&fresh->link) < 0 || link_exchange(&fresh->link, &x) < 0 ? NULL : fresh;
+		latest = held;
+		latest_serial = fresh->file.serial;
+	}
+	pthread_mutex_unlock(&connecting);
+	if (held != fresh)
+		file_put(&fresh->file);
+	return held;
+}
+
+/*
+ * A thread holds nothing while it waits, so it can be cancelled. On Linux it
+ * goes on waiting when another closes the channel, and programs exit so.
+ * This takes over the caller's reference.
+ */
+static int get_event(struct channel *channel, int fd, struct exchange *x)
+{
+	for (uint64_t serial = channel->file.serial;;) {
+		int result = link_exchange(&channel->shared->link, x);
+		file_put(&channel->file);
+		if (result == 0 || errno != EAGAIN)
+			return result;
+		if (file_at(fd) == &channel->file && events_await(fd) < 0 && errno != EIO && errno != EBADF)
+			return -1;
+		if (file_at(fd) != &channel->file || !file_retain(&channel->file, serial))
+			for (;;)
+				NEXT(pause)();
+	}
+}
+
+static ssize_t cm_write(int fd, const void *command, size_t size)
+{
+	struct channel *channel = file_get(fd, FILE_CM_CHANNEL);
+	if (!channel || check_opener(&channel->file) < 0 || check_command(command, size) < 0) {
+		file_put((struct file *)channel);
+		return -1;
+	}
+	struct exchange x = { .request = { .op = OP_WRITE, .file = channel->handle }, .body = { { (void *)command, size } } };
+	uint32_t code = size >= CM_HEADER_SIZE ? u32_at(command, 0) : 0;
+
+	if (code == CM_GET_EVENT)
+		return get_event(channel, fd, &x) ?: (ssize_t)size;
+	if (code == CM_SET_OPTION && size >= SET_OPTION_SIZE)
+		x.body[1] = (struct iovec){ (void *)(uintptr_t)u64_at(command, SET_OPTION_VALUE), u32_at(command, SET_OPTION_LENGTH) };
+	if (code == CM_MIGRATE_ID && size >= MIGRATE_SIZE) {
+		const struct channel *old = file_peek((int)u32_at(command, MIGRATE_FD), FILE_CM_CHANNEL);
+		if (old && old->shared == channel->shared)
+			x.request.arg = old->handle;
+	}
+	int result = link_exchange(&channel->shared->link, &x);
+	file_put(&channel->file);
+	return result ?: (ssize_t)size;
+}
+
+/* The socket's byte only says that there is an event, and is the stack's to take. */
+static ssize_t cm_read(int fd, void *data, size_t room)
+{
+	(void)fd, (void)data, (void)room;
+	return fail(EINVAL);
+}
+
+static void channel_release(struct file *file)
+{
+	struct channel *channel = (struct channel *)file;
+	struct exchange x = { .request = { .op = OP_CLOSE_CHANNEL, .file = channel->handle } };
+	if (channel->handle && !file->inherited)
+		link_exchange(&channel->shared->link, &x);
+	file_put((struct file *)channel->shared);
+}
+
+static const struct file_ops channel_ops = { .kind = FILE_CM_CHANNEL, .write = cm_write, .read = cm_read, .release = channel_release };
+
+int cm_open(dev_t device, int flags)
+{
+	struct exchange x = { .request = { .op = OP_OPEN_CHANNEL }, .received = { -1, -1 } };
+	struct channel *channel = FILE_NEW(struct channel, &channel_ops);
+	struct shared_link *fresh = channel ? FILE_NEW(struct shared_link, &link_ops) : NULL;
+	if (fresh && (channel->shared = hold_link(fresh))) {
+		if (link_exchange(&channel->shared->link, &x) == 0)
+			SYS(fcntl, x.received[0], F_SETFL, flags & O_NONBLOCK);
+		channel->file.device = device;
+		channel->handle = x.file;
+	}
+	return file_install(x.received[0], (struct file *)channel);
+}

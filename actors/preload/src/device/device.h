@@ -1,0 +1,48 @@
+/* The kinds of descriptor that a program can open. Each call returns a new one, or -1. */
+#ifndef VERBENA_DEVICE_H
+#define VERBENA_DEVICE_H
+
+#include "../provider/context.h"
+
+#include <sys/socket.h>
+
+/* /dev/infiniband/uverbsN */
+int verbs_open(dev_t device);
+/* /dev/infiniband/rdma_cm */
+int cm_open(dev_t device, int flags);
+/* /dev/infiniband/umadN, with the place in the view that stands for it */
+int umad_open(dev_t device, const char *place, int flags);
+
+/* NETLINK_RDMA. The other calls are for such a socket, and stand for those of the same name. */
+int netlink_open(int type);
+int netlink_bind(int fd, const struct sockaddr *address, socklen_t size);
+int netlink_getsockname(int fd, struct sockaddr *address, socklen_t *room);
+/* netlink_name_kernel writes the address from which every message comes. */
+void netlink_name_kernel(void *address, socklen_t room, socklen_t *size);
+
+/* events.c */
+
+/* events_read reads a record from a socket that the stack fills. */
+ssize_t events_read(int fd, void *record, size_t room);
+/* events_await waits for such a record as a read would, and returns its size. It leaves it there. */
+ssize_t events_await(int fd);
+
+/* memory.c */
+
+/* memory_offer fills in the frame by which the driver gets to reach this process. It returns the guard, or NULL. */
+void *memory_offer(struct link *link, struct exchange *x);
+void memory_withdraw(void *guard);
+
+/* check_command fails unless the library can look inside what was written. */
+static inline int check_command(const void *command, size_t size)
+{
+	return !size || pages_usable((uintptr_t)command, size < FRAME_MAX ? size : FRAME_MAX, false) ? 0 : fail(EFAULT);
+}
+
+/* Linux takes a write only from the process that opened the file. */
+static inline int check_opener(const struct file *file)
+{
+	return file->inherited || table_is_borrowed() ? fail(EACCES) : 0;
+}
+
+#endif
