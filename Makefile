@@ -7,6 +7,7 @@ LIBRARY := libverbena-preload.so
 COMPILER := gcc libc6-dev
 PROGRAMS := ibverbs-providers ibverbs-utils rdmacm-utils
 HEADERS  := libibverbs-dev librdmacm-dev libibumad-dev
+DEBUGGERS := gdb valgrind clang libclang-rt-dev musl-tools
 NEED     := sh .ci/need-packages
 
 # Each tool has a directory for its version, so a new pin takes effect at once.
@@ -44,8 +45,8 @@ test: ## Run the unit tests under the race detector, then the main end-to-end su
 	CGO_ENABLED=1 go test -race $$(go list ./... | grep -vxF "$$(go list $(END_TO_END))")
 	go test -count=1 ./cmd/e2e
 
-test-long: ## Run the other end-to-end suites: floods and scale, the service, hfi1 and mlx
-	@$(NEED) $(COMPILER) $(PROGRAMS) $(HEADERS) perftest infiniband-diags
+test-long: ## Run the other end-to-end suites: floods and scale, the service, hfi1, mlx, and debuggers and daemons
+	@$(NEED) $(COMPILER) $(PROGRAMS) $(HEADERS) $(DEBUGGERS) perftest infiniband-diags iproute2
 	go test -count=1 -p 1 $$(go list $(END_TO_END) | grep -v '/e2e$$')
 
 soak: ## Run the long forms: thousands of kills under traffic

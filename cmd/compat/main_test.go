@@ -5,7 +5,6 @@ package compat
 import (
 	"fmt"
 	"os"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -74,12 +73,5 @@ func assertCarried(t *testing.T, stack *e2etest.Stack, least uint64) {
 	}
 	if lost := counters.Sum("drops/no_route") + counters.Sum("drops/icrc"); lost > 0 {
 		t.Errorf("%d packets went astray", lost)
-	}
-}
-
-func assertMatches(t *testing.T, output, pattern string) {
-	t.Helper()
-	if !regexp.MustCompile(pattern).MatchString(output) {
-		t.Errorf("no match for %q in:\n%s", pattern, output)
 	}
 }

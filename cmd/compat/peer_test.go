@@ -35,9 +35,9 @@ func onPeersStack(t *testing.T, script string) string {
 }
 
 func TestPeerShowsVerbenasDevicesInPlaceOfItsOwn(t *testing.T) {
-	assertMatches(t, inPeer(t, "ibv_devices"), `rxe0`)
+	e2etest.AssertMatches(t, inPeer(t, "ibv_devices"), `rxe0`)
 	output := onPeersStack(t, "ibv_devices; ls /sys/class/infiniband; ibv_devinfo -d vb1")
-	assertMatches(t, output, `(?s)vb0 .*vb0\nvb1\n.*PORT_ACTIVE`)
+	e2etest.AssertMatches(t, output, `(?s)vb0 .*vb0\nvb1\n.*PORT_ACTIVE`)
 	if strings.Contains(output, "rxe0") {
 		t.Errorf("the kernel's device shows:\n%s", output)
 	}
@@ -66,7 +66,7 @@ func TestPeerUnderYama(t *testing.T) {
 	for _, scope := range []string{"1", "2"} {
 		t.Run("ptrace_scope "+scope, func(t *testing.T) {
 			const setting = "/proc/sys/kernel/yama/ptrace_scope"
-			assertMatches(t, inPeer(t, "echo "+scope+" >"+setting+"; cat "+setting), "^"+scope+"\n$")
+			e2etest.AssertMatches(t, inPeer(t, "echo "+scope+" >"+setting+"; cat "+setting), "^"+scope+"\n$")
 			output, counters, _ := strings.Cut(onPeersStack(t, pairsScript), "COUNTERS\n")
 			if found := complaint.FindString(output); found != "" {
 				t.Errorf("a program complains of %q:\n%s", found, output)

@@ -115,7 +115,7 @@ func runMPI(t *testing.T, where setting) {
 	output := stack.Pass("mpirun", "--oversubscribe", "-np", fmt.Sprint(ranks), "--mca", "pml", "ucx", "--mca", "osc", "ucx", "--mca", "btl", "self",
 		"-x", "UCX_TLS=rc_verbs,ud_verbs", program).Stdout
 	for rank := range ranks {
-		assertMatches(t, output, fmt.Sprintf("rank %d of %d is right", rank, ranks))
+		e2etest.AssertMatches(t, output, fmt.Sprintf("rank %d of %d is right", rank, ranks))
 	}
 	assertCarried(t, stack, ranks*least)
 }

@@ -48,7 +48,7 @@ func (tr trial) run(t *testing.T, where setting) {
 	tr.ready(stack, server, port)
 	c := stack.Pass(strings.Fields(words.Replace(tr.client))...)
 	output := c.Stdout + c.Stderr
-	assertMatches(t, output, tr.want)
+	e2etest.AssertMatches(t, output, tr.want)
 	if tr.endless {
 		server.Terminate()
 	} else {

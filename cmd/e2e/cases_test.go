@@ -10,30 +10,13 @@ import (
 	"github.com/verbena-rdma/verbena/core/abi"
 )
 
-// casesOf returns the names of the cases in one of testdata's programs.
-func casesOf(t *testing.T, program string) []string {
-	t.Helper()
-	names := strings.Fields(e2etest.NewUser(t).Pass(program).Stdout)
-	if len(names) == 0 {
-		t.Fatalf("%s has no cases", program)
-	}
-	return names
-}
-
-func passCases(t *testing.T, user *e2etest.User, stack *e2etest.Stack, name string) {
-	program := e2etest.CompileC(t, "testdata/"+name+".c")
-	for _, name := range casesOf(t, program) {
-		t.Run(name, func(t *testing.T) { e2etest.Start(t, user.Command(stack.Argv(program, name)...)).Pass() })
-	}
-}
-
 // The cases of a program share one stack, which must come through unharmed.
 func TestCPrograms(t *testing.T) {
 	for _, name := range []string{"access", "states", "events", "cm", "descriptors", "malformed", "umad", "shared", "windows", "multicast", "extended"} {
 		t.Run(name, func(t *testing.T) {
 			user := e2etest.NewUser(t)
 			stack := user.StartStack()
-			passCases(t, user, stack, name)
+			stack.PassCases(t, e2etest.CompileC(t, "testdata/"+name+".c"))
 			assertUnharmed(t, stack)
 		})
 	}
@@ -41,7 +24,7 @@ func TestCPrograms(t *testing.T) {
 
 func assertUnharmed(t *testing.T, stack *e2etest.Stack) {
 	t.Helper()
-	awaitReleased(t, stack)
+	stack.AwaitNoClients()
 	stack.Pass("verbena", "ping", "-n", "3")
 	for _, actor := range e2etest.DecodeJSON[[]abi.Actor](t, stack.Pass("verbena", "ps", "--json").Stdout) {
 		if actor.Restarts > 0 {
@@ -55,7 +38,7 @@ func assertUnharmed(t *testing.T, stack *e2etest.Stack) {
 
 func TestVandalHarmsNoNeighbour(t *testing.T) {
 	program := e2etest.CompileC(t, "testdata/vandal.c")
-	for _, name := range casesOf(t, program) {
+	for _, name := range e2etest.NewUser(t).Cases(program) {
 		t.Run(name, func(t *testing.T) {
 			stack := e2etest.NewUser(t).StartStack()
 			vandal := stack.Start(program, name)

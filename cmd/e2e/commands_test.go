@@ -13,7 +13,7 @@ import (
 func TestPing(t *testing.T) {
 	user := e2etest.NewUser(t)
 	result := user.Pass("verbena", "ping")
-	assertMatches(t, result.Stdout, `^connected vb0 \(127\.0\.0\.1\) to vb1 \(127\.0\.0\.2\) in `,
+	e2etest.AssertMatches(t, result.Stdout, `^connected vb0 \(127\.0\.0\.1\) to vb1 \(127\.0\.0\.2\) in `,
 		`(?m)^SEND +100 x 4096 bytes verified`, `(?m)^RDMA_WRITE +100 x 4096 bytes verified`, `(?m)^RDMA_READ +100 x 4096 bytes verified`)
 	assertNothingLeft(t, user, result)
 
@@ -23,12 +23,12 @@ func TestPing(t *testing.T) {
 }
 
 func TestVersion(t *testing.T) {
-	assertMatches(t, e2etest.NewUser(t).Pass("verbena", "version").Stdout, `^verbena \S+ \(go\S+, linux/\w+\)\n$`)
+	e2etest.AssertMatches(t, e2etest.NewUser(t).Pass("verbena", "version").Stdout, `^verbena \S+ \(go\S+, linux/\w+\)\n$`)
 }
 
 func TestPs(t *testing.T) {
 	stack := e2etest.NewUser(t).StartStack()
-	assertMatches(t, stack.Pass("verbena", "ps").Stdout, `^PATH +KIND +STATE +RESTARTS +PID +DETAIL\n`, `(?m)^vb1/port/1 +port +ACTIVE +0 +- `)
+	e2etest.AssertMatches(t, stack.Pass("verbena", "ps").Stdout, `^PATH +KIND +STATE +RESTARTS +PID +DETAIL\n`, `(?m)^vb1/port/1 +port +ACTIVE +0 +- `)
 
 	// The keys are promised, so they are spelled out here and not taken from a Go type.
 	var rows []string
@@ -50,10 +50,10 @@ func TestCounters(t *testing.T) {
 	if value, listed := stack.Counters()["vb0/port/1"]["cm_tx_msgs/req"]; !listed || value != 0 {
 		t.Errorf("before any connection, cm_tx_msgs/req is %d (listed: %v)", value, listed)
 	}
-	assertMatches(t, stack.Pass("verbena", "counters").Stdout, `^PATH +COUNTER +VALUE\n$`)
+	e2etest.AssertMatches(t, stack.Pass("verbena", "counters").Stdout, `^PATH +COUNTER +VALUE\n$`)
 
 	stack.Pass("verbena", "ping", "-n", "1", "-s", "100")
-	assertMatches(t, stack.Pass("verbena", "counters").Stdout,
+	e2etest.AssertMatches(t, stack.Pass("verbena", "counters").Stdout,
 		`(?m)^vb0/port/1 +cm_tx_msgs/req +1$`, `(?m)^vb1/port/1 +cm_rx_msgs/req +1$`, `(?m)^vb1/port/1 +rx_payload_bytes +200$`)
 }
 
@@ -90,8 +90,8 @@ func TestConfigurationIsCheckedAndUsed(t *testing.T) {
 	if output := user.Pass("verbena", "check", "-c", file).Stdout; output != file+": ok\n" {
 		t.Errorf("check printed %q", output)
 	}
-	assertMatches(t, user.Pass("verbena", "run", "-c", file, "--", "ibv_devinfo", "-l").Stdout, `^1 HCA found:\s+mine\s+$`)
-	assertContains(t, user.Pass("verbena", "ping", "-c", file).Stdout, "connected mine (127.0.0.9) to mine (127.0.0.9)")
+	e2etest.AssertMatches(t, user.Pass("verbena", "run", "-c", file, "--", "ibv_devinfo", "-l").Stdout, `^1 HCA found:\s+mine\s+$`)
+	e2etest.AssertContains(t, user.Pass("verbena", "ping", "-c", file).Stdout, "connected mine (127.0.0.9) to mine (127.0.0.9)")
 }
 
 func TestWrongConfigurationNamesFileKeyAndRemedy(t *testing.T) {
@@ -110,7 +110,7 @@ func TestWrongConfigurationNamesFileKeyAndRemedy(t *testing.T) {
 			} {
 				result := user.Run(argv...)
 				assertStatus(t, result, status)
-				assertContains(t, result.Stderr, file, test.key, test.remedy)
+				e2etest.AssertContains(t, result.Stderr, file, test.key, test.remedy)
 				left, _ := filepath.Glob(user.Tmp + "/*")
 				if result.Stdout != "" || len(result.Survivors) > 0 || len(left) > 0 {
 					t.Errorf("%v: %+v, and files %v", argv, result, left)

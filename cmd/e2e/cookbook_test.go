@@ -131,7 +131,7 @@ var recipes = map[string]func(k kitchen){
 			k.t.Errorf("rping had the event: %s", output)
 		}
 		k.Pass("verbena", "fault", "rm", "withhold")
-		assertContains(k.t, rping(1).pass(k.t, k.Stack), "TIMEWAIT_EXIT")
+		e2etest.AssertContains(k.t, rping(1).pass(k.t, k.Stack), "TIMEWAIT_EXIT")
 	},
 	"cq-overrun": func(k kitchen) {
 		k.clientSays(rping(0), "cq completion failed status 12")
@@ -140,7 +140,7 @@ var recipes = map[string]func(k kitchen){
 	},
 	"moved-gid": func(k kitchen) {
 		k.clientSays(rping(0), "cq completion failed status 2")
-		assertMatches(k.t, k.Pass("ibv_devinfo", "-v", "-d", "vb0").Stdout, `GID\[ +0\].*\n\s+GID\[ +2\]:\s+::ffff:127\.0\.0\.1, RoCE v2`)
+		e2etest.AssertMatches(k.t, k.Pass("ibv_devinfo", "-v", "-d", "vb0").Stdout, `GID\[ +0\].*\n\s+GID\[ +2\]:\s+::ffff:127\.0\.0\.1, RoCE v2`)
 		rping(10).pass(k.t, k.Stack)
 	},
 	"lossy-link": func(k kitchen) {

@@ -29,7 +29,7 @@ func consult(t *testing.T, user *e2etest.User, script string, wantStatus int) ma
 func TestDoctorPassesThisMachine(t *testing.T) {
 	user := e2etest.NewUser(t)
 	result := user.Pass("verbena", "doctor")
-	assertMatches(t, result.Stdout, `(?m)^ok +address-space `, `(?m)^ok +stack `, `(?m)^ok +preload-library +/`, `(?m)^ok +rdma-core `)
+	e2etest.AssertMatches(t, result.Stdout, `(?m)^ok +address-space `, `(?m)^ok +stack `, `(?m)^ok +preload-library +/`, `(?m)^ok +rdma-core `)
 	assertNothingLeft(t, user, result)
 
 	// Only root could change these, so they are compared with what the machine has.
@@ -43,7 +43,7 @@ func TestDoctorPassesThisMachine(t *testing.T) {
 			want = "warn"
 		}
 	}
-	assertMatches(t, result.Stdout, `(?m)^`+want+` +socket-buffers `)
+	e2etest.AssertMatches(t, result.Stdout, `(?m)^`+want+` +socket-buffers `)
 }
 
 func TestDoctorFindsWhatIsWrong(t *testing.T) {

@@ -16,7 +16,7 @@ func TestEvents(t *testing.T) {
 	follower := stack.Start("verbena", "events", "--follow")
 	stack.Pass("verbena", "ping", "-n", "1")
 	follower.AwaitOutput("received  DREP from 127.0.0.2")
-	assertMatches(t, stack.Pass("verbena", "events").Stdout,
+	e2etest.AssertMatches(t, stack.Pass("verbena", "events").Stdout,
 		`^\d\d:\d\d:\d\d\.\d{6}  vb0/cm/[0-9a-f]{8} +sent +REQ to 127\.0\.0\.2\n`, `(?m)vb1/cm/\w+ +state +ESTABLISHED \(was REP_SENT\)$`)
 
 	// The keys are promised, so they are spelled out here and not taken from a Go type.
@@ -64,6 +64,6 @@ func TestTheLogGivesTheCauseOfAnErrorCompletion(t *testing.T) {
 	if result := stack.Start("ibv_rc_pingpong", "-d", "vb0", "-g", "1", "-s", "200", "-p", port.String(), "127.0.0.1").Wait(); result.Status == 0 {
 		t.Error("the client passed")
 	}
-	assertMatches(t, stack.Stop().Stderr,
+	e2etest.AssertMatches(t, stack.Stop().Stderr,
 		`queue pair failed .*"vb1".*the message is longer than the receive`, `queue pair failed .*"vb0".*the peer refused the request`)
 }

@@ -49,12 +49,12 @@ func TestTheExampleDriver(t *testing.T) {
 	driver := buildExample(t, user, "port = 4791", "port = "+port.String())
 
 	t.Log("It is listed.")
-	assertMatches(t, user.Pass("verbena", "drivers", "-c", "verbena.toml").Stdout,
+	e2etest.AssertMatches(t, user.Pass("verbena", "drivers", "-c", "verbena.toml").Stdout,
 		`(?m)^roce +\S+ +mads,verbs,counters\S* +built in$`, `(?m)^tcp +\S+ +mads,verbs,counters\S* +`+driver+`$`)
-	assertContains(t, user.Pass("verbena", "drivers", "--json").Stdout, `"name": "roce"`, `"version": "`, `"verbs"`)
+	e2etest.AssertContains(t, user.Pass("verbena", "drivers", "--json").Stdout, `"name": "roce"`, `"version": "`, `"verbs"`)
 
 	t.Log("It passes the suite.")
-	assertMatches(t, user.Pass("verbena", "drivers", "test", "--patience", "1m", "-c", "verbena.toml", "./verbena-tcp").Stdout,
+	e2etest.AssertMatches(t, user.Pass("verbena", "drivers", "test", "--patience", "1m", "-c", "verbena.toml", "./verbena-tcp").Stdout,
 		`(?m)^ok +life/resume$`, `(?m)^\d\d passed, 0 failed, 0 not applicable$`)
 
 	t.Log("It finds mistakes in its options.")
@@ -65,7 +65,7 @@ func TestTheExampleDriver(t *testing.T) {
 	}
 	result := user.Run("verbena", "check", "-c", config("tcp9", "127.0.0.9", "prot = 1"))
 	assertStatus(t, result, 1)
-	assertContains(t, result.Stderr, `device "tcp9": options.prot: unknown key`, "options are port")
+	e2etest.AssertContains(t, result.Stderr, `device "tcp9": options.prot: unknown key`, "options are port")
 
 	t.Log("It carries rping between two stacks.")
 	near := user.StartStack("-c", config("tcp0", "127.0.0.1", "port = "+port.String()))
@@ -89,7 +89,7 @@ func TestTheSuiteSaysWhyADriverFails(t *testing.T) {
 	buildExample(t, user, "Source: ib.GIDOf(peer)", "Source: ib.GIDOf(peer.Next())")
 	result := user.Run("verbena", "drivers", "test", "--options", "port = "+e2etest.FreePort(t).String(), "--run", "options|delivery", "verbena-tcp")
 	assertStatus(t, result, 1)
-	assertMatches(t, result.Stdout,
+	e2etest.AssertMatches(t, result.Stdout,
 		`(?m)^ok +device/options$`, `(?m)^FAIL +mad/delivery: A MAD arrives whole`, `a MAD from 127\.\S+ to 127\.\S+ arrived with the route`, `1 passed, 1 failed`)
 
 	for want, args := range map[string][]string{
@@ -101,6 +101,6 @@ func TestTheSuiteSaysWhyADriverFails(t *testing.T) {
 	} {
 		result := user.Run(append([]string{"verbena", "drivers", "test"}, args...)...)
 		assertStatus(t, result, 1)
-		assertContains(t, result.Stderr, want)
+		e2etest.AssertContains(t, result.Stderr, want)
 	}
 }

@@ -24,7 +24,7 @@ rping -c -a 127.0.0.2 -C 10 -V; wait $!
 func TestALostRTUAsTypedInAShell(t *testing.T) {
 	t.Parallel()
 	output := e2etest.NewUser(t).Pass("verbena", "run", "--fault", "on=cm.rtu,nth=1,do=drop", "--require-traffic", "--", "sh", "-c", rpingScript+"verbena events").Stdout
-	assertMatches(t, output, `(?s)vb0/cm/\w+ +fault +drop \(rule cm.rtu-drop, on RTU to 127.0.0.2\).*vb1/cm/\w+ +sent +REP.*vb1/cm/\w+ +received +RTU`)
+	e2etest.AssertMatches(t, output, `(?s)vb0/cm/\w+ +fault +drop \(rule cm.rtu-drop, on RTU to 127.0.0.2\).*vb1/cm/\w+ +sent +REP.*vb1/cm/\w+ +received +RTU`)
 }
 
 func TestRunHasNoFalsePasses(t *testing.T) {
@@ -79,12 +79,12 @@ ibv_rc_pingpong -d vb0 -g 1 -p %[1]d 127.0.0.1; kill $!; exit 7`, uint16(e2etest
 		}) {
 		t.Errorf("the report is %s", text)
 	}
-	assertContains(t, string(text), `"exit_status": 7`)
+	e2etest.AssertContains(t, string(text), `"exit_status": 7`)
 
 	user.Pass("verbena", "run", "--report", "r.json", "sh", "-c", rpingScript)
 	text, err = os.ReadFile(filepath.Join(user.Home, "r.json"))
 	must(t, err)
-	assertContains(t, string(text), `"rules": []`, `"errors": []`, `"leaks": []`)
+	e2etest.AssertContains(t, string(text), `"rules": []`, `"errors": []`, `"leaks": []`)
 }
 
 func TestRulesOfARunningStack(t *testing.T) {
@@ -95,13 +95,13 @@ func TestRulesOfARunningStack(t *testing.T) {
 			t.Errorf("the rule is called %q, want %q", name, want)
 		}
 	}
-	assertContains(t, stack.Start("verbena", "ping").Wait().Stderr, "no resources")
-	assertMatches(t, stack.Pass("verbena", "fault", "ls").Stdout, `(?m)^cm.req-reject +1 +1 +on=cm.req,do=reject,reason=3\ncm.req-reject-2 +0 +0 `)
+	e2etest.AssertContains(t, stack.Start("verbena", "ping").Wait().Stderr, "no resources")
+	e2etest.AssertMatches(t, stack.Pass("verbena", "fault", "ls").Stdout, `(?m)^cm.req-reject +1 +1 +on=cm.req,do=reject,reason=3\ncm.req-reject-2 +0 +0 `)
 	stack.Pass("verbena", "fault", "rm", "cm.req-reject", "cm.req-reject-2")
 
 	// A run that joins brings its own rules, answers for them, and takes them away.
 	join := []string{"verbena", "run", "--socket", stack.Socket, "--fault", "on=verb.alloc_pd,do=fail,errno=EPERM"}
-	assertContains(t, user.Run(append(join, "verbena", "ping")...).Stderr, "not permitted")
+	e2etest.AssertContains(t, user.Run(append(join, "verbena", "ping")...).Stderr, "not permitted")
 	assertStatus(t, user.Run(append(join, "true")...), 125)
 	stack.Pass("verbena", "ping")
 	assertStatus(t, user.Run("verbena", "run", "--socket", stack.Socket, "--require-traffic", "true"), 125)
@@ -150,7 +150,7 @@ func TestLinkAndDeviceCommands(t *testing.T) {
 			t.Errorf("%s printed %q", command, printed)
 		}
 	}
-	assertMatches(t, watcher.Wait().Stdout, `PORT_ERR.*\n.*PORT_ACTIVE.*\n.*GID_CHANGE.*\n.*GID_CHANGE.*\n.*PORT_ERR.*\n.*PORT_ACTIVE.*\n.*DEVICE_FATAL`)
+	e2etest.AssertMatches(t, watcher.Wait().Stdout, `PORT_ERR.*\n.*PORT_ACTIVE.*\n.*GID_CHANGE.*\n.*GID_CHANGE.*\n.*PORT_ERR.*\n.*PORT_ACTIVE.*\n.*DEVICE_FATAL`)
 	if listed := stack.Pass("ibv_devices").Stdout; strings.Contains(listed, "vb1") {
 		t.Errorf("the device is still listed:\n%s", listed)
 	}
@@ -181,7 +181,7 @@ args = ["-c", "! test -e broken && VERBENA_BUILTIN_DRIVER=roce exec verbena"]`, 
 	user.WriteFile("broken", "", 0o644)
 	stack.Pass("verbena", "kill", "driver/roce")
 	for _, p := range []*e2etest.Process{server, client} {
-		assertContains(t, p.Wait().Stderr, "Work Request Flushed Error")
+		e2etest.AssertContains(t, p.Wait().Stderr, "Work Request Flushed Error")
 	}
-	assertMatches(t, stack.Process.Stderr(), `giving up on the driver.*crashed 11 times in a row`)
+	e2etest.AssertMatches(t, stack.Process.Stderr(), `giving up on the driver.*crashed 11 times in a row`)
 }

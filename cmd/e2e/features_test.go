@@ -36,7 +36,7 @@ options = { limits = { max_srq = 0, max_mw = 0, max_mcast_grp = 0 } }
 
 func TestLimitsAreReportedAndEnforced(t *testing.T) {
 	user := e2etest.NewUser(t)
-	passCases(t, user, user.StartStack("-c", user.WriteFile("small.toml", smallDevices, 0o644)), "limits")
+	user.StartStack("-c", user.WriteFile("small.toml", smallDevices, 0o644)).PassCases(t, e2etest.CompileC(t, "testdata/limits.c"))
 }
 
 func TestSoakOptionalVerbsSurviveTheDriver(t *testing.T) {

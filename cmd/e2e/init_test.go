@@ -29,7 +29,7 @@ func TestInitWritesTheDefaultsAndReplacesNothing(t *testing.T) {
 	mine := user.WriteFile("mine.toml", "# mine", 0o666)
 	result := user.Run("verbena", "init", mine)
 	assertStatus(t, result, 1)
-	assertContains(t, result.Stderr, "mine.toml exists")
+	e2etest.AssertContains(t, result.Stderr, "mine.toml exists")
 	if kept, _ := os.ReadFile(mine); string(kept) != "# mine" {
 		t.Errorf("the file now holds %q", kept)
 	}
@@ -38,7 +38,7 @@ func TestInitWritesTheDefaultsAndReplacesNothing(t *testing.T) {
 func TestInitsSuggestionsAreValid(t *testing.T) {
 	user := e2etest.NewUser(t)
 	all := regexp.MustCompile(`(?m)^#(\S)`).ReplaceAllString(user.Pass("verbena", "init", "-").Stdout, "$1")
-	assertContains(t, all, "\n[[fault]]\n", "\noptions = ")
+	e2etest.AssertContains(t, all, "\n[[fault]]\n", "\noptions = ")
 	user.Pass("verbena", "check", "-c", user.WriteFile("all.toml", all, 0o644))
 }
 
@@ -58,7 +58,7 @@ device = [
 		`"a" port 1: mut`, `"mine": sha256`, `"b" port 1: address`,
 		`"a": options.wyre`, `"a": options.limits.max_qp`, `"c": options.flows`, `"c": options.max_len: 3072`,
 	}
-	assertContains(t, result.Stderr, want...)
+	e2etest.AssertContains(t, result.Stderr, want...)
 	if _, err := os.Stat(mark); err == nil || strings.Count(result.Stderr, "\n") != len(want) {
 		t.Errorf("a driver with a bad digest was run, or there are other lines:\n%s", result.Stderr)
 	}

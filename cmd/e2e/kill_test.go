@@ -9,7 +9,6 @@ import (
 
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest/host"
-	"github.com/verbena-rdma/verbena/core/abi"
 )
 
 func TestKilledCommandLeavesNothing(t *testing.T) {
@@ -57,14 +56,8 @@ func TestKilledClientIsDisconnectedAndReleased(t *testing.T) {
 	// first. Whether it then ends depends on what it was waiting for.
 	server.Await("the server to notice", func() bool { return server.Stderr() != "" })
 	server.Terminate()
-	awaitReleased(t, stack)
+	stack.AwaitNoClients()
 	rping(10).pass(t, stack)
-}
-
-// awaitReleased waits until the stack holds nothing for any client.
-func awaitReleased(t *testing.T, stack *e2etest.Stack) {
-	t.Helper()
-	e2etest.Await(t, "every client to be released", func() bool { return len(stack.Actors(abi.KindClient)) == 0 })
 }
 
 func TestKilledStackEndsItsDriverAndFailsBlockedPrograms(t *testing.T) {
@@ -72,7 +65,7 @@ func TestKilledStackEndsItsDriverAndFailsBlockedPrograms(t *testing.T) {
 	driver := host.PID(stack.Driver().PID)
 	program := e2etest.CompileC(t, "testdata/blocked.c")
 	var blocked []*e2etest.Process
-	for _, name := range casesOf(t, program) {
+	for _, name := range e2etest.NewUser(t).Cases(program) {
 		p := stack.Start(program, name)
 		p.AwaitOutput("waiting")
 		blocked = append(blocked, p)

@@ -45,7 +45,7 @@ func TestMissingCompilerIsExplained(t *testing.T) {
 	verbena := installAlone(user)
 	result := user.Run(verbena, "run", "true")
 	assertStatus(t, result, 125)
-	assertContains(t, result.Stderr, preload.Name, "install a C compiler")
+	e2etest.AssertContains(t, result.Stderr, preload.Name, "install a C compiler")
 	user.Pass(verbena, "ping", "-n", "1") // It needs no library.
 }
 

@@ -2,32 +2,12 @@ package e2e
 
 import (
 	"os"
-	"regexp"
-	"strings"
 	"testing"
 
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
 )
 
 func TestMain(m *testing.M) { e2etest.Main(m) }
-
-func assertMatches(t *testing.T, output string, patterns ...string) {
-	t.Helper()
-	for _, pattern := range patterns {
-		if !regexp.MustCompile(pattern).MatchString(output) {
-			t.Errorf("no match for %q in:\n%s", pattern, output)
-		}
-	}
-}
-
-func assertContains(t *testing.T, output string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(output, part) {
-			t.Errorf("no %q in:\n%s", part, output)
-		}
-	}
-}
 
 func assertStatus(t *testing.T, result e2etest.Result, want int) {
 	t.Helper()

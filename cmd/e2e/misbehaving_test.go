@@ -119,7 +119,7 @@ func TestMisbehavingDriversHarmOnlyThemselves(t *testing.T) {
 	})
 	log := stack.Stop().Stderr
 	for _, d := range drivers {
-		assertMatches(t, log, d.says)
+		e2etest.AssertMatches(t, log, d.says)
 	}
 	if lines := strings.Count(log, "\n"); lines > 1000 {
 		t.Errorf("the log has %d lines", lines)
@@ -132,6 +132,6 @@ func TestAStackWithNoDeviceDoesNotStart(t *testing.T) {
 	for status, argv := range map[int][]string{125: {"verbena", "run", "-c", config, "--", "true"}, 1: {"verbena", "drivers", "-c", config}} {
 		result := user.Run(argv...)
 		assertStatus(t, result, status)
-		assertContains(t, result.Stderr, `starting driver "mine": it ended (exit status 0) before the handshake was complete`)
+		e2etest.AssertContains(t, result.Stderr, `starting driver "mine": it ended (exit status 0) before the handshake was complete`)
 	}
 }

@@ -57,7 +57,7 @@ func TestStockProgramsBetweenFunctions(t *testing.T) {
 			}) {
 				t.Errorf("the id maps are %v and %v", near, far)
 			}
-			assertMatches(t, stack.Pass(e2etest.Verbena(), "tables").Stdout, `vf0 function\n.*\nmlx0 +1 `, `vf0 id_map\nLOCAL_ID +WIRE_ID .*\n[0-9a-f]{8}  [0-9a-f]{8} .* ENDED `)
+			e2etest.AssertMatches(t, stack.Pass(e2etest.Verbena(), "tables").Stdout, `vf0 function\n.*\nmlx0 +1 `, `vf0 id_map\nLOCAL_ID +WIRE_ID .*\n[0-9a-f]{8}  [0-9a-f]{8} .* ENDED `)
 		})
 	}
 }
@@ -68,12 +68,12 @@ func TestRunShowsOneDevice(t *testing.T) {
 	const list = "echo $(ls /sys/class/infiniband /dev/infiniband) $(ibv_devices | grep -o 'vf.')"
 	script := strings.NewReplacer("LIST", list, "VERBENA", e2etest.Verbena()).Replace(
 		"LIST; VERBENA unplug vf1 >&2; LIST; VERBENA replug vf1 >&2; VERBENA run -- ibv_devinfo -l | tail -n +2; ibv_devinfo -d vf0 || echo refused")
-	assertMatches(t, stack.Pass(append(strings.Fields(onFunction("vf1")), "sh", "-c", script)...).Stdout,
+	e2etest.AssertMatches(t, stack.Pass(append(strings.Fields(onFunction("vf1")), "sh", "-c", script)...).Stdout,
 		`^/dev/infiniband: [^/0]*uverbs1 /sys/class/infiniband: vf1 vf1\n/dev/infiniband: rdma_cm /sys/class/infiniband:\n\s+vf1\s+refused\n$`)
 
 	for name, want := range map[string]string{"vf2": `--device: "vf2" is not one of vf0, vf1`, "": "--device: the name is empty"} {
 		result := stack.Start(e2etest.Verbena(), "run", "--device", name, "--", "true").Wait()
 		assertStatus(t, result, 125)
-		assertContains(t, result.Stderr, want)
+		e2etest.AssertContains(t, result.Stderr, want)
 	}
 }

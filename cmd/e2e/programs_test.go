@@ -19,7 +19,7 @@ func TestDevinfoShowsBothDevicesActive(t *testing.T) {
 	}
 	slices.Sort(devices)
 	for i, device := range devices {
-		assertMatches(t, device, fmt.Sprintf(`^\s+vb%d\n`, i), `state:\s+PORT_ACTIVE`, `link_layer:\s+Ethernet`,
+		e2etest.AssertMatches(t, device, fmt.Sprintf(`^\s+vb%d\n`, i), `state:\s+PORT_ACTIVE`, `link_layer:\s+Ethernet`,
 			fmt.Sprintf(`GID\[ +1\]:\s+::ffff:127\.0\.0\.%d, RoCE v2`, i+1))
 	}
 }
@@ -54,7 +54,7 @@ func TestPsDuringARunShowsConnectionsAndTheDriver(t *testing.T) {
 	if pid := host.PID(driver.PID); pid == stack.Process.PID() || !slices.Contains(stack.Process.PID().Session(), pid) {
 		t.Errorf("driver %d is not a subprocess of the stack", pid)
 	}
-	assertMatches(t, user.Pass("verbena", "ps", "--socket", stack.Socket).Stdout,
+	e2etest.AssertMatches(t, user.Pass("verbena", "ps", "--socket", stack.Socket).Stdout,
 		`(?m)^vb0/cm/\w+ +cm_id +ESTABLISHED `, `(?m)^vb1/cm/\w+ +cm_id +ESTABLISHED `,
 		fmt.Sprintf(`(?m)^driver/roce +driver +RUNNING +0 +%d `, driver.PID), `(?m)^client/\d+ +client `)
 	if ids := stack.Actors(abi.KindCMID); len(ids) != 2 {
@@ -84,7 +84,7 @@ func TestStockPrograms(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			output := test.pass(t, e2etest.NewUser(t).StartStack())
-			assertContains(t, output, test.prints)
+			e2etest.AssertContains(t, output, test.prints)
 			// The pingpong programs report bad data and still exit with 0.
 			if strings.Contains(output, "invalid data") {
 				t.Error("data was corrupted")
@@ -96,7 +96,7 @@ func TestStockPrograms(t *testing.T) {
 func TestRdmaServerAndClient(t *testing.T) {
 	stack := e2etest.NewUser(t).StartStack()
 	output := pair{"rdma_server -s 127.0.0.2 -p PORT", "rdma_client -s 127.0.0.2 -p PORT", overCM, 2 * 16}.pass(t, stack)
-	assertContains(t, output, "rdma_server: end 0", "rdma_client: end 0")
+	e2etest.AssertContains(t, output, "rdma_server: end 0", "rdma_client: end 0")
 	// Neither looks at the status of its completions.
 	if failed := stack.Counters().Sum("error_completions"); failed > 0 {
 		t.Errorf("%d completions were errors", failed)
@@ -114,7 +114,7 @@ func TestPerftest(t *testing.T) {
 		} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel() // Most of a run is a pause in which perftest times the processor.
-				assertMatches(t, p.pass(t, e2etest.NewUser(t).StartStack()), fmt.Sprintf(`(?m)^ *%d +%d +\d`, size, iterations))
+				e2etest.AssertMatches(t, p.pass(t, e2etest.NewUser(t).StartStack()), fmt.Sprintf(`(?m)^ *%d +%d +\d`, size, iterations))
 			})
 		}
 	}
@@ -126,7 +126,7 @@ func TestPerftestAtomics(t *testing.T) {
 			t.Parallel()
 			stack := e2etest.NewUser(t).StartStack()
 			// An atomic's operands are headers, so only packets show it.
-			assertMatches(t, verbsPair("ib_atomic_bw -F -x 1 -n 200 -A "+operation, 0).pass(t, stack), `(?m)^ *8 +200 +\d`)
+			e2etest.AssertMatches(t, verbsPair("ib_atomic_bw -F -x 1 -n 200 -A "+operation, 0).pass(t, stack), `(?m)^ *8 +200 +\d`)
 			if packets := stack.Counters()["vb1/port/1"]["rx_packets"]; packets < 200 {
 				t.Errorf("vb1 received %d packets, want 200", packets)
 			}
@@ -139,5 +139,5 @@ func TestConnectingWithNoServerIsRejected(t *testing.T) {
 	if result.Status == 0 {
 		t.Error("rping passed")
 	}
-	assertContains(t, result.Stderr, "RDMA_CM_EVENT_REJECTED")
+	e2etest.AssertContains(t, result.Stderr, "RDMA_CM_EVENT_REJECTED")
 }

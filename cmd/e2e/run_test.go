@@ -34,7 +34,7 @@ func TestRunExitStatus(t *testing.T) {
 			user := e2etest.NewUser(t)
 			result := user.Run(append([]string{"verbena", "run"}, test.args...)...)
 			assertStatus(t, result, test.status)
-			assertContains(t, result.Stderr, test.complaint)
+			e2etest.AssertContains(t, result.Stderr, test.complaint)
 			if result.Stdout != "" || test.complaint == "" && result.Stderr != "" {
 				t.Errorf("printed %q and %q", result.Stdout, result.Stderr)
 			}

@@ -38,7 +38,7 @@ func TestSignalsReachTheProgram(t *testing.T) {
 func TestIgnoredSignalsStayIgnored(t *testing.T) {
 	for _, name := range []string{"HUP", "INT"} {
 		script := fmt.Sprintf(`trap '' %[1]s; exec verbena run sh -c 'kill -%[1]s $$ $PPID; verbena ping -n 1'`, name)
-		assertContains(t, e2etest.NewUser(t).Pass("sh", "-c", script).Stdout, "verified")
+		e2etest.AssertContains(t, e2etest.NewUser(t).Pass("sh", "-c", script).Stdout, "verified")
 	}
 }
 
@@ -134,7 +134,7 @@ func TestCtrlCReachesTheProgramOnceAndSparesTheDriver(t *testing.T) {
 	if count := strings.Count(result.Stdout, "interrupted"); count != 1 {
 		t.Errorf("the program was interrupted %d times", count)
 	}
-	assertMatches(t, result.Stdout, `driver/roce +driver +RUNNING +0 `)
+	e2etest.AssertMatches(t, result.Stdout, `driver/roce +driver +RUNNING +0 `)
 	assertNothingLeft(t, user, result)
 }
 

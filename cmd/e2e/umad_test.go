@@ -12,10 +12,10 @@ import (
 func TestIbstatShowsTheDevices(t *testing.T) {
 	stack := e2etest.NewUser(t).StartStack()
 	const ibstat = "/usr/sbin/ibstat"
-	assertMatches(t, stack.Pass(ibstat).Stdout,
+	e2etest.AssertMatches(t, stack.Pass(ibstat).Stdout,
 		`(?s)^CA 'vb0'\n.*CA 'vb1'\n`, `CA type: Verbena`, `Node GUID: 0x[0-9a-f]{16}`, `State: Active\s+Physical state: LinkUp`, `Link layer: Ethernet`)
 	stack.Pass("verbena", "link", "down", "vb1/port/1")
-	assertContains(t, stack.Pass(ibstat, "vb1", "1").Stdout, "State: Down")
+	e2etest.AssertContains(t, stack.Pass(ibstat, "vb1", "1").Stdout, "State: Down")
 }
 
 // One goes by GID and the other by LID.
@@ -41,7 +41,7 @@ func TestAUmadFileOutlivesItsPortButNotItsDevice(t *testing.T) {
 	waiting := stack.Start(e2etest.CompileC(t, "testdata/umad_removal.c"), "removal_fails_every_call")
 	waiting.AwaitOutput("waiting")
 	stack.Pass("verbena", "kill", "vb0/port/1")
-	assertContains(t, stack.Pass("verbena", "ps").Stdout, "umad on vb0/port/1")
+	e2etest.AssertContains(t, stack.Pass("verbena", "ps").Stdout, "umad on vb0/port/1")
 	if waiting.Ended() {
 		t.Error("the port's restart ended the wait")
 	}

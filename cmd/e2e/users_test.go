@@ -11,7 +11,7 @@ import (
 
 func TestProgramsRunWithoutPrivileges(t *testing.T) {
 	status := e2etest.NewUser(t).Pass("verbena", "run", "cat", "/proc/self/status").Stdout
-	assertMatches(t, status, `(?m)^Uid:\s+[1-9]`, `(?m)^CapEff:\s+0+$`)
+	e2etest.AssertMatches(t, status, `(?m)^Uid:\s+[1-9]`, `(?m)^CapEff:\s+0+$`)
 }
 
 func TestOnlyTheStacksUserMayConnect(t *testing.T) {
@@ -33,7 +33,7 @@ func assertOtherUserIsRefused(t *testing.T, owner *e2etest.User, stack *e2etest.
 	other := e2etest.NewUserWithID(t, host.Nobody-1)
 	result := other.Run(stack.Argv("true")...)
 	assertStatus(t, result, 125)
-	assertContains(t, result.Stderr, "permission denied")
+	e2etest.AssertContains(t, result.Stderr, "permission denied")
 
 	// The stack must not depend on the modes of its files.
 	must(t, os.Chmod(stack.Socket, 0o777))
@@ -42,5 +42,5 @@ func assertOtherUserIsRefused(t *testing.T, owner *e2etest.User, stack *e2etest.
 	}
 	result = other.Run(stack.Argv("true")...)
 	assertStatus(t, result, 125)
-	assertContains(t, result.Stderr, "the stack belongs to user")
+	e2etest.AssertContains(t, result.Stderr, "the stack belongs to user")
 }

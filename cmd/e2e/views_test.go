@@ -23,7 +23,7 @@ func TestOrdinaryToolsSeeTheDeviceFiles(t *testing.T) {
 		e2etest.CompileC(t, "testdata/glob.c") + " '/sys/class/infiniband/*/ports/?/'": "^/sys/class/infiniband/vb0/ports/1/\n/sys/class/infiniband/vb1/ports/1/\n$",
 	} {
 		result := stack.Pass("sh", "-c", "PATH=$PATH:/usr/sbin; "+line)
-		if assertMatches(t, result.Stdout, want); result.Stderr != "" {
+		if e2etest.AssertMatches(t, result.Stdout, want); result.Stderr != "" {
 			t.Errorf("%s: %s", line, result.Stderr)
 		}
 	}

@@ -46,7 +46,7 @@ func TestJSONLogHasOneObjectOnEachLine(t *testing.T) {
 		t.Errorf("the log has only the levels %v", levels)
 	}
 	console := user.Pass("verbena", "run", "-c", file, "--log-format", "console", "--", "true").Stderr
-	assertMatches(t, console, `(?m)^[\d:.]+ DEBUG verbena\S* process started`)
+	e2etest.AssertMatches(t, console, `(?m)^[\d:.]+ DEBUG verbena\S* process started`)
 }
 
 func scrape(t *testing.T, address string) string {
@@ -67,26 +67,26 @@ func scrape(t *testing.T, address string) string {
 func TestMetricsFollowTheStack(t *testing.T) {
 	user, address := e2etest.NewUser(t), "127.0.0.1:"+e2etest.FreePort(t).String()
 	stack := user.Up("-c", user.WriteFile("m.toml", fmt.Sprintf("metrics.address = %q", address), 0o644))
-	assertContains(t, scrape(t, address), `verbena_connections{device="vb0",state="ESTABLISHED"} 0`, "\ngo_goroutines ", "\nprocess_open_fds ")
+	e2etest.AssertContains(t, scrape(t, address), `verbena_connections{device="vb0",state="ESTABLISHED"} 0`, "\ngo_goroutines ", "\nprocess_open_fds ")
 
 	stack.MustControl("fault", "add", "name=once,on=cm.req,nth=1,do=duplicate")
 	stack.MustControl("ping", "-n", "3", "-s", "1K")
 	stack.MustControl("kill", "driver/roce")
-	assertContains(t, scrape(t, address),
+	e2etest.AssertContains(t, scrape(t, address),
 		`verbena_payload_bytes_total{device="vb0",direction="tx",port="1"} 6144`+"\n",
 		`verbena_payload_bytes_total{device="vb1",direction="tx",port="1"} 3072`+"\n",
 		`verbena_cm_messages_total{device="vb1",direction="rx",message="req",port="1"} 2`+"\n",
 		`verbena_rule_fired_total{rule="once"} 1`+"\n", `verbena_restarts_total{path="driver/roce"} 1`+"\n")
 
 	startTraffic(t, stack)
-	assertContains(t, scrape(t, address), `verbena_connections{device="vb0",state="ESTABLISHED"} 1`, "verbena_listeners 1")
+	e2etest.AssertContains(t, scrape(t, address), `verbena_connections{device="vb0",state="ESTABLISHED"} 1`, "verbena_listeners 1")
 	stack.MustControl("link", "down", "vb0/port/1")
 	stack.MustControl("unplug", "vb1")
-	assertContains(t, scrape(t, address), `verbena_port_up{device="vb0",port="1"} 0`, `verbena_device_up{device="vb0"} 1`, `verbena_device_up{device="vb1"} 0`)
+	e2etest.AssertContains(t, scrape(t, address), `verbena_port_up{device="vb0",port="1"} 0`, `verbena_device_up{device="vb0"} 1`, `verbena_device_up{device="vb1"} 0`)
 
 	second := user.Run("verbena", "ping", "--metrics", address)
 	assertStatus(t, second, 1)
-	assertContains(t, second.Stderr, "metrics: address: ", "address already in use; give an address of this host, with a free port")
+	e2etest.AssertContains(t, second.Stderr, "metrics: address: ", "address already in use; give an address of this host, with a free port")
 }
 
 // listensOnTCP looks for a process's sockets among the listening ones.
@@ -132,7 +132,7 @@ func TestTopShowsRatesConnectionsAndErrors(t *testing.T) {
 	if frames := stack.MustControl("top", "-n", "2", "-d", "1ms"); strings.Count(frames, "devices 2") != 2 || strings.Contains(frames, "\x1b") {
 		t.Errorf("want two plain frames, got %q", frames)
 	}
-	assertContains(t, stack.Control("top", "-d", "5").Stderr, "write a time with its unit")
+	e2etest.AssertContains(t, stack.Control("top", "-d", "5").Stderr, "write a time with its unit")
 }
 
 func TestTopGivesTheTerminalBack(t *testing.T) {
@@ -175,6 +175,6 @@ node = [{ name = "left", address = "127.0.0.1:%v" }, { name = "right", address =
 device = [{ name = "vb0", node = "left", port = [{ address = "127.0.0.1" }] }]`, e2etest.FreePort(t), e2etest.FreePort(t)), 0o644)
 	user.Pass("verbena", "certs", "-c", file)
 	stack := user.Up("-c", file, "--node", "left", "--metrics", address)
-	assertContains(t, scrape(t, address), `verbena_node_up{node="left"} 1`, `verbena_node_up{node="right"} 0`, `verbena_port_up{device="vb0",port="1"} 1`)
-	assertContains(t, stack.MustControl("top", "-n", "1", "-d", "1ms"), "\nvb0/port/1 ")
+	e2etest.AssertContains(t, scrape(t, address), `verbena_node_up{node="left"} 1`, `verbena_node_up{node="right"} 0`, `verbena_port_up{device="vb0",port="1"} 1`)
+	e2etest.AssertContains(t, stack.MustControl("top", "-n", "1", "-d", "1ms"), "\nvb0/port/1 ")
 }

@@ -83,12 +83,3 @@ func read(t *testing.T, path ...string) string {
 	}
 	return string(content)
 }
-
-func assertContains(t *testing.T, output string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(output, part) {
-			t.Errorf("no %q in:\n%s", part, output)
-		}
-	}
-}

@@ -23,11 +23,11 @@ func TestRpingPassesFromEachInstallation(t *testing.T) {
 				library = filepath.Join(made, prefix, "lib", "verbena", preload.Name)
 				user.Env = append(user.Env, "CC=false") // These need no compiler.
 				// After go install the version is up to Go, and to GOFLAGS.
-				assertContains(t, shell(user, "verbena version"), "verbena v1.2.3 ")
+				e2etest.AssertContains(t, shell(user, "verbena version"), "verbena v1.2.3 ")
 			}
 			user.WriteFile("demo", read(t, "../../.ci/demo"), 0o644)
-			assertContains(t, shell(user, "verbena run -- sh demo verbena"), "1000 verified round trips", "cm_tx_msgs/req")
-			assertContains(t, shell(user, "verbena run -- printenv LD_PRELOAD"), library)
+			e2etest.AssertContains(t, shell(user, "verbena run -- sh demo verbena"), "1000 verified round trips", "cm_tx_msgs/req")
+			e2etest.AssertContains(t, shell(user, "verbena run -- printenv LD_PRELOAD"), library)
 			shell(user, "verbena doctor")
 		})
 	}
@@ -41,10 +41,10 @@ func TestInstallationsAreWhole(t *testing.T) {
 	} {
 		t.Run(c.prefix, func(t *testing.T) {
 			user, root := userOf(t, c.prefix), filepath.Join(made, c.prefix)
-			assertContains(t, read(t, root, c.unit, "systemd/user/verbena.service"), `ExecStart="`+c.command+`/bin/verbena" up `)
-			assertContains(t, read(t, root, "share/zsh", c.zsh, "_verbena"), "#compdef verbena")
-			assertContains(t, read(t, root, "share/fish/vendor_completions.d/verbena.fish"), "complete -c verbena")
-			assertContains(t, user.Pass("bash", "-c", `
+			e2etest.AssertContains(t, read(t, root, c.unit, "systemd/user/verbena.service"), `ExecStart="`+c.command+`/bin/verbena" up `)
+			e2etest.AssertContains(t, read(t, root, "share/zsh", c.zsh, "_verbena"), "#compdef verbena")
+			e2etest.AssertContains(t, read(t, root, "share/fish/vendor_completions.d/verbena.fish"), "complete -c verbena")
+			e2etest.AssertContains(t, user.Pass("bash", "-c", `
 				. /usr/share/bash-completion/bash_completion
 				. "$0/share/bash-completion/completions/verbena"
 				COMP_WORDS=(verbena doc) COMP_CWORD=1 COMP_LINE="verbena doc" COMP_POINT=11
@@ -52,10 +52,10 @@ func TestInstallationsAreWhole(t *testing.T) {
 				echo "${COMPREPLY[@]}"`, root).Stdout, "doctor")
 			// man finds the pages through PATH.
 			for page, words := range map[string]string{"verbena": "verbena-run(1)", "verbena-run": "--fault", "verbena-kill": "vb0/cm/*", "verbena-fault-add": "RULE"} {
-				assertContains(t, shell(user, "MANWIDTH=200 man "+page), words)
+				e2etest.AssertContains(t, shell(user, "MANWIDTH=200 man "+page), words)
 			}
 			shell(user, "verbena ping -c "+root+"/share/doc/verbena/conf/examples/dual-port.toml")
-			assertContains(t, read(t, root, "share/doc/verbena/docs/commands.md"), "verbena run")
+			e2etest.AssertContains(t, read(t, root, "share/doc/verbena/docs/commands.md"), "verbena run")
 		})
 	}
 }
@@ -69,7 +69,7 @@ func TestDebianPackageIsSound(t *testing.T) {
 		}
 	}
 	// This only works out whether the machine meets what the package depends on.
-	assertContains(t, shell(user, "apt-get --simulate install "+made+"/packages/*.deb"), "Inst verbena ")
+	e2etest.AssertContains(t, shell(user, "apt-get --simulate install "+made+"/packages/*.deb"), "Inst verbena ")
 }
 
 func TestCrossBuildIsForArm64(t *testing.T) {
@@ -93,7 +93,7 @@ func TestRecipeForHostedCI(t *testing.T) {
 	user := userOf(t, "installed")
 	user.WriteFile("demo", read(t, "../../.ci/demo"), 0o644)
 	user.WriteFile("Makefile", "test:\n\tsh demo verbena\n", 0o644)
-	assertContains(t, shell(user, step[1]), "1000 verified round trips")
+	e2etest.AssertContains(t, shell(user, step[1]), "1000 verified round trips")
 	if report := e2etest.DecodeJSON[abi.Report](t, read(t, user.Home, "report.json")); report.Traffic.RxPackets == 0 {
 		t.Errorf("the report shows no traffic: %+v", report)
 	}

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"strings"
 	"testing"
 
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
@@ -20,22 +19,13 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func assertContains(t *testing.T, output string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(output, part) {
-			t.Errorf("no %q in:\n%s", part, output)
-		}
-	}
-}
-
 // assertFails checks that a command has failed in the ordinary way, and why.
 func assertFails(t *testing.T, result e2etest.Result, causes ...string) {
 	t.Helper()
 	if result.Status != 1 {
 		t.Errorf("exit status %d, want 1", result.Status)
 	}
-	assertContains(t, result.Stderr, causes...)
+	e2etest.AssertContains(t, result.Stderr, causes...)
 }
 
 func assertEmpty(t *testing.T, dir string) {

@@ -85,7 +85,7 @@ func TestCommandsReachAnotherNode(t *testing.T) {
 	b := c.up("B")
 	joined(a, b)
 
-	assertContains(t, a.MustControl("ps"), "a/vb0/port/1", "b/vb0/port/1", "b/driver/roce")
+	e2etest.AssertContains(t, a.MustControl("ps"), "a/vb0/port/1", "b/vb0/port/1", "b/driver/roce")
 	for path, want := range map[string]string{"b/vb0/port": "b/vb0/port/1", "vb0/port/*": "vb0/port/1"} {
 		if rows := e2etest.DecodeJSON[[]abi.Actor](t, a.MustControl("ps", "--json", path)); len(rows) != 1 || rows[0].Path != want {
 			t.Errorf("ps %s lists %+v", path, rows)
@@ -100,7 +100,7 @@ func TestCommandsReachAnotherNode(t *testing.T) {
 		t.Errorf("a run whose rule on another node never fired gives %+v", unfired)
 	}
 
-	assertContains(t, a.MustControl("fault", "add", "on=cm.rep,device=b/*,do=duplicate"), "b/cm.rep-duplicate")
+	e2etest.AssertContains(t, a.MustControl("fault", "add", "on=cm.rep,device=b/*,do=duplicate"), "b/cm.rep-duplicate")
 	traffic := startTraffic(t, a, b, c.control["a"].Addr(), c.control["b"].Addr())
 	var rules []string
 	for _, r := range e2etest.DecodeJSON[[]abi.RuleReport](t, a.MustControl("fault", "ls", "--json")) {
@@ -111,7 +111,7 @@ func TestCommandsReachAnotherNode(t *testing.T) {
 	}
 	a.MustControl("fault", "rm", "b/cm.rep-duplicate")
 
-	assertContains(t, a.MustControl("kill", "b/driver/roce"), "b/driver/roce")
+	e2etest.AssertContains(t, a.MustControl("kill", "b/driver/roce"), "b/driver/roce")
 	traffic.flows()
 	for _, driver := range a.Actors(abi.KindDriver) {
 		if (driver.Restarts == 1) != (driver.Path == "b/driver/roce") {
@@ -122,12 +122,12 @@ func TestCommandsReachAnotherNode(t *testing.T) {
 		t.Errorf("b's counters are %v", counters)
 	}
 
-	assertContains(t, a.MustControl("kill", "b/stack"), "b/stack")
+	e2etest.AssertContains(t, a.MustControl("kill", "b/stack"), "b/stack")
 	assertFails(t, b.Process.Wait(), "the stack has been killed")
 	awaitDown(t, a, "b", "")
-	assertContains(t, a.Control("counters").Stderr, "node b cannot be reached")
+	e2etest.AssertContains(t, a.Control("counters").Stderr, "node b cannot be reached")
 	joined(c.up("b"), a)
-	assertContains(t, a.MustControl("events"), "LINK_DOWN", "LINK_UP")
+	e2etest.AssertContains(t, a.MustControl("events"), "LINK_DOWN", "LINK_UP")
 }
 
 // The mesh and the library both hear of a connection's end. Whichever acts first,
@@ -177,7 +177,7 @@ func TestNodesJoinAndLeaveByReload(t *testing.T) {
 	newcomer := c.up("c")
 	awaitDown(t, newcomer, "a", "bad certificate")
 	for _, s := range []*e2etest.Stack{a, b} {
-		assertContains(t, s.MustControl("reload"), "changed the nodes")
+		e2etest.AssertContains(t, s.MustControl("reload"), "changed the nodes")
 	}
 	joined(a, b, newcomer)
 	newcomer.MustControl("kill", "a/driver/roce")

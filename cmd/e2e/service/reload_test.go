@@ -259,11 +259,11 @@ func TestHangUpReloads(t *testing.T) {
 		t.Helper()
 		user.WriteFile("verbena.toml", config, 0o644)
 		s.Process.Signal(unix.SIGHUP)
-		assertContains(t, next(), "RELOADING=1\nMONOTONIC_USEC=")
-		assertContains(t, next(), "READY=1\nSTATUS="+status)
+		e2etest.AssertContains(t, next(), "RELOADING=1\nMONOTONIC_USEC=")
+		e2etest.AssertContains(t, next(), "READY=1\nSTATUS="+status)
 	}
 	hangUp("colour = 1", "the reload has failed")
-	assertContains(t, s.Process.Stderr(), "colour: unknown key")
+	e2etest.AssertContains(t, s.Process.Stderr(), "colour: unknown key")
 
 	// The driver's own log follows the level, though its process stays.
 	driver := s.Driver()

@@ -29,9 +29,9 @@ func TestCommandsFindTheDefaultSocket(t *testing.T) {
 			if got := strings.TrimSpace(waiting.Pass().Stdout); got != service.Socket || !strings.HasPrefix(got, base+"/") {
 				t.Errorf("wait printed %q; the service is at %q, and should be under %s", got, service.Socket, base)
 			}
-			assertContains(t, user.Pass("verbena", "ps").Stdout, "vb0/port/1")
-			assertContains(t, service.Pass("ibv_devices").Stdout, "vb0", "vb1")
-			assertContains(t, user.Pass("verbena", "run", "--socket", service.Socket, "--device", "vb1", "ibv_devices").Stdout, "vb1")
+			e2etest.AssertContains(t, user.Pass("verbena", "ps").Stdout, "vb0/port/1")
+			e2etest.AssertContains(t, service.Pass("ibv_devices").Stdout, "vb0", "vb1")
+			e2etest.AssertContains(t, user.Pass("verbena", "run", "--socket", service.Socket, "--device", "vb1", "ibv_devices").Stdout, "vb1")
 			if own := user.Pass("verbena", "run", "printenv", "VERBENA_SOCKET").Stdout; strings.TrimSpace(own) == service.Socket {
 				t.Error("a run that names no stack has joined the service")
 			}
@@ -110,11 +110,11 @@ func TestTheUnitsCommands(t *testing.T) {
 	user.Env = append(user.Env, "XDG_RUNTIME_DIR="+user.Tmp)
 	user.Pass("sh", "-c", "mkdir verbena && echo 'version = 1' >verbena/verbena.toml")
 	service := user.Start(unitCommand(t, user, "ExecStart")...)
-	assertContains(t, next(), "READY=1\n")
+	e2etest.AssertContains(t, next(), "READY=1\n")
 	user.Pass("verbena", "ps")
-	assertContains(t, user.Pass(unitCommand(t, user, "ExecReload")...).Stdout, "nothing to change")
+	e2etest.AssertContains(t, user.Pass(unitCommand(t, user, "ExecReload")...).Stdout, "nothing to change")
 	service.Signal(unix.SIGINT)
-	assertContains(t, next(), "STOPPING=1")
+	e2etest.AssertContains(t, next(), "STOPPING=1")
 	service.Pass()
 }
 
@@ -152,7 +152,7 @@ func TestSocketThatIsTakenIsLeftAlone(t *testing.T) {
 	user.Pass("sh", "-c", "mkdir -m 700 mine.stack && echo mine >mine.stack/notes")
 	assertFails(t, user.Run("verbena", "up", "--socket", file), "is not a socket")
 	assertFails(t, user.Run("verbena", "up", "--socket", "mine"), "holds files that no stack has made")
-	assertContains(t, user.Pass("cat", "notes", "mine.stack/notes").Stdout, "minemine")
+	e2etest.AssertContains(t, user.Pass("cat", "notes", "mine.stack/notes").Stdout, "minemine")
 	assertFails(t, user.Run("verbena", "up", "--socket", strings.Repeat("s", 100)), "choose one of at most")
 }
 

@@ -47,7 +47,7 @@ func TestAStepThatFailsIsUndone(t *testing.T) {
 	}
 	traffic.unharmed()
 	s.assertDevices("vb0", "vb1", "vb2")
-	assertContains(t, s.MustControl("ps", "vb2/port/1"), free.String())
+	e2etest.AssertContains(t, s.MustControl("ps", "vb2/port/1"), free.String())
 }
 
 func TestADriverThatCannotTakeOverGivesWayToTheOld(t *testing.T) {

@@ -98,6 +98,61 @@ CASE(atomic_write)
 	OK(strcmp(b.buffer + 8, "verbena"));
 }
 
+static void write_as(uint64_t id)
+{
+	struct ibv_send_wr wr = { .wr_id = id, .opcode = IBV_WR_RDMA_WRITE }, *refused;
+	OK(ibv_post_send(a.qp, &wr, &refused));
+}
+
+static _Atomic uint64_t polled, pollers;
+
+/* The loop of the manual page, in which the provider itself invents completions and lets a second thread in. */
+static void *poll_in_batches(void *total)
+{
+	while (polled < (uintptr_t)total) {
+		if (ibv_start_poll(cq, &(struct ibv_poll_cq_attr){ 0 }))
+			continue;
+		EQUAL(++pollers, 1);
+		do
+			EQUAL(cq->wr_id, ++polled);
+		while (ibv_next_poll(cq) == 0);
+		sched_yield();
+		EQUAL(--pollers, 0);
+		ibv_end_poll(cq);
+	}
+	return NULL;
+}
+
+CASE(batches_give_each_completion_once)
+{
+	enum { TOTAL = 2000 };
+	pthread_t threads[2];
+	open_extended();
+	connect_ends(&a, &b);
+	for (size_t i = 0; i < COUNT(threads); i++)
+		OK(pthread_create(&threads[i], NULL, poll_in_batches, (void *)TOTAL));
+	for (uint64_t id = 1; id <= TOTAL; id++) {
+		while (id - polled > id % 7 + 1)
+			sched_yield();
+		write_as(id);
+	}
+	for (size_t i = 0; i < COUNT(threads); i++)
+		OK(pthread_join(threads[i], NULL));
+	EQUAL(ibv_start_poll(cq, &(struct ibv_poll_cq_attr){ 0 }), ENOENT);
+}
+
+CASE(inline_lengths_that_wrap_are_refused)
+{
+	open_extended();
+	connect_ends(&a, &b);
+	struct ibv_sge list[] = { span(&a, 0, UINT32_MAX), span(&a, 0, 9) };
+	struct ibv_send_wr second = { .sg_list = list, .num_sge = 2, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_INLINE };
+	struct ibv_send_wr first = { .next = &second, .opcode = IBV_WR_RDMA_WRITE }, *refused;
+	EQUAL(ibv_post_send(a.qp, &first, &refused), EINVAL);
+	CHECK(refused == &second && first.next == &second);
+	completes_as(IBV_WC_RDMA_WRITE);
+}
+
 CASE(polling_goes_through_the_library_that_yields)
 {
 	Dl_info where;

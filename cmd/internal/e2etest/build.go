@@ -7,7 +7,9 @@
 package e2etest
 
 import (
+	"cmp"
 	"fmt"
+	"hash/crc32"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -78,17 +80,24 @@ func runTool(name string, args ...string) error {
 	return nil
 }
 
-// compilations holds, by source file, a function that compiles it once.
+// compilations holds, by program, a function that compiles it once.
 var compilations sync.Map
 
 // CompileC builds a C program against rdma-core's libraries, once for all
 // tests, and returns its path.
 func CompileC(t testing.TB, source string) string {
 	t.Helper()
-	path := filepath.Join(binDir(), strings.TrimSuffix(filepath.Base(source), ".c"))
-	compile, _ := compilations.LoadOrStore(source, sync.OnceValue(func() error {
-		return runTool("cc", "-std=gnu11", "-D_GNU_SOURCE", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread",
-			"-o", path, source, "-libverbs", "-lrdmacm", "-libumad")
+	return Compile(t, "cc", source, "-libverbs", "-lrdmacm", "-libumad")
+}
+
+// Compile is CompileC with a choice of compiler, flags and libraries.
+func Compile(t testing.TB, compiler, source string, flags ...string) string {
+	t.Helper()
+	dir := filepath.Join(binDir(), fmt.Sprintf("%08x", crc32.ChecksumIEEE(fmt.Append(nil, compiler, source, flags))))
+	path := filepath.Join(dir, strings.TrimSuffix(filepath.Base(source), ".c"))
+	compile, _ := compilations.LoadOrStore(path, sync.OnceValue(func() error {
+		always := []string{"-std=gnu11", "-D_GNU_SOURCE", "-O1", "-gdwarf-4", "-Wall", "-Wextra", "-Werror", "-pthread", "-o", path, source}
+		return cmp.Or(os.Mkdir(dir, 0o755), runTool(compiler, append(always, flags...)...))
 	}))
 	if err := compile.(func() error)(); err != nil {
 		t.Fatal(err)

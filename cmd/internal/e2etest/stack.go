@@ -139,3 +139,9 @@ func (s *Stack) Counters() Counters {
 	s.user.t.Helper()
 	return DecodeJSON[Counters](s.user.t, s.query("counters"))
 }
+
+// AwaitNoClients waits until the stack holds nothing for any client.
+func (s *Stack) AwaitNoClients() {
+	s.user.t.Helper()
+	Await(s.user.t, "every client to be released", func() bool { return len(s.Actors(abi.KindClient)) == 0 })
+}
