@@ -56,7 +56,7 @@ soak: ## Run the long forms: thousands of kills under traffic
 interop: ## Test against a real Linux peer under QEMU, and between namespaces; needs root
 	bash .ci/interop
 
-compat: ## Run rdma-core's test suite, UCX, MPI, libfabric, fio and more; needs root and micromamba
+compat: ## Run rdma-core's test suite, UCX, MPI, Ceph, libfabric, fio and more; needs root and micromamba
 	bash .ci/compat
 
 lint: $(GOLANGCI_LINT) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC) ## Check the code, its format and the architecture's rules

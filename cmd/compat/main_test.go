@@ -5,6 +5,7 @@ package compat
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -32,6 +33,8 @@ func TestMain(m *testing.M) {
 // setting is where programs run. Clients use vb0, and servers vb1.
 type setting struct {
 	wire string
+	// asRoot is for daemons that change user.
+	asRoot bool
 	// prepare may change the user before the stack starts.
 	prepare func(*testing.T, *e2etest.User)
 }
@@ -45,13 +48,16 @@ var (
 	// newer has its own tools, and Debian's other programs load its libraries.
 	newer = setting{wire: "local", prepare: func(_ *testing.T, user *e2etest.User) {
 		dir := os.Getenv(newerEnv)
-		user.Env = append(user.Env, "PATH="+dir+"/bin:"+os.Getenv("PATH"), "LD_LIBRARY_PATH="+os.Getenv(librariesEnv))
+		user.Env = append(user.Env, "PATH="+dir+"/bin:"+filepath.Dir(e2etest.Verbena())+":"+os.Getenv("PATH"), "LD_LIBRARY_PATH="+os.Getenv(librariesEnv))
 	}}
 )
 
 func (s setting) start(t *testing.T) (*e2etest.User, *e2etest.Stack) {
 	t.Helper()
 	user := e2etest.NewUser(t)
+	if s.asRoot {
+		user = e2etest.NewUserWithID(t, 0)
+	}
 	if s.prepare != nil {
 		s.prepare(t, user)
 	}

@@ -5,8 +5,6 @@ package compat
 import (
 	"fmt"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -105,22 +103,28 @@ func TestUCX(t *testing.T) {
 	runAll(t, plain, ucx("ucp_am_lat", 4096), ucx("stream_bw", 4096), ucx("ucp_fadd", 8))
 }
 
-func runMPI(t *testing.T, where setting) {
+// mpi is an implementation: its compiler, and how it starts ranks that use UCX's verbs.
+type mpi struct{ compiler, launcher string }
+
+var (
+	openMPI = mpi{"mpicc.openmpi", "mpirun.openmpi --oversubscribe --mca pml ucx --mca osc ucx --mca btl self -x UCX_TLS"}
+	mpich   = mpi{"mpicc.mpich", "mpirun.mpich -launcher fork -hosts localhost -genv MPIR_CVAR_NOLOCAL 1"}
+)
+
+func (m mpi) run(t *testing.T, where setting) {
 	const ranks, least = 4, 4 << 20
-	user, stack := where.start(t)
-	program := filepath.Join(user.Home, "ranks")
-	if output, err := exec.Command("mpicc", "-O1", "-Wall", "-Wextra", "-Werror", "-o", program, "testdata/ranks.c").CombinedOutput(); err != nil {
-		t.Fatalf("mpicc: %v\n%s", err, output)
-	}
-	output := stack.Pass("mpirun", "--oversubscribe", "-np", fmt.Sprint(ranks), "--mca", "pml", "ucx", "--mca", "osc", "ucx", "--mca", "btl", "self",
-		"-x", "UCX_TLS=rc_verbs,ud_verbs", program).Stdout
+	_, stack := where.start(t)
+	program := e2etest.Compile(t, m.compiler, "testdata/ranks.c")
+	output := stack.Pass(strings.Fields(fmt.Sprintf("env UCX_TLS=rc_verbs,ud_verbs %s -np %d %s", m.launcher, ranks, program))...).Stdout
 	for rank := range ranks {
 		e2etest.AssertMatches(t, output, fmt.Sprintf("rank %d of %d is right", rank, ranks))
 	}
 	assertCarried(t, stack, ranks*least)
 }
 
-func TestOpenMPI(t *testing.T) { runMPI(t, plain) }
+func TestOpenMPI(t *testing.T) { openMPI.run(t, plain) }
+
+func TestMPICH(t *testing.T) { mpich.run(t, plain) }
 
 // libfabric checks the data of every message.
 func libfabric(endpoint, domain string, size uint64) trial {
@@ -175,7 +179,7 @@ func runMainPrograms(t *testing.T, where setting) {
 	runAll(t, where, pingpong("rc", ""), pingpong("ud", ""), pingpong("srq", "-q 8"), rping, rstream, mckey,
 		perftest("ib_write_bw", "-R"), perftest("ib_read_lat", "-c RC"), perftest("ib_atomic_bw", "-c RC"),
 		ucx("tag_bw", 256<<10), ucx("ucp_put_bw", 4096), ucx("ucp_get", 4096), libfabric("msg", "", 64<<10), fio("write"), qperf("rc_bw"))
-	t.Run("Open MPI", func(t *testing.T) { runMPI(t, where) })
+	t.Run("Open MPI", func(t *testing.T) { openMPI.run(t, where) })
 }
 
 func TestWithoutProcessVM(t *testing.T) {
@@ -201,11 +205,8 @@ func TestOptionalVerbsWithRDMACore65(t *testing.T) {
 	user := e2etest.NewUser(t)
 	newer.prepare(t, user)
 	stack := user.StartStack()
-	for _, name := range []string{"shared", "windows", "multicast", "extended"} {
-		program := e2etest.CompileC(t, "../e2e/testdata/"+name+".c")
-		for each := range strings.FieldsSeq(user.Pass(program).Stdout) {
-			stack.Pass(program, each)
-		}
+	for _, name := range []string{"testdata/shared", "testdata/windows", "testdata/multicast", "testdata/extended", "dropin/testdata/processes"} {
+		stack.PassCases(t, e2etest.CompileC(t, "../e2e/"+name+".c"))
 	}
 	assertCarried(t, stack, 1)
 }
