@@ -22,12 +22,12 @@ func decodeAccess(top table, c *Config) {
 	if !ok {
 		return
 	}
+	t := openTable(top.report, accessSection, "access", values)
 	if number, isNumber := lookUp(values, "group").(int64); isNumber {
-		openTable(top.report, accessSection, "access", values)
 		c.Access.Group = fmt.Sprint(number)
-		return
+	} else {
+		c.Access.Group, _ = t.text("group")
 	}
-	c.Access.Group, _ = openTable(top.report, accessSection, "access", values).text("group")
 }
 
 var groupName = regexp.MustCompile(`^([^-:,\s\pC][^:,\pC]{0,254})?$`)

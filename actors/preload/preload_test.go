@@ -3,6 +3,7 @@ package preload
 import (
 	"debug/elf"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -19,7 +20,7 @@ func TestEnviron(t *testing.T) {
 		"the rest is kept":     {[]string{"B=x=y", "A=", "LD_PRELOADED=1"}, ours(library, "B=x=y", "A=", "LD_PRELOADED=1")},
 		"other preloads first": {[]string{"LD_PRELOAD=asan.so  b.so:c.so"}, ours("asan.so:b.so:c.so:" + library)},
 		"another stack": {
-			[]string{"LD_PRELOAD=/old/" + Name + ":a.so", "VERBENA_SOCKET=/old", "VERBENA_ROOT=/old"}, ours("a.so:" + library),
+			[]string{"LD_PRELOAD=/old/" + Name + ":a.so", "VERBENA_SOCKET=/old", "VERBENA_ROOT=/old", "VERBENA_KEY=old"}, ours("a.so:" + library),
 		},
 		"another sysfs": {[]string{"SYSFS_PATH=/elsewhere"}, ours(library)},
 	} {
@@ -54,7 +55,7 @@ func assertHolds(t *testing.T, dir string, want ...string) {
 	}
 }
 
-func TestCompileMakesALibraryThatNeedsOnlyLibc(t *testing.T) {
+func TestCompileMakesALibraryThatNamesNoCLibrary(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "new")
 	// Distributions and packagers turn these on, and both rename libc's functions.
 	if err := Compile(filepath.Join(dir, Name), "-Wall", "-Wextra", "-Werror", "-D_FORTIFY_SOURCE=2", "-D_FILE_OFFSET_BITS=64"); err != nil {
@@ -67,11 +68,10 @@ func TestCompileMakesALibraryThatNeedsOnlyLibc(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer library.Close()
+	// A version, or a library by name, would tie it to the C library that it was built with.
 	needs, _ := library.ImportedLibraries()
-	for _, need := range needs {
-		if stem, _, _ := strings.Cut(need, "."); !slices.Contains([]string{"libc", "libdl", "libpthread"}, stem) && !strings.HasPrefix(need, "ld-") {
-			t.Errorf("the library needs %s", need)
-		}
+	if versions, _ := library.DynamicVersionNeeds(); len(needs)+len(versions) > 0 {
+		t.Errorf("the library needs %v, and the versions %v", needs, versions)
 	}
 	symbols, _ := library.DynamicSymbols()
 	for name, want := range map[string]bool{"open": true, "open64": true, "write": true, "close": true, "fstat": true, "file_get": false} {
@@ -92,5 +92,56 @@ func TestFailedCompileExplainsAndLeavesNothing(t *testing.T) {
 			t.Errorf("CC=%s: error %v, want %q in it", compiler, err, words)
 		}
 		assertHolds(t, dir)
+	}
+}
+
+func TestTheCacheTellsCLibrariesApart(t *testing.T) {
+	if own := systemLibc(); !strings.Contains(own, "/ld") || fingerprint(own) == fingerprint("/lib/ld-other.so.1") {
+		t.Errorf("this system's C library is %q, with the key %s", own, fingerprint(own))
+	}
+}
+
+// layers are the source's directories, from the bottom.
+var layers = []string{"base", "table", "link", "provider", "device", "libc"}
+
+func TestEachFileUsesOnlyThoseBelowIt(t *testing.T) {
+	sources, _ := filepath.Glob("src/*/*.c")
+	definedIn, uses := map[string]string{}, map[string][]string{}
+	for _, source := range sources {
+		path := filepath.Join(t.TempDir(), "object.o")
+		if output, err := exec.Command("cc", "-D_GNU_SOURCE", "-c", "-o", path, source).CombinedOutput(); err != nil {
+			t.Fatalf("%v\n%s", err, output)
+		}
+		object, err := elf.Open(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		symbols, _ := object.Symbols()
+		object.Close()
+		for _, s := range symbols {
+			if s.Section == elf.SHN_UNDEF {
+				uses[source] = append(uses[source], s.Name)
+			} else if elf.ST_BIND(s.Info) == elf.STB_GLOBAL {
+				definedIn[s.Name] = source
+			}
+		}
+	}
+	layerOf := func(source string) int { return slices.Index(layers, filepath.Base(filepath.Dir(source))) }
+	var follow func(path []string)
+	follow = func(path []string) {
+		from, seen := path[len(path)-1], map[string]bool{"": true}
+		for _, name := range uses[from] {
+			to := definedIn[name]
+			if seen[to] {
+				continue
+			}
+			if seen[to] = true; layerOf(to) > layerOf(from) || layerOf(to) < 0 || slices.Contains(path, to) {
+				t.Fatalf("%s uses %s of %s", strings.Join(path, ", which uses "), name, to)
+			}
+			follow(append(slices.Clip(path), to))
+		}
+	}
+	for _, source := range sources {
+		follow([]string{source})
 	}
 }

@@ -84,8 +84,15 @@ func (d *Device) NewCQ(entries int) (*CQ, error) {
 	return cq, nil
 }
 
-// Poll moves completions into out, and returns how many. It does not wait.
-func (cq *CQ) Poll(out []Completion) (int, error) { return cq.poll(out, false) }
+// Poll moves completions into out, and returns how many. It does not wait. If
+// the stack and the driver have both died, so that none will come, the error is [ErrLost].
+func (cq *CQ) Poll(out []Completion) (int, error) {
+	n, err := cq.poll(out, false)
+	if n == 0 && err == nil && cq.device.abandoned.Load() {
+		err = ErrLost
+	}
+	return n, err
+}
 
 func (cq *CQ) poll(out []Completion, arm bool) (n int, err error) {
 	cq.mu.Lock()

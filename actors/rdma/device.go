@@ -13,6 +13,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -46,7 +47,9 @@ type Device struct {
 	// lost closes when the device or its stack goes, or the session closes.
 	lost     chan struct{}
 	loseOnce sync.Once
-	cookies  atomic.Uint64
+	// abandoned is set some time after lost, if nothing has flushed the work.
+	abandoned atomic.Bool
+	cookies   atomic.Uint64
 
 	mu     sync.Mutex
 	closed bool
@@ -192,6 +195,21 @@ func (d *Device) isLost() bool {
 }
 
 func (d *Device) lose() { d.loseOnce.Do(func() { close(d.lost) }) }
+
+// flushPatience is more than a driver that has lost its stack takes to flush all work.
+const flushPatience = 3 * time.Second
+
+// noteIfAbandoned relies on a flush taking away a queue pair's right to post.
+func (d *Device) noteIfAbandoned() {
+	_ = d.track(func() error {
+		for _, qp := range d.qps {
+			if qp.word() != 0 {
+				d.abandoned.Store(true)
+			}
+		}
+		return nil
+	})
+}
 
 func (d *Device) lostError() error {
 	d.mu.Lock()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"syscall"
+	"time"
 
 	"github.com/verbena-rdma/verbena/actors/rdma/internal/link"
 
@@ -63,6 +64,9 @@ func (d *Device) openEvents(command abi.Command, handle func(record []byte)) (ab
 		}
 		// The asynchronous events must all be in before the end is announced.
 		if reply.Channel == 0 {
+			if !d.isLost() {
+				time.AfterFunc(flushPatience, d.noteIfAbandoned)
+			}
 			d.lose()
 		}
 	})

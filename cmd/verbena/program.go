@@ -47,7 +47,8 @@ func findProgram(name string) (string, error) {
 func startProgram(args, env []string) (*exec.Cmd, error) {
 	start := func(path string, args []string) (*exec.Cmd, error) {
 		cmd := &exec.Cmd{Path: path, Args: args, Env: env, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
-		return cmd, cmd.Start()
+		err := cmd.Start()
+		return cmd, err
 	}
 	var program *exec.Cmd
 	path, err := findProgram(args[0])

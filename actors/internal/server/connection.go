@@ -97,7 +97,8 @@ func (s *Server) serveClient(ctx context.Context, end func(), c *connection, fra
 // relay passes frames to a client's actor and its answers back, one at a time.
 // It reports whether the client said goodbye.
 func (c *connection) relay(ctx context.Context, client node.Ref, frame *msg.Frame) bool {
-	for err := error(nil); frame.Header.Op != abi.OpGoodbye; {
+	for frame.Header.Op != abi.OpGoodbye {
+		var err error
 		if frame.Header.Op == abi.OpLeave && frame.File != nil {
 			err = c.leave(ctx, frame.File)
 		} else {

@@ -1,6 +1,8 @@
 package dropin
 
 import (
+	"errors"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -9,7 +11,9 @@ import (
 	"testing"
 
 	"github.com/verbena-rdma/verbena/actors/preload"
+	"github.com/verbena-rdma/verbena/actors/rdma"
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
+	"github.com/verbena-rdma/verbena/cmd/internal/e2etest/host"
 )
 
 func TestCPrograms(t *testing.T) {
@@ -131,7 +135,7 @@ func TestWhatIsOutOfReachIsSaid(t *testing.T) {
 }
 
 func TestPollingFailsOnceStackAndDriverAreDead(t *testing.T) {
-	user := e2etest.NewUser(t)
+	user := e2etest.NewUserWithID(t, host.UID(os.Geteuid())) // This process joins the stack too.
 	stack := user.StartStack()
 	program := e2etest.Compile(t, "cc", "testdata/abandoned.c", rdmaCore...)
 	var pollers []*e2etest.Process
@@ -139,6 +143,7 @@ func TestPollingFailsOnceStackAndDriverAreDead(t *testing.T) {
 		pollers = append(pollers, stack.Start(program, name))
 		pollers[len(pollers)-1].AwaitOutput("waiting")
 	}
+	goPoll := pollFromGo(t, stack)
 	driver, err := os.FindProcess(stack.Driver().PID)
 	if err != nil {
 		t.Fatal(err)
@@ -152,5 +157,30 @@ func TestPollingFailsOnceStackAndDriverAreDead(t *testing.T) {
 	stack.Process.Wait()
 	for _, p := range pollers {
 		e2etest.AssertContains(t, p.Pass().Stderr, "have both died")
+	}
+	e2etest.Await(t, "the Go API's poll to fail", func() bool { return errors.Is(goPoll(), rdma.ErrLost) })
+}
+
+// pollFromGo returns a function that polls the queue of a connection that is ready for receives.
+func pollFromGo(t *testing.T, stack *e2etest.Stack) func() error {
+	session, err := rdma.Join(t.Context(), stack.Socket)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { session.Close() })
+	end, err := session.Resolve(t.Context(), netip.Addr{}, netip.MustParseAddrPort("127.0.0.2:1"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	cq, err := end.Device().NewCQ(1)
+	if err == nil {
+		_, err = end.NewQP(rdma.QPConfig{SendCQ: cq, RecvCQ: cq})
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return func() error {
+		_, err := cq.Poll(make([]rdma.Completion, 1))
+		return err
 	}
 }

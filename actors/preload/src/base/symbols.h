@@ -40,11 +40,9 @@ struct symbol {
 void *symbol_resolve(struct symbol *symbol);
 long symbol_missing(void);
 
-/* symbols_replace_libcs makes the C library's own symbol table name our functions. */
-void symbols_replace_libcs(void);
+void symbols_resolve(void);
 
-/* own_path is the library's, as the loader was given it. */
-const char *own_path(void);
-uintptr_t own_base(void);
+extern struct symbol __start_verbena_symbols[] __attribute__((visibility("hidden")));
+extern struct symbol __stop_verbena_symbols[] __attribute__((visibility("hidden")));
 
 #endif

@@ -35,8 +35,10 @@ int netlink_open(int type)
 		return fail(ESOCKTNOSUPPORT);
 
 	int fd = connect_to_stack();
-	/* libibverbs then tries the view and the device, where a refusal is put into words. */
 	if (fd < 0 || exchange_on(fd, &x) < 0) {
+		/* An older stack has no netlink, and libibverbs then reads the view. */
+		if (fd >= 0 && errno == EACCES)
+			COMPLAIN("the stack does not admit this user; have its own user start the program with `verbena run`");
 		close_quietly(fd);
 		return fail(errno == EMFILE || errno == ENFILE ? errno : EPROTONOSUPPORT);
 	}

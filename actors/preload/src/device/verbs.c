@@ -132,6 +132,15 @@ static uint64_t look_up(const struct context *c, uint32_t verb, const void *comm
 	return channel && channel->context == c ? channel->handle : 0;
 }
 
+static void registered(const struct context *c, const void *command, const void *response)
+{
+	uint64_t address = u64_at(command, REG_MR_ADDRESS), length = u64_at(command, REG_MR_LENGTH);
+	if (u32_at(command, REG_MR_ACCESS) & ACCESS_WRITES)
+		valgrind_take_as_set(address, length);
+	if (address == u64_at(command, REG_MR_IOVA))
+		region_add(c, u32_at(command, REG_MR_PD), u32_at(response, REGISTERED_HANDLE), u32_at(response, REGISTERED_KEY), address, length);
+}
+
 static int forward(struct context *c, int fd, const void *command, size_t size)
 {
 	uint32_t verb = size >= sizeof(verb) ? u32_at(command, 0) : 0;
@@ -153,9 +162,8 @@ static int forward(struct context *c, int fd, const void *command, size_t size)
 	if (x.received[0] >= 0)
 		return adopt_events(c, &x);
 	hook(c, fd, command, size, x.stored);
-	if (verb == VERB_REG_MR && u64_at(command, REG_MR_ADDRESS) == u64_at(command, REG_MR_IOVA))
-		region_add(c, u32_at(command, REG_MR_PD), u32_at(x.stored, REGISTERED_HANDLE), u32_at(x.stored, REGISTERED_KEY),
-			   u64_at(command, REG_MR_ADDRESS), u64_at(command, REG_MR_LENGTH));
+	if (verb == VERB_REG_MR)
+		registered(c, command, x.stored);
 	return 0;
 }
 

@@ -25,7 +25,7 @@ static const char *base_name(const char *path)
 /* Any copy of the library will do, since an inner `verbena run` may have its own. */
 static bool preloads_library(const char *list)
 {
-	const char *name = base_name(own_path());
+	const char *name = base_name(own_map()->l_name);
 	for (const char *at = list; at && (at = strstr(at, name)); at++)
 		if ((at == list || strchr("/: ", at[-1])) && strchr(": ", at[strlen(name)]))
 			return true;
@@ -47,8 +47,9 @@ static void find_missing(char *const *list, bool same_process, struct settings *
 		return;
 
 	const char *preloads = variable_in(list, PRELOAD_VARIABLE), *root = variable_in(list, ROOT_VARIABLE);
+	const char *library = own_map()->l_name;
 	if (!preloads_library(preloads))
-		set(s, PRELOAD_VARIABLE, preloads && *preloads ? preloads : own_path(), preloads && *preloads ? own_path() : NULL);
+		set(s, PRELOAD_VARIABLE, preloads && *preloads ? preloads : library, preloads && *preloads ? library : NULL);
 	if (!root)
 		set(s, ROOT_VARIABLE, e->root, NULL);
 	if (!root && !variable_in(list, SOCKET_VARIABLE))

@@ -2,6 +2,7 @@
 #ifndef VERBENA_LIBC_H
 #define VERBENA_LIBC_H
 
+#include "../base/objects.h"
 #include "../base/symbols.h"
 #include "../base/view.h"
 #include "../device/device.h"
@@ -64,6 +65,10 @@
 
 /* OURS declares one of our functions, for another file to call. */
 #define OURS(type, name, ...) __attribute__((visibility("default"))) type our_##name(__VA_ARGS__) __asm__(#name)
+
+/* deepbind.c */
+
+void deepbind_prepare(void);
 
 /* reach.c */
 

@@ -4,18 +4,12 @@
  */
 #include "libc.h"
 
-#include <link.h>
-
 enum { DEEPBIND = 8, MAIN_NAMESPACE = 0 };
 
-/*
- * Such a library looks in its own dependencies first, and so finds the C
- * library before us. Dropping the flag would change what else it finds.
- */
 INTERPOSE(void *, dlopen, const char *path, int flags)
 {
 	if (flags & DEEPBIND && *environment()->root)
-		symbols_replace_libcs();
+		deepbind_prepare();
 	return NEXT(dlopen)(path, flags);
 }
 
@@ -27,7 +21,7 @@ static __attribute__((noinline)) void warn_of_namespace(const char *path)
 INTERPOSE(void *, dlmopen, long namespace, const char *path, int flags)
 {
 	if (namespace == MAIN_NAMESPACE && flags & DEEPBIND && *environment()->root)
-		symbols_replace_libcs();
+		deepbind_prepare();
 	if (namespace != MAIN_NAMESPACE && path && (strstr(path, "libibverbs") || strstr(path, "librdmacm")))
 		warn_of_namespace(path);
 	return NEXT(dlmopen)(namespace, path, flags);
@@ -57,7 +51,7 @@ struct pass {
 static int visit_in_pass(struct dl_phdr_info *object, size_t size, void *data)
 {
 	const struct pass *pass = data;
-	return (object->dlpi_addr == own_base()) == pass->is_for_us ? pass->visit(object, size, pass->data) : 0;
+	return (object->dlpi_addr == own_map()->l_addr) == pass->is_for_us ? pass->visit(object, size, pass->data) : 0;
 }
 
 static __attribute__((noinline)) int visit_us_last(int (*next)(object_visitor *, void *), object_visitor *visit, void *data)
