@@ -13,12 +13,23 @@ import (
 // driver that gives none is killed.
 type Ping struct{}
 
+var _ = wire.DefineCommand(func(_ *wire.Conversion, _ *Ping, body *pb.Request_Ping) { wire.Part(&body.Ping) })
+
 // SetRules replaces the packet rules. A rule that stays keeps its tally, even
 // across a restart.
 type SetRules struct {
 	Seed  uint64
 	Rules []Rule
 }
+
+var _ = wire.DefineCommand(func(x *wire.Conversion, c *SetRules, body *pb.Request_SetRules) {
+	m := wire.Part(&body.SetRules)
+	wire.Number(x, &c.Seed, &m.Seed)
+	wire.List(x, &c.Rules, &m.Rules, func(x *wire.Conversion, r *Rule, field **pb.Rule) {
+		wire.Number(x, &r.ID, &wire.Part(field).Id)
+		wire.Text(x, &r.Text, &wire.Part(field).Text)
+	})
+})
 
 // RuleID names a rule for as long as its stack runs. It is never zero.
 type RuleID uint32
@@ -39,6 +50,8 @@ type Tally struct {
 // aimed at a target, so the packets that waited for it may go on.
 type Proceed struct{}
 
+var _ = wire.DefineCommand(func(_ *wire.Conversion, _ *Proceed, body *pb.Request_Proceed) { wire.Part(&body.Proceed) })
+
 // SetPort overrides a port's state and GID table.
 type SetPort struct {
 	Device DeviceID
@@ -46,6 +59,14 @@ type SetPort struct {
 	State  ib.PortState
 	GIDs   []ib.GID
 }
+
+var _ = wire.DefineCommand(func(x *wire.Conversion, c *SetPort, body *pb.Request_SetPort) {
+	m := wire.Part(&body.SetPort)
+	wire.Number(x, &c.Device, &m.Device)
+	wire.Number(x, &c.Port, &m.Port)
+	wire.Number(x, &c.State, &m.State)
+	wire.List(x, &c.GIDs, &m.Gids, wire.GID)
+})
 
 func (Ping) command()     {}
 func (SetRules) command() {}
@@ -67,38 +88,13 @@ type Notice struct {
 	Text string
 }
 
-// fromFaults returns nil for a command that this release does not know.
-func fromFaults(request *pb.Request) Command {
-	switch body := request.GetBody().(type) {
-	case *pb.Request_Ping:
-		return Ping{}
-	case *pb.Request_Proceed:
-		return Proceed{}
-	case *pb.Request_SetRules:
-		command := SetRules{Seed: body.SetRules.GetSeed()}
-		for _, rule := range body.SetRules.GetRules() {
-			command.Rules = append(command.Rules, Rule{ID: RuleID(rule.GetId()), Text: rule.GetText()})
-		}
-		return command
-	case *pb.Request_SetPort:
-		in := body.SetPort
-		return SetPort{
-			Device: DeviceID(in.GetDevice()), Port: ib.PortNum(in.GetPort()), State: ib.PortState(in.GetState()), GIDs: wire.FromGIDs(in.GetGids()),
-		}
-	}
-	return fromOptional(request)
-}
-
-func toTallies(tallies []Tally) (out []*pb.Tally) {
-	for _, t := range tallies {
-		out = append(out, &pb.Tally{Rule: uint32(t.Rule), Matched: t.Matched, Fired: t.Fired})
-	}
-	return out
-}
-
-func (s *server) notify(n Notice) {
-	s.out.Offer(&pb.Response{Body: &pb.Response_Notice{Notice: &pb.Notice{
-		Device: uint32(n.Device), Port: uint32(n.Port), Qpn: uint32(n.QPN), Rule: uint32(n.Rule),
-		Status: uint32(n.Status), Work: n.Work, Text: text(n.Text),
-	}}})
-}
+var convertNotice = wire.Define(func(x *wire.Conversion, n *Notice, field **pb.Notice) {
+	m := wire.Part(field)
+	wire.Number(x, &n.Device, &m.Device)
+	wire.Number(x, &n.Port, &m.Port)
+	wire.Number(x, &n.QPN, &m.Qpn)
+	wire.Number(x, &n.Rule, &m.Rule)
+	wire.Number(x, &n.Status, &m.Status)
+	wire.Number(x, &n.Work, &m.Work)
+	wire.Text(x, &n.Text, &m.Text)
+})

@@ -26,12 +26,27 @@ type AddProcess struct {
 	Memory *os.File
 }
 
+var _ = wire.DefineCommand(func(x *wire.Conversion, c *AddProcess, body *pb.Request_AddProcess) {
+	m := wire.Part(&body.AddProcess)
+	wire.Number(x, &c.Context, &m.Context)
+	wire.Number(x, &c.Process, &m.Process)
+	wire.Number(x, &c.PID, &m.Pid)
+	wire.Number(x, &c.Guard, &m.Guard)
+	wire.Files(x, &c.Memory)
+})
+
 // RemoveProcess ends access to a child's memory. Its regions stay registered,
 // and a successor is told of them though not of the process.
 type RemoveProcess struct {
 	Context ContextID
 	Process ProcessID
 }
+
+var _ = wire.DefineCommand(func(x *wire.Conversion, c *RemoveProcess, body *pb.Request_RemoveProcess) {
+	m := wire.Part(&body.RemoveProcess)
+	wire.Number(x, &c.Context, &m.Context)
+	wire.Number(x, &c.Process, &m.Process)
+})
 
 // ResizeCQ moves a completion queue's unread entries to a new ring, and writes
 // that ring's header. It fails with EINVAL if there are more than Entries.
@@ -42,6 +57,13 @@ type ResizeCQ struct {
 	Entries uint32
 }
 
+var _ = wire.DefineCommand(func(x *wire.Conversion, c *ResizeCQ, body *pb.Request_ResizeCq) {
+	m := wire.Part(&body.ResizeCq)
+	object(x, &c.Context, &c.CQ, &m.Cq)
+	wire.Ring(x, &c.Ring, &m.Ring)
+	wire.Number(x, &c.Entries, &m.Entries)
+})
+
 // CreateSRQ makes a shared receive queue, and writes its ring's header.
 type CreateSRQ struct {
 	Context ContextID
@@ -50,6 +72,13 @@ type CreateSRQ struct {
 	// SGEs bounds the list of one receive.
 	SGEs uint32
 }
+
+var _ = wire.DefineCommand(func(x *wire.Conversion, c *CreateSRQ, body *pb.Request_CreateSrq) {
+	m := wire.Part(&body.CreateSrq)
+	object(x, &c.Context, &c.SRQ, &m.Srq)
+	wire.Ring(x, &c.Ring, &m.Ring)
+	wire.Number(x, &c.SGEs, &m.Sges)
+})
 
 // ModifySRQ changes a shared receive queue, wholly or not at all.
 type ModifySRQ struct {
@@ -65,17 +94,35 @@ type ModifySRQ struct {
 	Serial uint64
 }
 
+var _ = wire.DefineCommand(func(x *wire.Conversion, c *ModifySRQ, body *pb.Request_ModifySrq) {
+	m := wire.Part(&body.ModifySrq)
+	object(x, &c.Context, &c.SRQ, &m.Srq)
+	wire.Ring(x, &c.Ring, &m.Ring)
+	wire.Number(x, &c.Entries, &m.Entries)
+	wire.Same(x, &c.SetLimit, &m.SetLimit)
+	wire.Number(x, &c.Limit, &m.Limit)
+	wire.Number(x, &c.Serial, &m.Serial)
+})
+
 // QuerySRQ asks for a shared receive queue's limit.
 type QuerySRQ struct {
 	Context ContextID
 	SRQ     Handle
 }
 
+var _ = wire.DefineCommand(func(x *wire.Conversion, c *QuerySRQ, m *pb.Request_QuerySrq) {
+	object(x, &c.Context, &c.SRQ, &m.QuerySrq)
+})
+
 // DestroySRQ ends a shared receive queue that no queue pair uses.
 type DestroySRQ struct {
 	Context ContextID
 	SRQ     Handle
 }
+
+var _ = wire.DefineCommand(func(x *wire.Conversion, c *DestroySRQ, m *pb.Request_DestroySrq) {
+	object(x, &c.Context, &c.SRQ, &m.DestroySrq)
+})
 
 // AllocMW makes an unbound memory window. Work requests change it, so like a
 // queue it is the driver's to keep through a crash.
@@ -87,11 +134,22 @@ type AllocMW struct {
 	Type ib.WindowType
 }
 
+var _ = wire.DefineCommand(func(x *wire.Conversion, c *AllocMW, body *pb.Request_AllocMw) {
+	m := wire.Part(&body.AllocMw)
+	object(x, &c.Context, &c.Key, &m.Mw)
+	wire.Number(x, &c.PD, &m.Pd)
+	wire.Number(x, &c.Type, &m.Type)
+})
+
 // DeallocMW ends the window that was made with Key, bound or not.
 type DeallocMW struct {
 	Context ContextID
 	Key     ib.Key
 }
+
+var _ = wire.DefineCommand(func(x *wire.Conversion, c *DeallocMW, m *pb.Request_DeallocMw) {
+	object(x, &c.Context, &c.Key, &m.DeallocMw)
+})
 
 // AttachMulticast has a UD queue pair receive what is sent to a group. A
 // successor is told again, before [Resume].
@@ -101,8 +159,20 @@ type AttachMulticast struct {
 	Group   ib.GID
 }
 
+var _ = wire.DefineCommand(func(x *wire.Conversion, c *AttachMulticast, body *pb.Request_AttachMulticast) {
+	m := wire.Part(&body.AttachMulticast)
+	object(x, &c.Context, &c.QP, &m.Qp)
+	wire.GID(x, &c.Group, &m.Group)
+})
+
 // DetachMulticast undoes that. It comes before the queue pair is destroyed.
 type DetachMulticast AttachMulticast
+
+var _ = wire.DefineCommand(func(x *wire.Conversion, c *DetachMulticast, body *pb.Request_DetachMulticast) {
+	m := wire.Part(&body.DetachMulticast)
+	object(x, &c.Context, &c.QP, &m.Qp)
+	wire.GID(x, &c.Group, &m.Group)
+})
 
 func (ResizeCQ) command()        {}
 func (AddProcess) command()      {}
@@ -115,48 +185,3 @@ func (AllocMW) command()         {}
 func (DeallocMW) command()       {}
 func (AttachMulticast) command() {}
 func (DetachMulticast) command() {}
-
-// fromOptional is fromCommand for the commands above.
-func fromOptional(request *pb.Request) Command {
-	switch body := request.GetBody().(type) {
-	case *pb.Request_ResizeCq:
-		in := body.ResizeCq
-		context, cq := fromObject(in.GetCq())
-		return ResizeCQ{Context: context, CQ: cq, Ring: wire.FromRing(in.GetRing()), Entries: in.GetEntries()}
-	case *pb.Request_CreateSrq:
-		in := body.CreateSrq
-		context, srq := fromObject(in.GetSrq())
-		return CreateSRQ{Context: context, SRQ: srq, Ring: wire.FromRing(in.GetRing()), SGEs: in.GetSges()}
-	case *pb.Request_ModifySrq:
-		in := body.ModifySrq
-		context, srq := fromObject(in.GetSrq())
-		return ModifySRQ{
-			Context: context, SRQ: srq, Ring: wire.FromRing(in.GetRing()), Entries: in.GetEntries(),
-			SetLimit: in.GetSetLimit(), Limit: in.GetLimit(), Serial: in.GetSerial(),
-		}
-	case *pb.Request_QuerySrq:
-		context, srq := fromObject(body.QuerySrq)
-		return QuerySRQ{Context: context, SRQ: srq}
-	case *pb.Request_DestroySrq:
-		context, srq := fromObject(body.DestroySrq)
-		return DestroySRQ{Context: context, SRQ: srq}
-	case *pb.Request_AllocMw:
-		in := body.AllocMw
-		context, key := fromObject(in.GetMw())
-		return AllocMW{Context: context, Key: ib.Key(key), PD: Handle(in.GetPd()), Type: ib.WindowType(in.GetType())}
-	case *pb.Request_DeallocMw:
-		context, key := fromObject(body.DeallocMw)
-		return DeallocMW{Context: context, Key: ib.Key(key)}
-	case *pb.Request_AttachMulticast:
-		return fromMember(body.AttachMulticast)
-	case *pb.Request_DetachMulticast:
-		return DetachMulticast(fromMember(body.DetachMulticast))
-	}
-	return nil
-}
-
-func fromMember(in *pb.Member) (m AttachMulticast) {
-	m.Context, m.QP = fromObject(in.GetQp())
-	copy(m.Group[:], in.GetGroup())
-	return m
-}

@@ -2,11 +2,9 @@ package plugins
 
 import (
 	"fmt"
-	"net"
 	"os"
 	"runtime"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -16,7 +14,6 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
 
-	"github.com/verbena-rdma/verbena/plugins/fdpass"
 	"github.com/verbena-rdma/verbena/plugins/internal/pb"
 	"github.com/verbena-rdma/verbena/plugins/internal/wire"
 )
@@ -39,13 +36,14 @@ func Serve(driver Driver) {
 	})
 	s := &server{
 		driver: driver, level: level, log: zap.New(zapcore.NewCore(encoder, zapcore.Lock(os.Stderr), level)),
-		out: wire.NewOutbox[*pb.Response](),
 	}
-	var err error
-	if s.side, err = fdpass.Conn(os.NewFile(wire.SideFD, "side socket")); err != nil {
+	if _, err := unix.GetsockoptInt(wire.SideFD, unix.SOL_SOCKET, unix.SO_TYPE); err != nil {
 		s.exit(fmt.Errorf("descriptor %d is not the stack's side socket: %w", wire.SideFD, err))
 	}
-	go s.watch()
+	unix.CloseOnExec(wire.SideFD)
+	s.side = wire.NewSide(os.NewFile(wire.SideFD, "side socket"))
+	// The socket closes even if the stack is killed, and nothing can hold this up.
+	go func() { s.side.AwaitHangUp(); s.exit(nil) }()
 	plugin.Serve(&plugin.ServeConfig{
 		HandshakeConfig: wire.Handshake,
 		Plugins:         plugin.PluginSet{wire.PluginName: &wire.Plugin{Driver: s}},
@@ -62,24 +60,13 @@ type server struct {
 	pb.UnimplementedDriverServer
 	level zap.AtomicLevel
 	log   *zap.Logger
-	side  *net.UnixConn
+	side  *wire.Side
 	out   *wire.Outbox[*pb.Response]
 
 	// calls keeps Close from overlapping another call of the driver.
 	calls   sync.Mutex
 	driver  Driver
 	started bool
-}
-
-// watch ends the process when the side socket closes, which it does even if
-// the stack is killed. It reads nothing, so it cannot be held up.
-func (s *server) watch() {
-	s.exit(fdpass.With(s.side, func(fd int) error {
-		for hangUp := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}; hangUp[0].Revents == 0; {
-			_, _ = unix.Poll(hangUp, -1) // Only a signal can make it fail.
-		}
-		return nil
-	}))
 }
 
 func (s *server) exit(err error) {
@@ -96,47 +83,35 @@ func (s *server) exit(err error) {
 	os.Exit(0)
 }
 
+// handleAlone is handle for a goroutine other than the driver's own.
+func (s *server) handleAlone(request *pb.Request, files []*os.File) {
+	s.calls.Lock()
+	defer s.calls.Unlock()
+	s.handle(request, files)
+}
+
 // Session implements the Driver service.
 func (s *server) Session(stream grpc.BidiStreamingServer[pb.Request, pb.Response]) error {
-	// A failure to send also ends Recv.
-	go s.out.Drain(stream.Context().Done(), stream.Send) //nolint:errcheck // See above.
-	for {
-		request, err := stream.Recv()
-		if err != nil {
-			s.exit(nil)
-		}
+	defer s.exit(nil)
+	request, err := stream.Recv()
+	if request.GetOffersSideSocket() {
+		reply := &pb.Reply{Id: request.GetId(), Identity: identify(s.driver)}
+		reply.Identity.AcceptsSideSocket = true
+		go s.serveSideSocket()
+		_ = stream.Send(&pb.Response{Body: &pb.Response_Reply{Reply: reply}}) // A failure ends the context too.
+		<-stream.Context().Done()
+		return nil
+	}
+
+	s.out = wire.NewOutbox(func(*pb.Response) bool { return false })
+	go s.out.Drain(stream.Context().Done(), stream.Send) //nolint:errcheck // A failure to send also ends Recv.
+	for ; err == nil; request, err = stream.Recv() {
 		var files []*os.File
 		if request.GetFiles() > 0 {
-			_, files, _ = fdpass.Receive(s.side, make([]byte, 1)) // A failure shows in their number.
+			s.side.AwaitReadable()
+			_, files, _ = s.side.TryReceive(make([]byte, 1)) // A failure shows in their number.
 		}
-		reply := &pb.Reply{Id: request.GetId()}
-		if len(files) != int(request.GetFiles()) {
-			fdpass.CloseAll(files...)
-			err = fmt.Errorf("the driver could not take the request's descriptors: %w", syscall.EMFILE)
-		} else {
-			s.calls.Lock()
-			err = s.dispatch(request, files, reply)
-			s.calls.Unlock()
-		}
-		if request.GetSendMad() == nil {
-			reply.Failure = toFailure(err)
-			s.out.Put(&pb.Response{Body: &pb.Response_Reply{Reply: reply}})
-		}
+		s.handleAlone(request, files)
 	}
-}
-
-// ReceiveMAD implements Stack.
-func (s *server) ReceiveMAD(d Datagram) bool {
-	return s.out.Offer(&pb.Response{Body: &pb.Response_Mad{Mad: &pb.Datagram{
-		Device: uint32(d.Device), Port: uint32(d.Port), Route: wire.ToRoute(d.Route),
-		RemoteQp: uint32(d.RemoteQP), Pkey: uint32(d.PKey), Mad: d.MAD[:],
-	}}})
-}
-
-// Raise implements Stack.
-func (s *server) Raise(e Event) {
-	s.out.Put(&pb.Response{Body: &pb.Response_Event{Event: &pb.Event{
-		Type: uint32(e.Type), Device: uint32(e.Device), Port: uint32(e.Port), Serial: e.Serial,
-		Object: &pb.Object{Context: uint64(e.Context), Handle: uint32(e.Handle)},
-	}}})
+	return nil
 }

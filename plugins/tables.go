@@ -1,6 +1,9 @@
 package plugins
 
-import "github.com/verbena-rdma/verbena/plugins/internal/pb"
+import (
+	"github.com/verbena-rdma/verbena/plugins/internal/pb"
+	"github.com/verbena-rdma/verbena/plugins/internal/wire"
+)
 
 // Listing is implemented by a driver with tables for `verbena tables` to show.
 type Listing interface {
@@ -25,15 +28,15 @@ func toTables(tables []Table) (out []*pb.Table) {
 	const cellOverhead = 4
 	room := tableBytes
 	for _, t := range tables {
-		table := &pb.Table{Name: text(t.Name), Omitted: uint32(t.Omitted)}
+		table := &pb.Table{Name: wire.ValidText(t.Name), Omitted: uint32(t.Omitted)}
 		for _, column := range t.Columns {
-			table.Columns = append(table.Columns, text(column))
+			table.Columns = append(table.Columns, wire.ValidText(column))
 		}
 		for _, row := range t.Rows {
 			cells := make([]string, len(t.Columns))
 			copy(cells, row)
 			for i := range cells {
-				cells[i] = text(cells[i])
+				cells[i] = wire.ValidText(cells[i])
 				room -= len(cells[i]) + cellOverhead
 			}
 			if room >= 0 {

@@ -26,6 +26,7 @@ import (
 	"github.com/verbena-rdma/verbena/actors/internal/sysfs"
 	"github.com/verbena-rdma/verbena/conf"
 	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/plugins/eventloop"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
 )
 
@@ -65,6 +66,7 @@ type Stack struct {
 	access  access.Policy
 	views   string
 	capture *os.File
+	loop    *eventloop.Loop
 	root    node.Ref
 	mesh    *mesh.Mesh
 	server  *server.Server
@@ -109,13 +111,17 @@ func Start(ctx context.Context, o Options) (*Stack, error) {
 		s.views = s.dir.Views()
 		s.capture, err = createCapture(o.Capture)
 	}
+	if err == nil {
+		s.loop, err = eventloop.New()
+	}
 	if err != nil {
 		l.binaries.close()
+		fdpass.CloseAll(s.capture)
 		return nil, errors.Join(err, s.dir.Remove())
 	}
 	last, system := make(chan *abi.Report, 1), node.NewSystem(s.log)
 	s.root = root.Spawn(system, root.Config{
-		SocketDir: s.dir.Path, Capture: s.capture, Log: s.log, Background: s.background.Go,
+		Loop: s.loop, SocketDir: s.dir.Path, Capture: s.capture, Log: s.log, Background: s.background.Go,
 		View: &sysfs.View{Root: s.view(), Public: s.access.AdmitsOthers()}, Seed: config.Seed, TimeScale: config.TimeScale, LastReport: last,
 	})
 	s.mesh = mesh.Start(system, s.log.Named("nodes"), server.ForNodes(s.root), func(path, what, detail string) {
@@ -151,7 +157,7 @@ func (s *Stack) start(ctx context.Context, l *layout) error {
 	}
 	if err == nil {
 		s.server, err = server.Listen(server.Config{
-			Socket: s.Socket(), View: s.view(), Root: s.root, Mesh: s.mesh, Access: s.access, Log: s.log,
+			Socket: s.Socket(), View: s.view(), Root: s.root, Loop: s.loop, Mesh: s.mesh, Access: s.access, Log: s.log,
 			Reload: func(ctx context.Context) ([]string, error) { return s.Reload(ctx, nil) },
 		})
 	}
@@ -194,6 +200,7 @@ func (s *Stack) shutDown() error {
 	<-s.root.Stopped()
 	s.mesh.Close()
 	s.background.Wait()
+	s.loop.Close()
 	fdpass.CloseAll(s.capture)
 	return s.dir.Remove()
 }

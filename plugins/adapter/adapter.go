@@ -21,6 +21,8 @@ const ackDelay ib.TimeCode = 15
 type adapter struct {
 	fabric Fabric
 	engine *engine
+	// onEngine is set while the calls come from the engine itself.
+	onEngine bool
 }
 
 // New returns a driver with queue pairs and counters that runs over fabric.
@@ -76,9 +78,25 @@ func (a *adapter) RemoveDevice(id plugins.DeviceID) error {
 	return nil
 }
 
-func (a *adapter) SendMAD(d plugins.Datagram) { a.engine.post(func() { a.engine.sendMAD(&d) }) }
+// ServeRequests is how package plugins has the engine read the stack's socket.
+func (a *adapter) ServeRequests(fd int, read func(), serve func() bool) {
+	a.onEngine = true
+	a.engine.serveRequests(fd, read, serve)
+	a.onEngine = false
+}
+
+func (a *adapter) SendMAD(d plugins.Datagram) {
+	if a.onEngine {
+		a.engine.sendMAD(&d)
+	} else {
+		a.engine.post(func() { a.engine.sendMAD(&d) })
+	}
+}
 
 func (a *adapter) Execute(c plugins.Command) (result plugins.Result, err error) {
+	if a.onEngine {
+		return a.engine.execute(c)
+	}
 	a.engine.call(func() { result, err = a.engine.execute(c) })
 	return result, err
 }

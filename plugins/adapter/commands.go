@@ -41,6 +41,7 @@ func (e *engine) execute(command plugins.Command) (result plugins.Result, err er
 			}
 		}
 	case plugins.Ping:
+		e.flushLinks() // The stack takes the answer to mean that its MADs have left.
 		result.Tallies = e.tallies()
 	case plugins.SetRules:
 		err = e.setRules(cmd)

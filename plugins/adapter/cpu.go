@@ -9,8 +9,6 @@ import (
 	"github.com/verbena-rdma/verbena/core/queue"
 )
 
-func yield() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
-
 func currentCPU() queue.CPU {
 	var number uint32
 	_, _, _ = unix.RawSyscall(unix.SYS_GETCPU, uintptr(unsafe.Pointer(&number)), 0, 0)

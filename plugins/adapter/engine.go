@@ -13,6 +13,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/qp"
 	"github.com/verbena-rdma/verbena/core/queue"
 	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/eventloop"
 )
 
 const (
@@ -72,6 +73,8 @@ type engine struct {
 	pacer pacer
 
 	tasks chan func()
+	// requests serves those that have been read from the stack, and is nil if there are none.
+	requests func()
 	// asleep is set while a task has to ring bell to be noticed.
 	asleep  atomic.Bool
 	bell    int
@@ -115,6 +118,31 @@ func (e *engine) call(task func()) {
 	<-done
 }
 
+// serveRequests has the engine read from the stack, until serve reports false.
+func (e *engine) serveRequests(fd int, read func(), serve func() bool) {
+	done := make(chan struct{})
+	task := func() {
+		if e.requests = nil; !serve() {
+			e.poller.remove(fd)
+			close(done)
+		}
+		e.pacer.Worked(time.Duration(e.now))
+	}
+	e.post(func() {
+		if e.poller.add(fd, 0, func() {
+			if e.requests == nil {
+				read()
+				// What the program posted before it made them must be seen first.
+				e.requests, e.nextPoll = task, e.now
+			}
+		}) != nil {
+			read()
+			close(done)
+		}
+	})
+	<-done
+}
+
 func (e *engine) run() {
 	defer close(e.done)
 	for !e.stopped {
@@ -131,7 +159,7 @@ func (e *engine) tick() { e.now = qp.Time(time.Since(e.origin)) }
 
 // pass gives every source of work one turn, and reports whether any had some.
 func (e *engine) pass() bool {
-	tasks := len(e.tasks)
+	tasks, requests := len(e.tasks), e.requests
 	if e.now >= e.nextPoll {
 		e.poll(0)
 	}
@@ -141,7 +169,7 @@ func (e *engine) pass() bool {
 	for _, p := range e.running {
 		p.serve()
 	}
-	worked := tasks > 0 || len(e.running) > 0
+	worked := tasks > 0 || e.requests != nil || len(e.running) > 0
 	clear(e.running)
 
 	// Tasks wait for a turn of every queue pair. A program that sees a receive
@@ -150,6 +178,9 @@ func (e *engine) pass() bool {
 		if (<-e.tasks)(); e.stopped {
 			return true
 		}
+	}
+	if requests != nil {
+		requests()
 	}
 	if e.hold.wakeAt != 0 && e.now >= e.hold.wakeAt {
 		e.releaseDue()
@@ -160,13 +191,17 @@ func (e *engine) pass() bool {
 	if len(e.owing) > 0 {
 		e.retryNotices()
 	}
+	e.flushLinks()
+	e.capture.flush()
+	return worked || len(e.runnable) > 0
+}
+
+func (e *engine) flushLinks() {
 	for _, port := range e.unflushed {
 		port.unflushed = false
 		port.flusher.Flush()
 	}
 	e.unflushed = e.unflushed[:0]
-	e.capture.flush()
-	return worked || len(e.runnable) > 0
 }
 
 func (e *engine) readDoorbells() {
@@ -208,14 +243,15 @@ func (e *engine) idle() {
 		}
 	}
 	clear(e.watched[len(kept):])
-	if e.watched = kept; len(kept) > 0 {
-		if before := e.now; e.pacer.shouldYield(before, kept) {
-			yield()
+	e.watched = kept
+	if expectsCommand := e.pacer.ShouldPoll(time.Duration(e.now)); expectsCommand || len(kept) > 0 {
+		if before := e.now; expectsCommand || e.pacer.shouldYield(before, kept) {
+			eventloop.Yield()
 			e.tick()
-			e.pacer.yielded(before, e.now)
+			e.pacer.yielded(before, e.now, len(kept) > 0)
 		}
-		// Nothing but a system call shows that a packet has come.
-		if e.links > 0 {
+		// Nothing but a system call shows that a packet or a command has come.
+		if e.links > 0 || expectsCommand {
 			e.nextPoll = e.now
 		}
 		return
@@ -232,7 +268,7 @@ func (e *engine) idle() {
 		timeout = min(timeout, max(0, time.Duration(e.hold.wakeAt-e.now)))
 	}
 	e.asleep.Store(true)
-	if len(e.tasks) == 0 {
+	if len(e.tasks) == 0 && e.requests == nil {
 		e.poll(timeout)
 	}
 	e.asleep.Store(false)

@@ -5,17 +5,13 @@ import (
 
 	"github.com/verbena-rdma/verbena/core/qp"
 	"github.com/verbena-rdma/verbena/core/queue"
+	"github.com/verbena-rdma/verbena/plugins/eventloop"
 )
 
 const (
 	// spin is how long the engine goes without yielding, when it is in the way
 	// of no program that it knows.
 	spin = 10 * time.Microsecond
-	// slowYield is a yield that handed a whole slice to a thread that does
-	// not yield in turn, such as a program that spins on its own buffer.
-	slowYield = 500 * time.Microsecond
-	// wariness is how long the engine then sleeps instead of yielding.
-	wariness = 20 * time.Millisecond
 	// crowdedYield is one that went to a thread with real work, such as another
 	// stack's engine. The engine then tries another processor, if it has not
 	// within moveInterval.
@@ -26,11 +22,9 @@ const (
 )
 
 // pacer chooses among spinning, yielding and sleeping when there is no work.
-// Yielding is quicker than sleeping among threads that all yield. Beside one
-// that never does, it costs that thread's whole slice, while a sleeper is woken
-// ahead of it.
 type pacer struct {
-	spinUntil, waryUntil, nextMove qp.Time
+	eventloop.Pace
+	spinUntil, nextMove qp.Time
 	// cpu is where the engine ran not long before locateAt.
 	cpu      queue.CPU
 	locateAt qp.Time
@@ -39,7 +33,7 @@ type pacer struct {
 // patience returns how long to go on watching a quiet context.
 func (p *pacer) patience(now qp.Time, c *context) time.Duration {
 	switch {
-	case now < p.waryUntil:
+	case !p.MayYield(time.Duration(now)):
 		return 0
 	case c.recovering:
 		return recoveryLinger
@@ -71,11 +65,11 @@ func (p *pacer) shouldYield(now qp.Time, watched []*context) bool {
 
 func (p *pacer) worked() { p.spinUntil = 0 }
 
-func (p *pacer) yielded(from, to qp.Time) {
-	if p.spinUntil = 0; to > from.Add(slowYield) {
-		p.waryUntil = to.Add(wariness)
-	}
-	if to > from.Add(crowdedYield) && to >= p.nextMove {
+// yielded may move the engine only if it has a program's queues to watch.
+func (p *pacer) yielded(from, to qp.Time, mayMove bool) {
+	p.spinUntil = 0
+	p.Yielded(time.Duration(from), time.Duration(to))
+	if mayMove && to > from.Add(crowdedYield) && to >= p.nextMove {
 		moveOff(currentCPU())
 		p.nextMove, p.locateAt = to.Add(moveInterval), 0
 	}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/core/queue"
+	"github.com/verbena-rdma/verbena/plugins/eventloop"
 )
 
 // Bits of partner.state.
@@ -92,7 +93,7 @@ func (p *partner) run() {
 			for p.take(offered) {
 				lastWork = time.Now()
 			}
-			yield()
+			eventloop.Yield()
 		}
 		p.asleep.Store(true)
 	}
@@ -107,6 +108,6 @@ func (s *spinner) spin() {
 	if s.since.IsZero() {
 		s.since = time.Now()
 	} else if time.Since(s.since) > patience {
-		yield()
+		eventloop.Yield()
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/verbena-rdma/verbena/plugins/eventloop"
 )
 
 const forever = time.Duration(math.MaxInt64)
@@ -45,9 +47,7 @@ func (p *poller) remove(fd int) {
 // millisecond, as Linux rounds transport timers up to its own ticks.
 func (p *poller) wait(timeout time.Duration) int {
 	if timeout == 0 {
-		// This cannot block, so the Go scheduler need not know of it.
-		n, _, _ := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(p.fd), uintptr(unsafe.Pointer(&p.events[0])), uintptr(len(p.events)), 0, 0, 0)
-		return max(int(n), 0)
+		return eventloop.Poll(p.fd, p.events[:])
 	}
 	ms := -1
 	if timeout != forever {

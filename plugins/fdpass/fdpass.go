@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// maxFiles bounds the files that one message can bring.
-const maxFiles = 4
+// controlRoom has room for the four files that one message can bring.
+var controlRoom = unix.CmsgSpace(4 * 4)
 
 // ErrTruncated says that a message, or its files, did not fit. Files are also
 // cut off when the process may open no more.
@@ -70,30 +70,37 @@ func With(f syscall.Conn, use func(fd int) error) error {
 // Send writes one message. The files stay the caller's, and it is safe for
 // their owner to close them meanwhile: the error is then os.ErrClosed.
 func Send(conn *net.UnixConn, message []byte, files ...*os.File) error {
-	return send(conn, message, files, nil)
+	return withRights(files, nil, func(rights []byte) error {
+		_, _, err := conn.WriteMsgUnix(message, rights, nil)
+		return err
+	})
 }
 
-func send(conn *net.UnixConn, message []byte, files []*os.File, fds []int) error {
-	if len(files) > 0 {
-		return With(files[0], func(fd int) error { return send(conn, message, files[1:], append(fds, fd)) })
+// withRights calls send with the control message for files, which stay open meanwhile.
+func withRights(files []*os.File, fds []int, send func(rights []byte) error) error {
+	switch {
+	case len(files) > 0:
+		return With(files[0], func(fd int) error { return withRights(files[1:], append(fds, fd), send) })
+	case len(fds) > 0:
+		return send(unix.UnixRights(fds...))
 	}
-	var rights []byte
-	if len(fds) > 0 {
-		rights = unix.UnixRights(fds...)
-	}
-	_, _, err := conn.WriteMsgUnix(message, rights, nil)
-	return err
+	return send(nil)
 }
 
 // Receive reads one message into buf. The caller owns the files. When the
-// other end has closed, the error is io.EOF.
+// other end has closed, the error is io.EOF. If only the files were cut off, the
+// message comes along with ErrTruncated.
 func Receive(conn *net.UnixConn, buf []byte) (message []byte, files []*os.File, err error) {
-	control := make([]byte, unix.CmsgSpace(4*maxFiles))
+	control := make([]byte, controlRoom)
 	n, controlLen, flags, _, err := conn.ReadMsgUnix(buf, control)
 	if err != nil {
 		return nil, nil, err
 	}
-	parts, _ := unix.ParseSocketControlMessage(control[:controlLen]) // The kernel wrote them.
+	return received(buf[:n], control[:controlLen], flags)
+}
+
+func received(message, control []byte, flags int) (_ []byte, files []*os.File, err error) {
+	parts, _ := unix.ParseSocketControlMessage(control) // The kernel wrote them.
 	for i := range parts {
 		fds, _ := unix.ParseUnixRights(&parts[i])
 		for _, fd := range fds {
@@ -101,15 +108,17 @@ func Receive(conn *net.UnixConn, buf []byte) (message []byte, files []*os.File, 
 		}
 	}
 	switch {
-	case flags&(unix.MSG_TRUNC|unix.MSG_CTRUNC) != 0:
+	case flags&unix.MSG_TRUNC != 0:
+		message, err = nil, ErrTruncated
+	case len(message) == 0:
+		message, err = nil, io.EOF
+	case flags&unix.MSG_CTRUNC != 0:
 		err = ErrTruncated
-	case n == 0:
-		err = io.EOF
 	default:
-		return buf[:n], files, nil
+		return message, files, nil
 	}
 	CloseAll(files...)
-	return nil, nil, err
+	return message, nil, err
 }
 
 // CloseAll closes the files that are not nil.

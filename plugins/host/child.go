@@ -20,9 +20,9 @@ import (
 	"github.com/verbena-rdma/verbena/plugins/internal/wire"
 )
 
-// lastWords is how long the output of a process that has ended is still read.
+// outputGrace is how long the output of a process that has ended is still read.
 // Its pipes stay open if it has left a daemon behind.
-const lastWords = 250 * time.Millisecond
+const outputGrace = 250 * time.Millisecond
 
 // handshakeLine is go-plugin's. It may follow output that lacked a newline.
 var handshakeLine = regexp.MustCompile(`1\|(\d+)\|(unix|tcp)\|([^|]+)\|(.*)`)
@@ -38,9 +38,9 @@ type child struct {
 	handshake *io.PipeWriter
 	stdout    *io.PipeReader
 	// Only the goroutine that reads standard output writes these.
-	greeted bool
-	address string
-	refusal error
+	sawHandshake bool
+	address      string
+	refusal      error
 
 	// mu keeps kill to the time for which the process has its number.
 	mu     sync.Mutex
@@ -57,7 +57,7 @@ func newChild(cmd *exec.Cmd, output *output) *child {
 
 func (c *child) Start(context.Context) error {
 	stdout, stderr := &lineWriter{emit: c.stdoutLine}, &lineWriter{emit: c.output.emit}
-	c.cmd.Stdout, c.cmd.Stderr, c.cmd.WaitDelay = stdout, stderr, lastWords
+	c.cmd.Stdout, c.cmd.Stderr, c.cmd.WaitDelay = stdout, stderr, outputGrace
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err := c.cmd.Start(); err != nil {
@@ -84,11 +84,11 @@ func (c *child) Start(context.Context) error {
 }
 
 func (c *child) stdoutLine(line []byte) bool {
-	if c.greeted {
+	if c.sawHandshake {
 		return c.output.emit(line)
 	}
 	if match := handshakeLine.FindSubmatch(line); match != nil {
-		c.greeted, c.address = true, string(match[3])
+		c.sawHandshake, c.address = true, string(match[3])
 		if c.refusal = checkHandshake(string(match[1]), string(match[2]), c.address, string(match[4])); c.refusal == nil {
 			// go-plugin reads until it closes, and gets only the fields that have been checked.
 			_, _ = fmt.Fprintf(c.handshake, "1|%s|%s|%s|%s\n", match[1], match[2], c.address, plugin.ProtocolGRPC)
@@ -96,7 +96,7 @@ func (c *child) stdoutLine(line []byte) bool {
 		c.handshake.Close()
 		line = line[:len(line)-len(match[0])]
 	}
-	return c.greeted && len(line) == 0 || c.output.emit(line)
+	return c.sawHandshake && len(line) == 0 || c.output.emit(line)
 }
 
 func checkHandshake(version, network, address, rest string) error {

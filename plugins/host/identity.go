@@ -1,7 +1,6 @@
 package host
 
 import (
-	"os"
 	"slices"
 
 	"github.com/verbena-rdma/verbena/plugins/internal/pb"
@@ -24,8 +23,8 @@ func (p *Process) Identity() Identity { return p.identity }
 // identify is the first request of every session.
 type identify struct{}
 
-func (identify) encode() (*pb.Request, []*os.File) {
-	return &pb.Request{Body: &pb.Request_Identify{Identify: &pb.Nothing{}}}, nil
+func (identify) encode(to *outgoing) {
+	to.request.Body, to.request.OffersSideSocket = &pb.Request_Identify{Identify: &pb.Nothing{}}, true
 }
 
 func fromIdentity(in *pb.Identity) Identity {

@@ -21,6 +21,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/eventloop"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
 	"github.com/verbena-rdma/verbena/plugins/internal/wire"
 )
@@ -28,8 +29,6 @@ import (
 const (
 	// A built-in driver that is slow to start can only be on a slow machine.
 	startTimeout, builtinStartTimeout = 10 * time.Second, time.Minute
-	// maxResponse has room for the counters of the most ports that a stack can have.
-	maxResponse = 32 << 20
 	// StateBytes is the size of the sparse file that keeps a driver's state.
 	StateBytes = 4 << 30
 )
@@ -40,11 +39,16 @@ type Options struct {
 	// SocketDir is a private directory with a short path, for the gRPC socket.
 	SocketDir string
 	Log       *zap.Logger
+	// Loop reads the side socket, and must outlast the process. If it is nil,
+	// the process has a loop of its own.
+	Loop *eventloop.Loop
 	// These are called in order with the replies, and must not block. Any may
 	// be nil.
 	OnMAD    func(plugins.Datagram)
 	OnEvent  func(plugins.Event)
 	OnNotice func(plugins.Notice)
+	// AwaitRoom, unless it is nil, may hold up an event that does not come through Loop.
+	AwaitRoom func()
 	// Abort, if it closes before the handshake, kills the process and fails Launch.
 	Abort <-chan struct{}
 	// StartTimeout, unless zero, replaces the time that a start may take.
@@ -72,31 +76,19 @@ func Launch(o Options) (_ *Process, err error) {
 		return nil, err
 	}
 	defer theirs.Close()
-	side, err := fdpass.Conn(ours)
-	if err != nil {
-		return nil, err
-	}
 	cmd.ExtraFiles = []*os.File{theirs}
 
-	if o.OnMAD == nil {
-		o.OnMAD = func(plugins.Datagram) {}
-	}
-	if o.OnEvent == nil {
-		o.OnEvent = func(plugins.Event) {}
-	}
-	p := &Process{
-		options: o, child: newChild(cmd, newOutput(o.Log)), side: side,
-		out: wire.NewOutbox[outgoing](), exited: make(chan struct{}),
-	}
+	p := &Process{options: o, child: newChild(cmd, newOutput(o.Log)), side: wire.NewSide(ours), exited: make(chan struct{})}
+	p.session = newSession(o, p.side)
 	p.client = plugin.NewClient(p.clientConfig())
-	greeted := make(chan error, 1)
-	go func() { greeted <- p.greet() }()
+	started := make(chan error, 1)
+	go func() { started <- p.handshake() }()
 	timeout := cmp.Or(o.StartTimeout, startTimeout)
 	if o.Program.Path == "" {
 		timeout = cmp.Or(o.StartTimeout, builtinStartTimeout)
 	}
 	select {
-	case err = <-greeted:
+	case err = <-started:
 		if err == nil {
 			return p, nil
 		}
@@ -107,11 +99,11 @@ func Launch(o Options) (_ *Process, err error) {
 	case <-time.After(timeout):
 		err = fmt.Errorf("timeout: it has not completed the handshake in %v; %s", timeout, notADriver)
 	}
-	// The process may not exist yet, and greet returns once it has died.
+	// The process may not exist yet, and handshake returns once it has died.
 	for {
 		p.Kill()
 		select {
-		case <-greeted: //nolint:errcheck // The kill has caused whatever it says.
+		case <-started: //nolint:errcheck // The kill has caused whatever it says.
 			p.abandon()
 			return nil, err
 		case <-time.After(10 * time.Millisecond):
@@ -127,7 +119,7 @@ func (p *Process) clientConfig() *plugin.ClientConfig {
 		Plugins:          plugin.PluginSet{wire.PluginName: &wire.Plugin{}},
 		AllowedProtocols: []plugin.Protocol{plugin.ProtocolGRPC},
 		GRPCDialOptions: []grpc.DialOption{
-			grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxResponse)),
+			grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(wire.MaxMessage)),
 			grpc.WithStaticStreamWindowSize(wire.Window), grpc.WithStaticConnWindowSize(wire.Window),
 		},
 		UnixSocketConfig: &plugin.UnixSocketConfig{TempDir: p.options.SocketDir},
@@ -145,8 +137,8 @@ func (p *Process) clientConfig() *plugin.ClientConfig {
 	}
 }
 
-// greet starts the process and its session, and makes the first request.
-func (p *Process) greet() error {
+// handshake starts the process and its session, and makes the first request.
+func (p *Process) handshake() error {
 	conn, err := p.client.Client()
 	if err != nil {
 		return err
@@ -168,7 +160,9 @@ func (p *Process) greet() error {
 		p.run(ctx, stream)
 	}()
 	reply, err := p.Call(ctx, identify{})
-	p.identity = reply.identity
+	if p.identity = fromIdentity(reply.identity); reply.identity.GetAcceptsSideSocket() {
+		err = p.session.moveToSideSocket()
+	}
 	return err
 }
 
@@ -193,7 +187,7 @@ func (p *Process) explain(err error) error {
 		return p.child.refusal
 	case errors.Is(p.err, ErrProtocol):
 		return fmt.Errorf("it %w", errors.Unwrap(p.err))
-	case state == nil || p.child.greeted && !state.Exited():
+	case state == nil || p.child.sawHandshake && !state.Exited():
 		return fmt.Errorf("the handshake failed: %s", printable(err.Error(), maxMessage))
 	case p.child.output.firstLine() != "":
 		return fmt.Errorf("it ended (%v) before the handshake was complete, saying %q", state, p.child.output.firstLine())

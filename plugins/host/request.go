@@ -16,7 +16,7 @@ import (
 // Request is a call of a driver that gets a [Reply]. Files in it stay the
 // caller's; the driver gets copies.
 type Request interface {
-	encode() (*pb.Request, []*os.File)
+	encode(to *outgoing)
 }
 
 // The requests, one for each method of a driver.
@@ -36,6 +36,10 @@ type (
 	RemoveDevice struct{ Device plugins.DeviceID }
 	// Counters is answered in Reply.Counters.
 	Counters struct{}
+	// List is answered in Reply.Tables.
+	List struct{ Device plugins.DeviceID }
+	// SetLogLevel replaces the level that Start gave.
+	SetLogLevel struct{ Level zapcore.Level }
 	// Execute is answered in Reply.Result.
 	Execute struct{ Command plugins.Command }
 )
@@ -47,7 +51,7 @@ type Reply struct {
 	Counters []plugins.PortCounters
 	Tables   []plugins.Table
 	Result   plugins.Result
-	identity Identity
+	identity *pb.Identity
 }
 
 // driverError carries a driver's own words along with its errno.
@@ -84,120 +88,48 @@ func fromReply(in *pb.Reply) Reply {
 	case f != nil:
 		return Reply{Err: driverError{message, syscall.Errno(f.GetErrno())}}
 	}
-	out := Reply{
-		Device: wire.FromDeviceAttr(in.GetDevice()), identity: fromIdentity(in.GetIdentity()), Tables: fromTables(in.GetTables()),
-		Result: plugins.Result{
-			Attr: wire.FromQPAttr(in.GetQpAttr()), EventsSent: in.GetEventsSent(), Limit: in.GetSrqLimit(), Tallies: fromTallies(in.GetTallies()),
-		},
+	out := Reply{Result: wire.Decode(in, wire.Defined[plugins.Result]), identity: in.GetIdentity(), Tables: fromTables(in.GetTables())}
+	if in.GetDevice() != nil {
+		out.Device = wire.Decode(in.GetDevice(), wire.DeviceAttr)
 	}
-	for _, c := range in.GetCounters() {
-		out.Counters = append(out.Counters, plugins.PortCounters{
-			Device: plugins.DeviceID(c.GetDevice()), Port: ib.PortNum(c.GetPort()), Values: c.GetValues(),
-		})
+	for _, port := range in.GetCounters() {
+		out.Counters = append(out.Counters, wire.Decode(port, wire.Defined[plugins.PortCounters]))
 	}
 	return out
 }
 
 func toDevice(spec plugins.DeviceSpec) *pb.Device {
-	out := &pb.Device{Id: uint32(spec.ID), Name: spec.Name, Guid: uint64(spec.GUID), Options: string(spec.Options)}
-	for _, p := range spec.Ports {
-		out.Ports = append(out.Ports, &pb.Port{Address: p.Address.AsSlice(), Mtu: uint32(p.MTU), Lid: uint32(p.LID)})
+	return wire.Encode(spec, wire.Defined[plugins.DeviceSpec, pb.Device])
+}
+
+func levelName(level zapcore.Level) string {
+	return min(max(level, zapcore.DebugLevel), zapcore.ErrorLevel).String()
+}
+
+func (r Describe) encode(to *outgoing) {
+	to.request.Body = &pb.Request_Describe{Describe: toDevice(r.Spec)}
+}
+
+func (r Start) encode(to *outgoing) {
+	to.request.Body = &pb.Request_Start{Start: &pb.Start{LogLevel: levelName(r.LogLevel), TimeScale: r.TimeScale}}
+	to.files = []*os.File{r.State}
+	if r.Capture != nil {
+		to.files = append(to.files, r.Capture)
 	}
-	out.Peers = wire.ToPeers(spec.Peers)
-	return out
 }
 
-func (r Describe) encode() (*pb.Request, []*os.File) { //nolint:unparam // It implements Request.
-	return &pb.Request{Body: &pb.Request_Describe{Describe: toDevice(r.Spec)}}, nil
+func (r SetLogLevel) encode(to *outgoing) {
+	to.request.Body = &pb.Request_SetLogLevel{SetLogLevel: levelName(r.Level)}
 }
 
-func (r Start) encode() (*pb.Request, []*os.File) {
-	return &pb.Request{Body: &pb.Request_Start{Start: &pb.Start{LogLevel: levelName(r.LogLevel), TimeScale: r.TimeScale}}}, present(r.State, r.Capture)
+func (r AddDevice) encode(to *outgoing) {
+	to.request.Body = &pb.Request_AddDevice{AddDevice: toDevice(r.Spec)}
 }
 
-func (r AddDevice) encode() (*pb.Request, []*os.File) {
-	return &pb.Request{Body: &pb.Request_AddDevice{AddDevice: toDevice(r.Spec)}}, nil
+func (r RemoveDevice) encode(to *outgoing) {
+	to.request.Body = &pb.Request_RemoveDevice{RemoveDevice: uint32(r.Device)}
 }
 
-func (r RemoveDevice) encode() (*pb.Request, []*os.File) { //nolint:unparam // It implements Request.
-	return &pb.Request{Body: &pb.Request_RemoveDevice{RemoveDevice: uint32(r.Device)}}, nil
-}
-
-func (Counters) encode() (*pb.Request, []*os.File) { //nolint:unparam // It implements Request.
-	return &pb.Request{Body: &pb.Request_Counters{Counters: &pb.Nothing{}}}, nil
-}
-
-// present leaves out the last file if it is nil.
-func present(files ...*os.File) []*os.File {
-	if last := len(files) - 1; files[last] == nil {
-		return files[:last]
-	}
-	return files
-}
-
-func object(context plugins.ContextID, handle plugins.Handle) *pb.Object {
-	return &pb.Object{Context: uint64(context), Handle: uint32(handle)}
-}
-
-func (r Execute) encode() (out *pb.Request, files []*os.File) {
-	out = new(pb.Request)
-	switch c := r.Command.(type) {
-	case plugins.Resume:
-		out.Body = &pb.Request_Resume{Resume: &pb.Resume{EventsSeen: c.EventsSeen, Flush: c.Flush}}
-	case plugins.OpenContext:
-		out.Body = &pb.Request_OpenContext{OpenContext: &pb.OpenContext{
-			Context: uint64(c.Context), Device: uint32(c.Device), Pid: uint32(c.PID), Guard: c.Guard,
-		}}
-		files = present(c.Queues, c.Doorbell, c.Memory)
-	case plugins.CloseContext:
-		out.Body = &pb.Request_CloseContext{CloseContext: uint64(c.Context)}
-	case plugins.OpenChannel:
-		out.Body, files = &pb.Request_OpenChannel{OpenChannel: object(c.Context, c.Channel)}, []*os.File{c.Events}
-	case plugins.CloseChannel:
-		out.Body = &pb.Request_CloseChannel{CloseChannel: object(c.Context, c.Channel)}
-	case plugins.RegisterMR:
-		out.Body = &pb.Request_RegisterMr{RegisterMr: &pb.RegisterMR{
-			Mr: object(c.Context, plugins.Handle(c.Key)), Pd: uint32(c.PD), Access: uint32(c.Access),
-			Addr: c.Addr, Length: c.Length, Iova: c.IOVA, Process: uint64(c.Process),
-		}}
-		files = present(c.Backing)
-	case plugins.AddProcess:
-		out.Body = &pb.Request_AddProcess{AddProcess: &pb.Process{Context: uint64(c.Context), Process: uint64(c.Process), Pid: uint32(c.PID), Guard: c.Guard}}
-		files = present(c.Memory)
-	case plugins.RemoveProcess:
-		out.Body = &pb.Request_RemoveProcess{RemoveProcess: &pb.Process{Context: uint64(c.Context), Process: uint64(c.Process)}}
-	case plugins.DeregisterMR:
-		out.Body = &pb.Request_DeregisterMr{DeregisterMr: object(c.Context, plugins.Handle(c.Key))}
-	case plugins.CreateAH:
-		out.Body = &pb.Request_CreateAh{CreateAh: &pb.CreateAH{
-			Ah: object(c.Context, c.AH), Pd: uint32(c.PD), Address: wire.ToAddress(c.Address),
-		}}
-	case plugins.DestroyAH:
-		out.Body = &pb.Request_DestroyAh{DestroyAh: object(c.Context, c.AH)}
-	case plugins.CreateCQ:
-		out.Body = &pb.Request_CreateCq{CreateCq: &pb.CreateCQ{
-			Cq: object(c.Context, c.CQ), Ring: wire.ToRing(c.Ring), Channel: uint32(c.Channel), Cookie: c.Cookie,
-		}}
-	case plugins.DestroyCQ:
-		out.Body = &pb.Request_DestroyCq{DestroyCq: object(c.Context, c.CQ)}
-	case plugins.CreateQP:
-		out.Body = &pb.Request_CreateQp{CreateQp: &pb.CreateQP{
-			Qp: object(c.Context, c.QP), Pd: uint32(c.PD), SendCq: uint32(c.SendCQ), RecvCq: uint32(c.RecvCQ),
-			Qpn: uint32(c.QPN), Type: uint32(c.Type), SignalAll: c.SignalAll, Srq: uint32(c.SRQ),
-			SendRing: wire.ToRing(c.SendRing), RecvRing: wire.ToRing(c.RecvRing),
-			SendWrs: c.Cap.SendWRs, RecvWrs: c.Cap.RecvWRs, SendSges: c.Cap.SendSGEs, RecvSges: c.Cap.RecvSGEs,
-			InlineBytes: c.Cap.InlineBytes,
-		}}
-	case plugins.ModifyQP:
-		out.Body = &pb.Request_ModifyQp{ModifyQp: &pb.ModifyQP{
-			Qp: object(c.Context, c.QP), Attr: wire.ToQPAttr(c.Attr), Mask: uint32(c.Mask), Serial: c.Serial,
-		}}
-	case plugins.QueryQP:
-		out.Body = &pb.Request_QueryQp{QueryQp: object(c.Context, c.QP)}
-	case plugins.DestroyQP:
-		out.Body = &pb.Request_DestroyQp{DestroyQp: object(c.Context, c.QP)}
-	default:
-		encodeFaults(c, out)
-	}
-	return out, files
-}
+func (Counters) encode(to *outgoing)  { to.request.Body = &pb.Request_Counters{Counters: &pb.Nothing{}} }
+func (r List) encode(to *outgoing)    { to.request.Body = &pb.Request_List{List: uint32(r.Device)} }
+func (r Execute) encode(to *outgoing) { to.request, to.files = wire.EncodeCommand(r.Command) }

@@ -1,19 +1,11 @@
 package host
 
 import (
-	"os"
 	"slices"
 
 	"github.com/verbena-rdma/verbena/plugins"
 	"github.com/verbena-rdma/verbena/plugins/internal/pb"
 )
-
-// List is answered in Reply.Tables.
-type List struct{ Device plugins.DeviceID }
-
-func (r List) encode() (*pb.Request, []*os.File) { //nolint:unparam // It implements Request.
-	return &pb.Request{Body: &pb.Request_List{List: uint32(r.Device)}}, nil
-}
 
 // fromTables leaves out a table whose cells do not make whole rows.
 func fromTables(in []*pb.Table) (tables []plugins.Table) {

@@ -116,7 +116,7 @@ func scaledScenario(t *testing.T, timeScale float64, test func(w *world, a, p *p
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{t: t, began: time.Now(), timeScale: timeScale, devices: map[netip.Addr]*msg.Device{}, ports: map[ib.GID]node.Ref{}}
 		w.active, w.passive = &program{world: w}, &program{world: w}
-		node.Spawn(node.NewSystem(zap.NewNop()).Root, zap.NewNop(), func(self node.Ref) actor.Actor { w.self = self; return w })
+		node.SpawnTop(node.NewSystem(zap.NewNop()), nil, zap.NewNop(), func(self node.Ref) actor.Actor { w.self = self; return w })
 		defer func() {
 			w.self.Stop()
 			time.Sleep(time.Minute) // The library's throttles have timers to run out.

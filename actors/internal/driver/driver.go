@@ -21,11 +21,13 @@ import (
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/eventloop"
 	"github.com/verbena-rdma/verbena/plugins/host"
 )
 
 // Config is what a driver's actor starts with.
 type Config struct {
+	Loop      *eventloop.Loop
 	Root      node.Ref
 	Program   host.Program
 	Recovery  msg.Recovery

@@ -70,10 +70,11 @@ func (d *driver) start() {
 func (d *driver) launch() {
 	self, root, stopping, trial := d.self, d.Root, d.stopping, d.trial()
 	options := host.Options{
-		Program: d.Program, SocketDir: d.SocketDir, Log: d.Log, Abort: stopping,
-		OnMAD:    func(in plugins.Datagram) { self.Offer(&msg.Arrival{Datagram: in}) },
-		OnEvent:  func(e plugins.Event) { awaitRoom(self); self.Send(&raised{e}) },
-		OnNotice: func(n plugins.Notice) { root.Offer(&msg.DriverNotice{Driver: self, Notice: n}) },
+		Loop: d.Loop, Program: d.Program, SocketDir: d.SocketDir, Log: d.Log, Abort: stopping,
+		OnMAD:     func(in plugins.Datagram) { self.Offer(&msg.Arrival{Datagram: in}) },
+		OnEvent:   func(e plugins.Event) { self.Send(&raised{e}) },
+		AwaitRoom: func() { awaitRoom(self) },
+		OnNotice:  func(n plugins.Notice) { root.Offer(&msg.DriverNotice{Driver: self, Notice: n}) },
 	}
 	d.Background(func() {
 		process, err := host.Launch(options)

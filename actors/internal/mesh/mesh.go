@@ -50,7 +50,7 @@ type Mesh struct {
 // still answer the query that has killed that. notify is told of what is for the
 // timeline, and must not block.
 func Start(system *actor.ActorSystem, log *zap.Logger, serve Handler, notify func(node, what, detail string)) *Mesh {
-	return &Mesh{actor: node.Spawn(system.Root, log, func(self node.Ref) actor.Actor {
+	return &Mesh{actor: node.SpawnTop(system, nil, log, func(self node.Ref) actor.Actor {
 		return &links{self: self, log: log, serve: serve, notify: notify}
 	})}
 }

@@ -12,6 +12,8 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"go.uber.org/zap"
 	"go.uber.org/zap/exp/zapslog"
+
+	"github.com/verbena-rdma/verbena/plugins/eventloop"
 )
 
 // Message is a pointer to a named struct, most of them from package msg. Once
@@ -35,6 +37,9 @@ type ref struct {
 	pid     *actor.PID
 	mailbox actor.Mailbox
 	stopped chan struct{}
+	// parent is nil at the top of a tree.
+	parent   *actor.PID
+	requests requests
 }
 
 // ID returns the actor's identity.
@@ -93,35 +98,56 @@ func NewSystem(log *zap.Logger) *actor.ActorSystem {
 
 var stopOnFailure = actor.NewOneForOneStrategy(0, 0, func(any) actor.Directive { return actor.StopDirective })
 
-// Spawn starts the actor that build returns, as a child of parent. build runs
-// on the caller's goroutine, and may keep self but not yet use it.
-func Spawn(parent actor.SpawnerContext, log *zap.Logger, build func(self Ref) actor.Actor) Ref {
-	system := parent.ActorSystem()
-	self := Ref{&ref{system: system, mailbox: actor.Unbounded()(), stopped: make(chan struct{})}}
-	instance := &guarded{Actor: build(self), log: log, stopped: self.stopped}
+// Spawn starts the actor that build returns, as a child of parent and on its
+// loop. build runs on the caller's goroutine, and may keep self but not yet use it.
+func Spawn(parent actor.Context, log *zap.Logger, build func(self Ref) actor.Actor) Ref {
+	return spawn(parent, parent.Actor().(*guarded).dispatcher, log, build)
+}
+
+// SpawnTop is Spawn for the top of a tree. All its actors take turns on loop.
+// If that is nil each has goroutines of its own, which suits a virtual clock.
+func SpawnTop(system *actor.ActorSystem, loop *eventloop.Loop, log *zap.Logger, build func(self Ref) actor.Actor) Ref {
+	return spawn(system.Root, dispatcher{loop}, log, build)
+}
+
+func spawn(parent actor.SpawnerContext, d dispatcher, log *zap.Logger, build func(self Ref) actor.Actor) Ref {
+	self := Ref{&ref{system: parent.ActorSystem(), mailbox: actor.Unbounded()(), stopped: make(chan struct{})}}
+	instance := &guarded{Actor: build(self), self: self, log: log, dispatcher: d}
 	options := []actor.PropsOption{
 		actor.WithMailbox(func() actor.Mailbox { return self.mailbox }),
+		actor.WithDispatcher(d),
 		actor.WithSupervisor(stopOnFailure),
-		actor.WithOnInit(func(ctx actor.Context) { self.pid = ctx.Self() }),
+		actor.WithOnInit(func(ctx actor.Context) { self.pid, self.requests.ctx = ctx.Self(), ctx }),
 	}
 	if above, hasParent := parent.Actor().(*guarded); hasParent {
-		instance.dispatcher = above.dispatcher
+		self.parent = above.self.pid
 	} else {
-		instance.dispatcher = &dispatcher{lingering: make(chan func()), treeStopped: self.stopped}
 		options = append(options, actor.WithGuardian(stopOnFailure))
 	}
-	options = append(options, actor.WithDispatcher(instance.dispatcher))
 	parent.Spawn(actor.PropsFromProducer(func() actor.Actor { return instance }, options...))
 	return self
+}
+
+type dispatcher struct{ loop *eventloop.Loop }
+
+// Throughput is the library's own: how many messages pass between yields.
+func (dispatcher) Throughput() int { return 300 }
+
+func (d dispatcher) Schedule(mailbox func()) {
+	if d.loop != nil {
+		d.loop.Post(mailbox)
+	} else {
+		go mailbox()
+	}
 }
 
 // guarded wraps every actor.
 type guarded struct {
 	actor.Actor
+	self       Ref
 	log        *zap.Logger
-	stopped    chan struct{}
 	stopping   bool
-	dispatcher *dispatcher
+	dispatcher dispatcher
 }
 
 func (g *guarded) Receive(ctx actor.Context) {
@@ -141,9 +167,19 @@ func (g *guarded) Receive(ctx actor.Context) {
 		g.Actor.Receive(ctx)
 	case *actor.Terminated:
 		// It is a system message, and so has jumped the queue.
-		ctx.Send(ctx.Self(), &Gone{Child: ID(m.Who.Id)})
+		if _, watched := g.self.requests.watched[ID(m.Who.Id)]; watched {
+			g.self.Send(&stopped{ID(m.Who.Id)})
+		} else {
+			g.self.Send(&Gone{Child: ID(m.Who.Id)})
+		}
+	case *Gone:
+		g.Actor.Receive(ctx)
+		g.self.requests.failAll(m.Child)
+	case *stopped:
+		g.self.requests.failAll(m.id)
 	case *actor.Stopped:
-		defer close(g.stopped)
+		defer close(g.self.stopped)
+		g.self.requests.unwatchAll()
 		g.Actor.Receive(ctx)
 	case answer:
 		m.deliver()

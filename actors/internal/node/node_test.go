@@ -14,9 +14,9 @@ import (
 // task is a message that runs on the actor which gets it.
 type task struct{ run func(actor.Context) }
 
-// spawn starts an actor that runs tasks, and shows its other messages to others.
-func spawn(parent actor.SpawnerContext, log *zap.Logger, others func(Message)) Ref {
-	return Spawn(parent, log, func(Ref) actor.Actor {
+// worker builds an actor that runs tasks, and shows its other messages to others.
+func worker(others func(Message)) func(Ref) actor.Actor {
+	return func(Ref) actor.Actor {
 		return actor.ReceiveFunc(func(ctx actor.Context) {
 			if m, ok := ctx.Message().(*task); ok {
 				m.run(ctx)
@@ -24,11 +24,11 @@ func spawn(parent actor.SpawnerContext, log *zap.Logger, others func(Message)) R
 				others(ctx.Message())
 			}
 		})
-	})
+	}
 }
 
 func top(t *testing.T, others func(Message)) Ref {
-	ref := spawn(NewSystem(zap.NewNop()).Root, zap.NewNop(), others)
+	ref := SpawnTop(NewSystem(zap.NewNop()), nil, zap.NewNop(), worker(others))
 	t.Cleanup(func() { ref.Stop(); <-ref.Stopped() })
 	return ref
 }
@@ -49,12 +49,12 @@ func TestGoneFollowsAPanickedChildsLastMessage(t *testing.T) {
 		}
 	})
 	parent.Send(&task{func(ctx actor.Context) {
-		child = spawn(ctx, zap.New(core), func(m Message) {
+		child = Spawn(ctx, zap.New(core), worker(func(m Message) {
 			switch m.(type) {
 			case *actor.Stopping, *actor.Stopped:
 				panic("in clean-up")
 			}
-		})
+		}))
 		child.Send(&task{func(actor.Context) {
 			for range messages {
 				parent.Send(&task{func(actor.Context) { received++ }})
@@ -119,7 +119,7 @@ func TestAStoppingActorTakesNoMoreWork(t *testing.T) {
 		}
 	})
 	parent.Send(&task{func(ctx actor.Context) {
-		spawn(ctx, zap.NewNop(), func(Message) { <-release })
+		Spawn(ctx, zap.NewNop(), worker(func(Message) { <-release }))
 		parent.Stop()
 	}})
 	<-stopping

@@ -8,26 +8,26 @@ import (
 
 // Reply is where the answer to a request goes. Its zero value goes nowhere.
 type Reply[T any] struct {
-	to      Ref
-	then    func(T)
-	outside chan<- T
+	// to is the zero Ref if the sender is to call then.
+	to   Ref
+	then func(T)
 }
 
 // Then returns a Reply whose answer comes to self as a message, and is handled
-// there by then. Other messages are handled meanwhile, and if the actor that
-// was asked stops, no answer comes.
+// there by then. Other messages are handled meanwhile. It is for an answer that
+// is sure to come; see Request for one from an actor that may stop.
 func Then[T any](self Ref, then func(T)) Reply[T] { return Reply[T]{to: self, then: then} }
+
+// Call returns a Reply that has whoever answers call then, which must not block.
+func Call[T any](then func(T)) Reply[T] { return Reply[T]{then: then} }
 
 // Send answers, at most once. It does not block.
 func (r Reply[T]) Send(value T) {
 	switch {
-	case r.outside != nil:
-		select {
-		case r.outside <- value:
-		default:
-		}
-	case r.then != nil:
+	case r.to.ref != nil:
 		r.to.Send(&answerOf[T]{r.then, value})
+	case r.then != nil:
+		r.then(value)
 	}
 }
 
@@ -58,7 +58,12 @@ type Question[T any] struct {
 // Pose is the first half of Ask, for sending several requests in order.
 func Pose[T any](to Ref, request func(Reply[T]) Message) Question[T] {
 	q := Question[T]{to: to, answer: make(chan T, 1)}
-	to.Send(request(Reply[T]{outside: q.answer}))
+	to.Send(request(Call(func(value T) {
+		select {
+		case q.answer <- value:
+		default:
+		}
+	})))
 	return q
 }
 

@@ -27,6 +27,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/ib"
 	_ "github.com/verbena-rdma/verbena/drivers/builtin"
 	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/eventloop"
 	"github.com/verbena-rdma/verbena/plugins/host"
 )
 
@@ -88,16 +89,16 @@ func forEachDeath(t *testing.T, play func(*scene)) {
 
 func (s *scene) start() (socket string) {
 	var background sync.WaitGroup
-	dir := s.t.TempDir()
-	s.root = root.Spawn(s.system, root.Config{SocketDir: dir, Log: zap.NewNop(), Background: background.Go})
-	s.t.Cleanup(func() { s.root.Stop(); <-s.root.Stopped(); background.Wait() })
+	dir, loop := s.t.TempDir(), must(eventloop.New())
+	s.root = root.Spawn(s.system, root.Config{Loop: loop, SocketDir: dir, Log: zap.NewNop(), Background: background.Go})
+	s.t.Cleanup(func() { s.root.Stop(); <-s.root.Stopped(); background.Wait(); loop.Close() })
 	for i, name := range []string{"vb0", "vb1"} {
 		spec := plugins.DeviceSpec{Name: name, GUID: ib.GUID(i + 1), Ports: []plugins.PortSpec{{Address: netip.AddrFrom4([4]byte{127, 0, 0, byte(i + 1)})}}}
 		check(must(node.Ask(s.ctx, s.root, func(r node.Reply[msg.Done]) node.Message {
 			return &msg.AddDevice{Driver: host.Program{Name: "roce"}, Spec: spec, Number: abi.Handle(i), Reply: r}
 		})).Err)
 	}
-	listening := must(server.Listen(server.Config{Socket: filepath.Join(dir, "s"), Root: s.root, Log: zap.NewNop()}))
+	listening := must(server.Listen(server.Config{Socket: filepath.Join(dir, "s"), Root: s.root, Loop: loop, Log: zap.NewNop()}))
 	s.t.Cleanup(func() { listening.Close(context.Background()) })
 	must(rdma.Join(s.ctx, listening.Socket)).Close()
 	s.find("vb1/port/1") // The devices have now made their ports.

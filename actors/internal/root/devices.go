@@ -40,7 +40,7 @@ func (r *root) addDevice(m *msg.AddDevice) {
 
 func (r *root) spawnDriver(m *msg.AddDevice) {
 	r.drivers[m.Driver.Name] = &driverChild{actor: driver.Spawn(r.ctx, driver.Config{
-		Root: r.self, Program: m.Driver, Recovery: m.Recovery, TimeScale: r.TimeScale, Rules: r.inForce,
+		Loop: r.Loop, Root: r.self, Program: m.Driver, Recovery: m.Recovery, TimeScale: r.TimeScale, Rules: r.inForce,
 		SocketDir: r.SocketDir, Capture: r.Capture, Log: r.Log, Background: r.Background,
 	})}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/verbena-rdma/verbena/actors/internal/sysfs"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/fault/judge"
+	"github.com/verbena-rdma/verbena/plugins/eventloop"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"go.uber.org/zap"
@@ -26,6 +27,8 @@ import (
 
 // Config is what the root starts with.
 type Config struct {
+	// Loop runs every actor, and must outlast the drivers' processes.
+	Loop *eventloop.Loop
 	// SocketDir is where drivers put their sockets.
 	SocketDir string
 	// Capture is where drivers record packets, or nil.
@@ -78,7 +81,7 @@ type root struct {
 func Spawn(system *actor.ActorSystem, c Config) node.Ref {
 	// A chosen seed is short, since people copy it.
 	report := abi.Report{Seed: *cmp.Or(c.Seed, new(uint64(rand.Uint32()))), TimeScale: cmp.Or(c.TimeScale, 1)}
-	return node.Spawn(system.Root, c.Log, func(self node.Ref) actor.Actor {
+	return node.SpawnTop(system, c.Loop, c.Log, func(self node.Ref) actor.Actor {
 		return &root{
 			Config: c, self: self, drivers: map[string]*driverChild{}, slots: map[string]*slot{},
 			clients: map[node.ID]*clientChild{}, scoped: map[msg.Scope]*sysfs.View{}, scopes: map[node.Ref]msg.Scope{}, ports: newPortTable(),

@@ -30,8 +30,6 @@ type connection struct {
 	process msg.Process
 	rights  access.Rights
 	buf     []byte
-	// farewell is the socket of an OpLeave, to be closed once all is released.
-	farewell *net.UnixConn
 }
 
 // interrupt ends the present read or write, and all that follow.
@@ -85,71 +83,20 @@ func (s *Server) serveClient(ctx context.Context, end func(), c *connection, fra
 		case <-ctx.Done():
 		}
 	})
-	tidy := c.relay(ctx, client.Actor, frame)
-	_, _ = node.Ask(s.abandoned, s.Root, func(r node.Reply[msg.Done]) node.Message {
-		return &msg.DropClient{Client: client.Actor, Tidy: tidy, Reply: r}
-	})
-	if c.farewell != nil {
-		c.farewell.Close()
-	}
-}
-
-// relay passes frames to a client's actor and its answers back, one at a time.
-// It reports whether the client said goodbye.
-func (c *connection) relay(ctx context.Context, client node.Ref, frame *msg.Frame) bool {
-	for frame.Header.Op != abi.OpGoodbye {
-		var err error
-		if frame.Header.Op == abi.OpLeave && frame.File != nil {
-			err = c.leave(ctx, frame.File)
-		} else {
-			err = c.forward(ctx, client, frame)
-		}
-		if err != nil {
-			return false
-		}
-		for frame, err = c.read(); err != nil; frame, err = c.read() {
-			if !c.fail(err) {
-				return false
-			}
-		}
-	}
-	fdpass.CloseAll(frame.File)
-	return true
-}
-
-func (c *connection) forward(ctx context.Context, client node.Ref, frame *msg.Frame) error {
-	answer, err := node.Ask(ctx, client, func(r node.Reply[msg.Answer]) node.Message { frame.Reply = r; return frame })
-	// The file may have been lost in the mailbox of an actor that died.
-	if _, _, refused := abi.SplitReply(answer.Frame); refused != nil {
+	r := &relay{loop: s.Loop, buf: c.buf, client: client.Actor}
+	tidy := false
+	if r.socket, err = fdpass.Detach(c.UnixConn); err == nil {
+		defer r.socket.Close()
+		r.fd = int(r.socket.Fd())
+		tidy = r.serve(ctx, frame)
+	} else {
 		fdpass.CloseAll(frame.File)
+		c.fail(err)
 	}
-	if err != nil {
-		return err
-	}
-	return fdpass.Send(c.UnixConn, answer.Frame, answer.Files...)
-}
-
-// leave carries out an OpLeave. It returns errHungUp if that was the last copy of the connection.
-func (c *connection) leave(ctx context.Context, file *os.File) error {
-	farewell, err := fdpass.Conn(file)
-	if err != nil {
-		return err
-	}
-	defer context.AfterFunc(ctx, func() { _ = farewell.SetDeadline(time.Unix(1, 0)) })()
-	if err = fdpass.Send(c.UnixConn, abi.Append(nil, abi.ReplyHeader{})); err == nil {
-		_, _ = farewell.Read(c.buf) // Only its end comes.
-		err = fdpass.With(c.UnixConn, func(fd int) error {
-			if isReady(fd, unix.POLLRDHUP) {
-				return errHungUp
-			}
-			return nil
-		})
-	}
-	if err == nil {
-		return farewell.Close()
-	}
-	c.farewell = farewell
-	return err
+	_, _ = node.Ask(s.abandoned, s.Root, func(reply node.Reply[msg.Done]) node.Message {
+		return &msg.DropClient{Client: client.Actor, Tidy: tidy, Reply: reply}
+	})
+	fdpass.CloseAll(r.leaver)
 }
 
 func isReady(fd int, events int16) bool {
@@ -168,7 +115,10 @@ func programOf(pid int) string {
 
 // read returns the next frame, or the error to answer it with.
 func (c *connection) read() (*msg.Frame, error) {
-	packet, files, err := fdpass.Receive(c.UnixConn, c.buf)
+	return decodeFrame(fdpass.Receive(c.UnixConn, c.buf))
+}
+
+func decodeFrame(packet []byte, files []*os.File, err error) (*msg.Frame, error) {
 	switch {
 	case errors.Is(err, fdpass.ErrTruncated):
 		return nil, fmt.Errorf("the frame has over %d bytes, or the stack has no descriptors left: %w", abi.MaxFrame, syscall.EINVAL)

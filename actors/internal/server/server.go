@@ -1,5 +1,5 @@
-// Package server is the stack's socket. Its goroutines do the blocking reads
-// and writes, so that no actor has to, and hold no state of the stack's.
+// Package server is the stack's socket. Its goroutines do whatever may block,
+// so that no actor has to, and hold no state of the stack's.
 package server
 
 import (
@@ -12,14 +12,17 @@ import (
 	"github.com/verbena-rdma/verbena/actors/internal/mesh"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/plugins/eventloop"
 )
 
 // Config is what a server starts with.
 type Config struct {
 	Socket string
 	// View is the root of the files that describe the devices.
-	View   string
-	Root   node.Ref
+	View string
+	Root node.Ref
+	// Loop is the one that the root runs on.
+	Loop   *eventloop.Loop
 	Mesh   *mesh.Mesh
 	Access access.Policy
 	// Reload has the configuration read again, and returns the changes in words.

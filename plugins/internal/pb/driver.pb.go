@@ -5,6 +5,12 @@
 // first sends one message on it that carries them as SCM_RIGHTS. When the pair
 // closes, the driver must flush its work and exit.
 //
+// A driver may accept the stack's offer of the side socket, which is quicker.
+// Every later Request and Response then travels there, and the stream stays open
+// and silent. A packet has one byte, which is 1 if the message goes on in the
+// next packet and otherwise 0, and then up to 32,768 bytes of the message. A
+// message's files come with its first packet.
+//
 // Enumerations and bit masks have the values of the Linux RDMA user ABI. The
 // Go package plugins says what each message means.
 
@@ -37,6 +43,8 @@ type Request struct {
 	Id uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	// How many descriptors came with this request.
 	Files uint32 `protobuf:"varint,2,opt,name=files,proto3" json:"files,omitempty"`
+	// Set only with identify.
+	OffersSideSocket bool `protobuf:"varint,11,opt,name=offers_side_socket,json=offersSideSocket,proto3" json:"offers_side_socket,omitempty"`
 	// Types that are valid to be assigned to Body:
 	//
 	//	*Request_Identify
@@ -125,6 +133,13 @@ func (x *Request) GetFiles() uint32 {
 		return x.Files
 	}
 	return 0
+}
+
+func (x *Request) GetOffersSideSocket() bool {
+	if x != nil {
+		return x.OffersSideSocket
+	}
+	return false
 }
 
 func (x *Request) GetBody() isRequest_Body {
@@ -1157,9 +1172,11 @@ type Identity struct {
 	Version string `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`
 	// "verbs" if it has queue pairs, and so takes the requests from resume on,
 	// and "counters" if it keeps any. A stack only shows those that it does not know.
-	Capabilities  []string `protobuf:"bytes,2,rep,name=capabilities,proto3" json:"capabilities,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Capabilities []string `protobuf:"bytes,2,rep,name=capabilities,proto3" json:"capabilities,omitempty"`
+	// Set only if the stack has offered it.
+	AcceptsSideSocket bool `protobuf:"varint,3,opt,name=accepts_side_socket,json=acceptsSideSocket,proto3" json:"accepts_side_socket,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Identity) Reset() {
@@ -1204,6 +1221,13 @@ func (x *Identity) GetCapabilities() []string {
 		return x.Capabilities
 	}
 	return nil
+}
+
+func (x *Identity) GetAcceptsSideSocket() bool {
+	if x != nil {
+		return x.AcceptsSideSocket
+	}
+	return false
 }
 
 type Start struct {
@@ -3871,10 +3895,11 @@ var File_v1_driver_proto protoreflect.FileDescriptor
 
 const file_v1_driver_proto_rawDesc = "" +
 	"\n" +
-	"\x0fv1/driver.proto\x12\x11verbena.driver.v1\"\x8c\x12\n" +
+	"\x0fv1/driver.proto\x12\x11verbena.driver.v1\"\xba\x12\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
-	"\x05files\x18\x02 \x01(\rR\x05files\x128\n" +
+	"\x05files\x18\x02 \x01(\rR\x05files\x12,\n" +
+	"\x12offers_side_socket\x18\v \x01(\bR\x10offersSideSocket\x128\n" +
 	"\bidentify\x18\x0f \x01(\v2\x1a.verbena.driver.v1.NothingH\x00R\bidentify\x127\n" +
 	"\bdescribe\x18\x03 \x01(\v2\x19.verbena.driver.v1.DeviceH\x00R\bdescribe\x120\n" +
 	"\x05start\x18\x04 \x01(\v2\x18.verbena.driver.v1.StartH\x00R\x05start\x12:\n" +
@@ -3956,10 +3981,11 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\x03key\x18\x03 \x01(\tR\x03key\x12\x16\n" +
 	"\x06remedy\x18\x04 \x01(\tR\x06remedy\x12.\n" +
 	"\x04also\x18\x05 \x03(\v2\x1a.verbena.driver.v1.FailureR\x04also\"\t\n" +
-	"\aNothing\"H\n" +
+	"\aNothing\"x\n" +
 	"\bIdentity\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\"\n" +
-	"\fcapabilities\x18\x02 \x03(\tR\fcapabilities\"C\n" +
+	"\fcapabilities\x18\x02 \x03(\tR\fcapabilities\x12.\n" +
+	"\x13accepts_side_socket\x18\x03 \x01(\bR\x11acceptsSideSocket\"C\n" +
 	"\x05Start\x12\x1b\n" +
 	"\tlog_level\x18\x01 \x01(\tR\blogLevel\x12\x1d\n" +
 	"\n" +

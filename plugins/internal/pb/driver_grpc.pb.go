@@ -5,6 +5,12 @@
 // first sends one message on it that carries them as SCM_RIGHTS. When the pair
 // closes, the driver must flush its work and exit.
 //
+// A driver may accept the stack's offer of the side socket, which is quicker.
+// Every later Request and Response then travels there, and the stream stays open
+// and silent. A packet has one byte, which is 1 if the message goes on in the
+// next packet and otherwise 0, and then up to 32,768 bytes of the message. A
+// message's files come with its first packet.
+//
 // Enumerations and bit masks have the values of the Linux RDMA user ABI. The
 // Go package plugins says what each message means.
 

@@ -20,7 +20,13 @@ const (
 	// SideFD is the driver's end of the side socket.
 	SideFD = 3
 	// MaxQueuedMADs bounds the datagrams that wait to cross, each way.
-	MaxQueuedMADs = 8192
+	MaxQueuedMADs = 1 << 15
+	// MaxMessage has room for the counters of the most ports that a stack can have.
+	MaxMessage = 32 << 20
+	// MaxMistakes is how many mistakes in one device's configuration are reported.
+	MaxMistakes = 32
+	// CapabilityVerbs is claimed by a driver that has queue pairs.
+	CapabilityVerbs = "verbs"
 	// Window is gRPC's for flow control. Left to find one, it sends a ping after
 	// nearly every message.
 	Window = 1 << 20
