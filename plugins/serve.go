@@ -11,9 +11,9 @@ import (
 	"github.com/hashicorp/go-plugin"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
-	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
 
+	"github.com/verbena-rdma/verbena/plugins/fdpass"
 	"github.com/verbena-rdma/verbena/plugins/internal/pb"
 	"github.com/verbena-rdma/verbena/plugins/internal/wire"
 )
@@ -37,11 +37,11 @@ func Serve(driver Driver) {
 	s := &server{
 		driver: driver, level: level, log: zap.New(zapcore.NewCore(encoder, zapcore.Lock(os.Stderr), level)),
 	}
-	if _, err := unix.GetsockoptInt(wire.SideFD, unix.SOL_SOCKET, unix.SO_TYPE); err != nil {
+	socket, err := fdpass.NewSocket(wire.SideFD)
+	if err != nil {
 		s.exit(fmt.Errorf("descriptor %d is not the stack's side socket: %w", wire.SideFD, err))
 	}
-	unix.CloseOnExec(wire.SideFD)
-	s.side = wire.NewSide(os.NewFile(wire.SideFD, "side socket"))
+	s.side = wire.NewSide(socket)
 	// The socket closes even if the stack is killed, and nothing can hold this up.
 	go func() { s.side.AwaitHangUp(); s.exit(nil) }()
 	plugin.Serve(&plugin.ServeConfig{

@@ -32,6 +32,9 @@ var agreed = map[string]uintptr{
 	"OP_ADMIT":         uintptr(abi.OpAdmit),
 	"OP_JOIN_VERBS":    uintptr(abi.OpJoinVerbs),
 	"OP_LEAVE":         uintptr(abi.OpLeave),
+	"WANTS_PREPARED":   abi.WantsPrepared,
+	"PREPARED_REVOKED": uintptr(abi.PreparedRevoked),
+	"MAX_PREPARED":     abi.MaxPrepared,
 	"OP_OPEN_NETLINK":  uintptr(abi.OpOpenNetlink),
 
 	"CONTEXT_SECRET_BYTES": unsafe.Sizeof(abi.ContextSecret{}),

@@ -117,10 +117,9 @@ func encodeBody(c Command) []byte {
 
 // AppendReply appends the frame that answers c. The response may be nil.
 func (c *Call) AppendReply(dst []byte, file Handle, response Response) []byte {
-	dst = Append(dst, ReplyHeader{File: file, Pointer: c.Pointer})
-	if response == nil {
-		return dst
+	end := len(dst) + HeaderLen + c.Room
+	if dst = Append(dst, &ReplyHeader{File: file, Pointer: c.Pointer}); response != nil {
+		dst = Append(dst, response)
 	}
-	body := Append(nil, response)
-	return append(dst, body[:min(len(body), c.Room)]...)
+	return dst[:min(len(dst), end)]
 }

@@ -9,7 +9,6 @@
 package abi
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"syscall"
@@ -37,8 +36,6 @@ const ViewSocketSuffix = ".socket"
 // ContextSecret is chosen by the process that opens a device. Its forked
 // children know it, and nobody else. Zero lets none join.
 type ContextSecret [16]byte
-
-var native = binary.NativeEndian
 
 // Op is what a frame asks for.
 type Op uint16
@@ -117,25 +114,6 @@ type Pointer uint64
 
 // HeaderLen is the size of either header.
 const HeaderLen = 16
-
-// Append adds the bytes of one of this package's structures to dst.
-func Append[T any](dst []byte, value T) []byte {
-	dst, err := binary.Append(dst, native, value)
-	if err != nil {
-		panic(fmt.Sprintf("abi: %T has no fixed layout", value))
-	}
-	return dst
-}
-
-// Split reads one of this package's structures from the start of b, and
-// returns the rest.
-func Split[T any](b []byte, into T) ([]byte, error) {
-	n, err := binary.Decode(b, native, into)
-	if err != nil {
-		return nil, fmt.Errorf("%d bytes are too few for %T: %w", len(b), into, syscall.EINVAL)
-	}
-	return b[n:], nil
-}
 
 // SplitRequest returns the header and the body of a client's frame.
 func SplitRequest(frame []byte) (h RequestHeader, body []byte, err error) {

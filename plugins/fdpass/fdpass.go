@@ -15,7 +15,7 @@ import (
 )
 
 // controlRoom has room for the four files that one message can bring.
-var controlRoom = unix.CmsgSpace(4 * 4)
+const controlRoom = unix.SizeofCmsghdr + 4*4
 
 // ErrTruncated says that a message, or its files, did not fit. Files are also
 // cut off when the process may open no more.

@@ -76,9 +76,14 @@ func Launch(o Options) (_ *Process, err error) {
 		return nil, err
 	}
 	defer theirs.Close()
+	defer ours.Close()
+	side, err := fdpass.CopySocket(ours)
+	if err != nil {
+		return nil, err
+	}
 	cmd.ExtraFiles = []*os.File{theirs}
 
-	p := &Process{options: o, child: newChild(cmd, newOutput(o.Log)), side: wire.NewSide(ours), exited: make(chan struct{})}
+	p := &Process{options: o, child: newChild(cmd, newOutput(o.Log)), side: wire.NewSide(side), exited: make(chan struct{})}
 	p.session = newSession(o, p.side)
 	p.client = plugin.NewClient(p.clientConfig())
 	started := make(chan error, 1)

@@ -69,7 +69,7 @@ func (s *session) moveToSideSocket() (err error) {
 	if s.closed {
 		return nil // Its first request will find the process gone.
 	}
-	loop, fd := s.options.Loop, int(s.side.Fd())
+	loop, fd := s.options.Loop, s.side.FD()
 	if loop == nil {
 		if loop, err = eventloop.New(); err != nil {
 			return err

@@ -95,7 +95,8 @@ func (ch *channel) getEvent(r *request) error {
 	if e.membership != nil {
 		e.membership.reported++
 	}
-	r.ok(&e.CMEvent)
+	answers := owner.client.prepare(e, r.frame)
+	r.answer(msg.Answer{Frame: append(r.AppendReply(nil, abi.Handle(len(answers)), &e.CMEvent), answers...)})
 	return nil
 }
 

@@ -52,7 +52,7 @@ type base struct {
 type request struct {
 	abi.Call
 	client *base
-	reply  node.Reply[msg.Answer]
+	frame  *msg.Frame
 	// waitsOn is the device that owes the answer.
 	waitsOn *msg.Device
 }
@@ -76,7 +76,7 @@ func Spawn(parent actor.Context, c Config) node.Ref {
 }
 
 func (b *base) begin(f *msg.Frame) *request {
-	b.current = &request{client: b, reply: f.Reply}
+	b.current = &request{client: b, frame: f}
 	return b.current
 }
 
@@ -118,7 +118,7 @@ func (b *base) report(detail string) msg.Report {
 func (r *request) answer(a msg.Answer) {
 	if r.client.current == r {
 		r.client.current = nil
-		r.reply.Send(a)
+		r.frame.Reply.Send(a)
 	}
 }
 

@@ -28,6 +28,7 @@ type cmClient struct {
 	listeners  map[uint64]*rdmaID
 	conns      map[connKey]*rdmaID
 	lastSerial uint64
+	prepared   prepared
 }
 
 type connKey struct {
@@ -43,6 +44,7 @@ func (c *cmClient) Receive(ctx actor.Context) {
 	switch m := ctx.Message().(type) {
 	case *msg.Frame:
 		r := c.begin(m)
+		c.prepared = prepared{}
 		if err := c.frame(m, r); err != nil {
 			r.fail(err)
 		}
@@ -50,18 +52,24 @@ func (c *cmClient) Receive(ctx actor.Context) {
 		c.connRequest(m)
 	case *msg.ConnEvent:
 		if id := c.conns[connKey{m.Device, m.ID}]; id != nil {
+			c.prepared.changing(id)
+			id.noteState(m.Conn)
 			id.connEvent(&m.Notify)
 		}
 	case *msg.ConnLost:
 		if id := c.conns[connKey{m.Device, m.ID}]; id != nil {
+			c.prepared.changing(id)
+			id.noteState(nil)
 			id.connLost(m)
 		}
 	case *msg.DeviceLost:
+		c.prepared.withdraw()
 		c.deviceLost(m.Device)
 		for id := range c.ids.All() {
 			id.deviceLost(m.Device)
 		}
 	case *msg.Rules:
+		c.prepared.withdraw()
 		c.Rules = m
 	case *msg.Inspect:
 		m.Reply.Send(c.inspect())

@@ -20,6 +20,7 @@ func (id *rdmaID) relay(op msg.ConnOp, r *request) error {
 	if id.conn == 0 {
 		return msg.Errorf(syscall.EINVAL, "the id has no connection")
 	}
+	id.offered = nil
 	r.ask(id.device, id.conn, op, func(msg.ConnResult) { r.ok(nil) })
 	return nil
 }
@@ -81,6 +82,7 @@ func (id *rdmaID) accept(cmd *abi.Accept, r *request) error {
 	if id.qpType == ib.UD {
 		op = &msg.SendSIDRREP{SIDRREPParams: cm.SIDRREPParams{QPN: qp.QPN, QKey: id.qkey, ECE: qp.ECE, PrivateData: private}}
 	}
+	id.offered = nil
 	r.ask(id.device, id.conn, op, func(msg.ConnResult) {
 		id.cookie, id.qpn = cmd.Cookie, qp.QPN
 		r.ok(nil)
@@ -111,30 +113,55 @@ func (id *rdmaID) notify(cmd *abi.Notify, r *request) error {
 	return id.relay(&msg.Establish{}, r)
 }
 
+// noteState keeps the cm_id's state for as long as the program needs it to ready its queue pair.
+func (id *rdmaID) noteState(conn *cm.Conn) {
+	id.offered = nil
+	if conn != nil && (conn.State() == cm.REQRcvd || conn.State() == cm.REPRcvd) {
+		id.offered = conn
+	}
+}
+
 func (id *rdmaID) initQPAttr(cmd *abi.InitQPAttr, r *request) error {
 	want := ib.QPState(cmd.State)
-	answer := func(attr ib.QPAttr, mask ib.QPAttrMask) {
-		attr.State = want
-		if want == ib.QPReadyToReceive {
-			attr.RecvPSN = id.psn
-		}
-		if mask&ib.AttrTimeout != 0 && id.hasAckTimeout {
-			attr.Timeout = id.ackTimeout
-		}
-		r.ok(abi.QPAttrResponseOf(&attr, mask))
-	}
-	const basics = ib.AttrState | ib.AttrPKeyIndex | ib.AttrPort
 	switch {
 	case cmd.State > uint32(ib.QPError):
 		return msg.Errorf(syscall.EINVAL, "no QP state %d", cmd.State)
 	case id.device == nil:
 		return msg.Errorf(syscall.EINVAL, "the id has no device yet")
-	case id.qpType == ib.UD:
-		answer(ib.QPAttr{Port: id.path.Port, QKey: id.qkey}, basics|ib.AttrQKey)
-	case id.conn == 0:
-		answer(ib.QPAttr{Port: id.path.Port}, basics|ib.AttrAccess)
-	default:
-		r.ask(id.device, id.conn, &msg.GetQPAttr{State: want}, func(result msg.ConnResult) { answer(result.Attr, result.Mask) })
+	}
+	if response := id.knownQPAttr(want); response != nil {
+		r.ok(response)
+	} else {
+		r.ask(id.device, id.conn, &msg.GetQPAttr{State: want}, func(result msg.ConnResult) { r.ok(id.qpAttr(want, result.Attr, result.Mask)) })
 	}
 	return nil
+}
+
+// knownQPAttr returns nil if only the cm_id can say.
+func (id *rdmaID) knownQPAttr(want ib.QPState) *abi.QPAttrResponse {
+	const basics = ib.AttrState | ib.AttrPKeyIndex | ib.AttrPort
+	switch {
+	case id.device == nil:
+	case id.qpType == ib.UD:
+		return id.qpAttr(want, ib.QPAttr{Port: id.path.Port, QKey: id.qkey}, basics|ib.AttrQKey)
+	case id.conn == 0:
+		return id.qpAttr(want, ib.QPAttr{Port: id.path.Port}, basics|ib.AttrAccess)
+	case id.offered != nil:
+		if attr, mask, err := id.offered.QPAttr(want); err == nil {
+			return id.qpAttr(want, attr, mask)
+		}
+	}
+	return nil
+}
+
+// qpAttr adds what is RDMA-CM's to choose, as Linux's rdma_init_qp_attr does.
+func (id *rdmaID) qpAttr(want ib.QPState, attr ib.QPAttr, mask ib.QPAttrMask) *abi.QPAttrResponse {
+	attr.State = want
+	if want == ib.QPReadyToReceive {
+		attr.RecvPSN = id.psn
+	}
+	if mask&ib.AttrTimeout != 0 && id.hasAckTimeout {
+		attr.Timeout = id.ackTimeout
+	}
+	return abi.QPAttrResponseOf(&attr, mask)
 }

@@ -53,6 +53,7 @@ func (c *cmClient) connRequest(m *msg.ConnRequest) {
 	id.options, id.listener, listener.requests[id] = listener.options, listener, struct{}{}
 	id.source, id.dest, id.device, id.attr, id.path = own, peer, m.Device, m.Attr, m.Conn.Path()
 	id.adopt(m.Conn.ID())
+	id.noteState(&m.Conn)
 
 	e := datagramEvent(abi.ConnectRequest, &abi.DatagramParam{}, private)
 	if id.qpType != ib.UD {

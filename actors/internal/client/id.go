@@ -62,7 +62,9 @@ type rdmaID struct {
 	// path has its port from the moment that there is a device.
 	path cm.Path
 
-	conn        mad.CommID
+	conn mad.CommID
+	// offered is the cm_id's state while a REQ or a REP awaits the program's answer.
+	offered     *cm.Conn
 	qpn         ib.QPN
 	psn         ib.PSN
 	qkey        ib.QKey

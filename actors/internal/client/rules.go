@@ -14,6 +14,10 @@ import (
 // This file applies the rules on RDMA-CM's commands and events.
 
 func (c *cmClient) admitCommand(ch *channel, other abi.Handle, r *request) {
+	if len(c.Rules.Of(fault.Verb)) == 0 {
+		c.start(ch, other, r)
+		return
+	}
 	line := new(intercept.Line)
 	line.Ask(c.self, c.Rules, fault.Verb, func() *msg.Consult {
 		word := abi.Word(r.Command)
@@ -23,12 +27,14 @@ func (c *cmClient) admitCommand(ch *channel, other abi.Handle, r *request) {
 			r.fail(msg.Errorf(fate.Errno, "rule %s has fired", fate.Name))
 			return
 		}
-		line.Delayed(c.self, fate, func() {
-			if err := c.command(ch, other, r); err != nil {
-				r.fail(err)
-			}
-		})
+		line.Delayed(c.self, fate, func() { c.start(ch, other, r) })
 	})
+}
+
+func (c *cmClient) start(ch *channel, other abi.Handle, r *request) {
+	if err := c.command(ch, other, r); err != nil {
+		r.fail(err)
+	}
 }
 
 // question describes something that happens to an id, which may be nil.

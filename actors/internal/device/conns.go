@@ -80,7 +80,7 @@ func (d *device) connStep(m *msg.ConnStep) {
 	}
 	for _, effect := range m.Effects {
 		if notify, ok := effect.(cm.Notify); ok {
-			c.client.Send(&msg.ConnEvent{Device: d.Info, ID: c.id, Notify: notify})
+			c.client.Send(&msg.ConnEvent{Device: d.Info, ID: c.id, Notify: notify, Conn: &m.Conn})
 		}
 	}
 	if m.Destroyed {

@@ -32,6 +32,10 @@ func (d *device) setRules(rules *msg.Rules) {
 
 // admitVerb needs no shared line: a client has one command under way at most.
 func (d *device) admitVerb(m *msg.Verb) {
+	if len(d.Rules.Of(fault.Verb)) == 0 {
+		d.verb(m)
+		return
+	}
 	line := new(intercept.Line)
 	line.Ask(d.self, d.Rules, fault.Verb, func() *msg.Consult { return d.describeVerb(m) }, func(fate judge.Firing) {
 		if fate.Does(fault.Fail) {

@@ -19,6 +19,8 @@ type Frame struct {
 	// File may be nil. It is now the client actor's.
 	File  *os.File
 	Reply node.Reply[Answer]
+	// Unasked sends a frame that answers no request, once at most for this one.
+	Unasked node.Reply[Answer]
 }
 
 // Answer is the frame that goes back, with files that are sent as copies.
@@ -41,6 +43,8 @@ type ConnEvent struct {
 	Device *Device
 	ID     mad.CommID
 	Notify cm.Notify
+	// Conn is the id's state after the event.
+	Conn *cm.Conn
 }
 
 // ConnLost says that a cm_id's actor has died in the given state.

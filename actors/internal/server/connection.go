@@ -85,9 +85,9 @@ func (s *Server) serveClient(ctx context.Context, end func(), c *connection, fra
 	})
 	r := &relay{loop: s.Loop, buf: c.buf, client: client.Actor}
 	tidy := false
-	if r.socket, err = fdpass.Detach(c.UnixConn); err == nil {
+	if r.socket, err = fdpass.CopySocket(c.UnixConn); err == nil {
+		c.Close()
 		defer r.socket.Close()
-		r.fd = int(r.socket.Fd())
 		tidy = r.serve(ctx, frame)
 	} else {
 		fdpass.CloseAll(frame.File)

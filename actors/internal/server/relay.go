@@ -18,11 +18,11 @@ import (
 // relay passes a client's frames to its actor and the answers back, one at a
 // time. It does so on the actors' own loop, which alone touches it meanwhile.
 type relay struct {
-	loop   *eventloop.Loop
-	socket fdpass.Socket
-	fd     int
-	buf    []byte
-	client node.Ref
+	loop           *eventloop.Loop
+	socket         *fdpass.Socket
+	buf            []byte
+	client         node.Ref
+	reply, unasked node.Reply[msg.Answer]
 
 	// asked is the frame that the actor has, and unsent an answer that has found no room.
 	asked    *msg.Frame
@@ -37,6 +37,7 @@ type relay struct {
 
 // serve returns once the connection has ended, and reports whether the client said goodbye.
 func (r *relay) serve(ctx context.Context, first *msg.Frame) bool {
+	r.reply, r.unasked = node.Call(r.answered), node.Call(r.sendUnasked)
 	frame := r.run(ctx, func() { r.forward(first) })
 	for frame != nil && frame.Header.Op == abi.OpLeave {
 		if r.leaver = frame.File; !r.survivesLeave(ctx) {
@@ -57,7 +58,7 @@ func (r *relay) run(ctx context.Context, begin func()) *msg.Frame {
 	finished := make(chan *msg.Frame, 1)
 	r.loop.Post(func() {
 		r.finished, r.interest = finished, eventloop.Readable
-		err := r.loop.Watch(r.fd, r.ready)
+		err := r.loop.Watch(r.socket.FD(), r.ready)
 		if begin(); err != nil {
 			r.finish(nil)
 		}
@@ -74,7 +75,7 @@ func (r *relay) finish(last *msg.Frame) {
 		// The file may have been lost in the mailbox of an actor that died.
 		fdpass.CloseAll(r.asked.File)
 	}
-	r.loop.Forget(r.fd)
+	r.loop.Forget(r.socket.FD())
 	r.finished <- last
 	r.finished = nil
 }
@@ -82,7 +83,7 @@ func (r *relay) finish(last *msg.Frame) {
 func (r *relay) await(interest eventloop.Interest) {
 	if r.interest != interest {
 		r.interest = interest
-		r.loop.SetInterest(r.fd, interest)
+		r.loop.SetInterest(r.socket.FD(), interest)
 	}
 }
 
@@ -116,7 +117,7 @@ func (r *relay) receive() {
 }
 
 func (r *relay) forward(frame *msg.Frame) {
-	r.asked, frame.Reply = frame, node.Call(r.answered)
+	r.asked, frame.Reply, frame.Unasked = frame, r.reply, r.unasked
 	r.client.Send(frame)
 }
 
@@ -131,6 +132,13 @@ func (r *relay) answered(answer msg.Answer) {
 	}
 	r.asked = nil
 	r.send(answer)
+}
+
+// sendUnasked finds room unless the client has broken the protocol.
+func (r *relay) sendUnasked(frame msg.Answer) {
+	if r.finished != nil {
+		_ = r.socket.TrySend(frame.Frame)
+	}
 }
 
 func (r *relay) send(answer msg.Answer) {

@@ -23,18 +23,18 @@ var ErrMalformed = errors.New("a malformed message")
 // Side carries the protocol's messages on the side socket. One goroutine at a
 // time may send, and one may receive.
 type Side struct {
-	fdpass.Socket
+	*fdpass.Socket
 	outgoing, packet []byte
 	// These have come in earlier packets of the present message.
 	pieces []byte
 	files  []*os.File
 }
 
-// NewSide takes over a socket that is in blocking mode.
-func NewSide(socket *os.File) *Side {
+// NewSide takes over a socket.
+func NewSide(socket *fdpass.Socket) *Side {
 	// The system caps the buffer, and with a small one more waits in the outbox.
-	_ = fdpass.With(socket, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, 1<<20) })
-	return &Side{Socket: fdpass.Socket{File: socket}, packet: make([]byte, 1+maxPiece)}
+	_ = unix.SetsockoptInt(socket.FD(), unix.SOL_SOCKET, unix.SO_SNDBUF, 1<<20)
+	return &Side{Socket: socket, packet: make([]byte, 1+maxPiece)}
 }
 
 // TrySendMessage sends a message if it fits one packet and there is room for that.
@@ -95,7 +95,7 @@ func (s *Side) TryReceiveMessage(m proto.Message) (files []*os.File, complete bo
 }
 
 // Close closes the socket, and the files of a message that is incomplete.
-func (s *Side) Close() error {
+func (s *Side) Close() {
 	fdpass.CloseAll(s.files...)
-	return s.Socket.Close()
+	s.Socket.Close()
 }

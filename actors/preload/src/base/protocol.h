@@ -24,6 +24,10 @@
 
 #define CONTEXT_SECRET_BYTES 16
 
+#define WANTS_PREPARED 1
+#define PREPARED_REVOKED 4294967295
+#define MAX_PREPARED 1024
+
 #define SOCKET_VARIABLE "VERBENA_SOCKET"
 #define ROOT_VARIABLE "VERBENA_ROOT"
 #define KEY_VARIABLE "VERBENA_KEY"
@@ -38,6 +42,10 @@ struct request_header {
 struct reply_header {
 	uint32_t error, file;
 	uint64_t pointer;
+};
+
+struct prepared_header {
+	uint32_t code, id, argument, length;
 };
 
 #define CONTROL_SLOTS 131072

@@ -6,7 +6,13 @@
 
 #include "../base/symbols.h"
 
-enum { CM_HEADER_SIZE = 8, CM_GET_EVENT = 12 };
+#include <poll.h>
+#include <sys/mman.h>
+#include <time.h>
+
+enum { CM_HEADER_SIZE = 8, CM_HEADER_LENGTHS = 4, CM_GET_EVENT = 12 };
+/* Every command that can have a prepared answer has this form. */
+enum { QUERY_SIZE = 24, QUERY_RESPONSE = 8, QUERY_ID = 16, QUERY_ARGUMENT = 20 };
 enum { CM_SET_OPTION = 14, SET_OPTION_SIZE = 32, SET_OPTION_VALUE = 8, SET_OPTION_LENGTH = 28 };
 enum { CM_MIGRATE_ID = 18, MIGRATE_SIZE = 24, MIGRATE_FD = 20 };
 
@@ -16,6 +22,9 @@ IMPORT(int, pause, void);
 struct shared_link {
 	struct file file;
 	struct link link;
+	/* The answers that came with the last event, and its channel. They are under the link's lock. */
+	uint32_t prepared_channel, prepared_length;
+	char *prepared;
 };
 
 struct channel {
@@ -39,7 +48,10 @@ static void link_forked(struct file *file)
 
 static void link_release(struct file *file)
 {
-	link_close(&((struct shared_link *)file)->link);
+	struct shared_link *shared = (struct shared_link *)file;
+	link_close(&shared->link);
+	if (shared->prepared)
+		SYS(munmap, shared->prepared, MAX_PREPARED);
 }
 
 static const struct file_ops link_ops = { .kind = FILE_CM_LINK, .forked = link_forked, .release = link_release };
@@ -55,6 +67,8 @@ static struct shared_link *hold_link(struct shared_link *fresh)
 		held = latest;
 	if (!held || link_is_down(&held->link)) {
 		file_put((struct file *)held);
+		long room = SYS(mmap, NULL, MAX_PREPARED, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+		fresh->prepared = room == -1 ? NULL : (char *)room;
 		held = link_open(&fresh->link) < 0 || link_exchange(&fresh->link, &x) < 0 ? NULL : fresh;
 		latest = held;
 		latest_serial = fresh->file.serial;
@@ -65,6 +79,48 @@ static struct shared_link *hold_link(struct shared_link *fresh)
 	return held;
 }
 
+/* Any request ends the use of the answers that came before it. */
+static int exchange(struct shared_link *shared, struct exchange *x)
+{
+	pthread_mutex_lock(&shared->link.lock);
+	int result = exchange_on(hidden_fd(shared->link.socket), x);
+	shared->prepared_channel = x->request.file;
+	shared->prepared_length = result == 0 && x->prepared && x->file <= MAX_PREPARED ? x->file : 0;
+	pthread_mutex_unlock(&shared->link.lock);
+	return result;
+}
+
+/* All that can come unasked, a revocation or the stack's end, makes the answers void. */
+static bool is_quiet(struct link *link)
+{
+	struct pollfd socket = { .fd = hidden_fd(link->socket), .events = POLLIN };
+	return socket.fd >= 0 && SYS(ppoll, &socket, 1, &(struct timespec){ 0 }) == 0;
+}
+
+/* Whatever is unusual in a command is left to the stack. */
+static bool answer_from_prepared(struct channel *channel, const char *command)
+{
+	KEEP_ERRNO;
+	struct shared_link *shared = channel->shared;
+	struct prepared_header h;
+	uint16_t lengths[2];
+	uint64_t response = u64_at(command, QUERY_RESPONSE);
+	bool answered = false;
+
+	memcpy(lengths, command + CM_HEADER_LENGTHS, sizeof(lengths));
+	pthread_mutex_lock(&shared->link.lock);
+	size_t end = shared->prepared_channel == channel->handle && lengths[0] == QUERY_SIZE - CM_HEADER_SIZE ? shared->prepared_length : 0;
+	for (size_t at = 0; !answered && at + sizeof(h) <= end; at += sizeof(h) + h.length) {
+		memcpy(&h, shared->prepared + at, sizeof(h));
+		answered = h.code == u32_at(command, 0) && h.id == u32_at(command, QUERY_ID) && h.argument == u32_at(command, QUERY_ARGUMENT) &&
+			   h.length <= lengths[1] && h.length <= end - at - sizeof(h) && pages_usable(response, h.length, true) && is_quiet(&shared->link);
+		if (answered)
+			memcpy((void *)(uintptr_t)response, shared->prepared + at + sizeof(h), h.length);
+	}
+	pthread_mutex_unlock(&shared->link.lock);
+	return answered;
+}
+
 /*
  * A thread holds nothing while it waits, so it can be cancelled. On Linux it
  * goes on waiting when another closes the channel, and programs exit so.
@@ -72,8 +128,10 @@ static struct shared_link *hold_link(struct shared_link *fresh)
  */
 static int get_event(struct channel *channel, int fd, struct exchange *x)
 {
+	x->prepared = channel->shared->prepared;
+	x->request.arg = x->prepared ? WANTS_PREPARED : 0;
 	for (uint64_t serial = channel->file.serial;;) {
-		int result = link_exchange(&channel->shared->link, x);
+		int result = exchange(channel->shared, x);
 		file_put(&channel->file);
 		if (result == 0 || errno != EAGAIN)
 			return result;
@@ -104,7 +162,7 @@ static ssize_t cm_write(int fd, const void *command, size_t size)
 		if (old && old->shared == channel->shared)
 			x.request.arg = old->handle;
 	}
-	int result = link_exchange(&channel->shared->link, &x);
+	int result = size == QUERY_SIZE && answer_from_prepared(channel, command) ? 0 : exchange(channel->shared, &x);
 	file_put(&channel->file);
 	return result ?: (ssize_t)size;
 }
@@ -121,7 +179,7 @@ static void channel_release(struct file *file)
 	struct channel *channel = (struct channel *)file;
 	struct exchange x = { .request = { .op = OP_CLOSE_CHANNEL, .file = channel->handle } };
 	if (channel->handle && !file->inherited)
-		link_exchange(&channel->shared->link, &x);
+		exchange(channel->shared, &x);
 	file_put((struct file *)channel->shared);
 }
 
@@ -133,7 +191,7 @@ int cm_open(dev_t device, int flags)
 	struct channel *channel = FILE_NEW(struct channel, &channel_ops);
 	struct shared_link *fresh = channel ? FILE_NEW(struct shared_link, &link_ops) : NULL;
 	if (fresh && (channel->shared = hold_link(fresh))) {
-		if (link_exchange(&channel->shared->link, &x) == 0)
+		if (exchange(channel->shared, &x) == 0)
 			SYS(fcntl, x.received[0], F_SETFL, flags & O_NONBLOCK);
 		channel->file.device = device;
 		channel->handle = x.file;

@@ -51,13 +51,17 @@ static int receive_reply(int socket, struct exchange *x)
 	char words[512] = { 0 };
 	union rights rights;
 
-	long size = RETRY(SYS(recvfrom, socket, &header, sizeof(header), MSG_PEEK | MSG_TRUNC));
-	if (size < (long)sizeof(header))
-		return fail(EIO);
+	long size;
+	do {
+		size = RETRY(SYS(recvfrom, socket, &header, sizeof(header), MSG_PEEK | MSG_TRUNC));
+		if (size < (long)sizeof(header))
+			return fail(EIO);
+	} while (header.file == PREPARED_REVOKED && SYS(recvfrom, socket, NULL, 0) >= 0);
 	x->stored = (void *)(uintptr_t)header.pointer;
 	x->file = header.file;
 
-	struct iovec parts[] = { { &header, sizeof(header) }, { x->stored, (size_t)size - sizeof(header) } };
+	size_t prepared = x->prepared && header.file <= MAX_PREPARED ? header.file : 0;
+	struct iovec parts[] = { { &header, sizeof(header) }, { x->stored, (size_t)size - sizeof(header) - prepared }, { x->prepared, prepared } };
 	if (header.error || !x->stored)
 		parts[1] = (struct iovec){ words, sizeof(words) - 1 };
 	struct msghdr message = { .msg_iov = parts, .msg_iovlen = COUNT(parts), .msg_control = &rights, .msg_controllen = sizeof(rights) };

@@ -21,6 +21,8 @@ struct exchange {
 	bool has_pass;
 	/* loud prints the stack's words for a refusal, which errno cannot carry. */
 	bool loud;
+	/* prepared, unless null, has room for the answers that come with an event. file is then their length. */
+	void *prepared;
 
 	/* The reply: a new channel's handle, and descriptors, or -1. */
 	uint32_t file;
