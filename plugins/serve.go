@@ -92,7 +92,6 @@ func (s *server) handleAlone(request *pb.Request, files []*os.File) {
 
 // Session implements the Driver service.
 func (s *server) Session(stream grpc.BidiStreamingServer[pb.Request, pb.Response]) error {
-	defer s.exit(nil)
 	request, err := stream.Recv()
 	if request.GetOffersSideSocket() {
 		reply := &pb.Reply{Id: request.GetId(), Identity: identify(s.driver)}
@@ -100,7 +99,7 @@ func (s *server) Session(stream grpc.BidiStreamingServer[pb.Request, pb.Response
 		go s.serveSideSocket()
 		_ = stream.Send(&pb.Response{Body: &pb.Response_Reply{Reply: reply}}) // A failure ends the context too.
 		<-stream.Context().Done()
-		return nil
+		s.exit(nil)
 	}
 
 	s.out = wire.NewOutbox(func(*pb.Response) bool { return false })
@@ -113,5 +112,6 @@ func (s *server) Session(stream grpc.BidiStreamingServer[pb.Request, pb.Response
 		}
 		s.handleAlone(request, files)
 	}
+	s.exit(nil)
 	return nil
 }

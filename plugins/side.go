@@ -34,7 +34,6 @@ type sideRequest struct {
 }
 
 func (s *server) serveSideSocket() {
-	defer s.exit(nil)
 	s.out = wire.NewOutbox(func(r *pb.Response) bool { return s.side.TrySendMessage(r, nil) })
 	go s.out.Drain(nil, func(r *pb.Response) error { return s.side.SendMessage(r, nil) }) //nolint:errcheck // The stack has hung up.
 
@@ -50,6 +49,7 @@ func (s *server) serveSideSocket() {
 			s.handleAlone(r.Request, r.files)
 		}
 	}
+	s.exit(nil)
 }
 
 func (s *sideSession) read() {

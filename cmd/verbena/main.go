@@ -42,7 +42,12 @@ func rootCommand() *cobra.Command {
 	return root
 }
 
+// heapFloor is never touched, but counts towards the size at which Go collects.
+// A stack's live heap is so small that it would do so every few connections.
+var heapFloor []byte
+
 func main() {
+	heapFloor = make([]byte, 8<<20)
 	cmd, err := rootCommand().ExecuteC()
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		os.Exit(int(status))

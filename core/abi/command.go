@@ -117,8 +117,9 @@ func encodeBody(c Command) []byte {
 
 // AppendReply appends the frame that answers c. The response may be nil.
 func (c *Call) AppendReply(dst []byte, file Handle, response Response) []byte {
+	const commonRoom = 512
 	end := len(dst) + HeaderLen + c.Room
-	if dst = Append(dst, &ReplyHeader{File: file, Pointer: c.Pointer}); response != nil {
+	if dst = Append(slices.Grow(dst, HeaderLen+min(c.Room, commonRoom)), &ReplyHeader{File: file, Pointer: c.Pointer}); response != nil {
 		dst = Append(dst, response)
 	}
 	return dst[:min(len(dst), end)]

@@ -32,6 +32,6 @@ func AppendPreparedQPAttr(dst []byte, c *InitQPAttr, r *QPAttrResponse) []byte {
 }
 
 func appendPrepared(dst []byte, c Command, id Handle, argument uint32, r Response) []byte {
-	_, l := memoryOf(r)
-	return Append(Append(dst, &preparedHeader{Code: c.form().code, ID: id, Argument: argument, Length: uint32(l.size)}), r)
+	_, plan := planOf(r)
+	return Append(Append(dst, &preparedHeader{Code: c.form().code, ID: id, Argument: argument, Length: uint32(plan.size)}), r)
 }

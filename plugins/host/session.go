@@ -21,9 +21,6 @@ import (
 	"github.com/verbena-rdma/verbena/plugins/internal/wire"
 )
 
-// maxBatch is how many packets are read in one turn of the loop.
-const maxBatch = 64
-
 type stream = grpc.BidiStreamingClient[pb.Request, pb.Response]
 
 // session is the messages to and from one process. They travel on the gRPC
@@ -151,28 +148,30 @@ func (s *session) receive(from stream) error {
 	}
 }
 
-// receiveSide reads one batch from the side socket, and reports whether there may be more.
+// receiveSide reads one packet from the side socket, and reports whether there may be more.
 func (s *session) receiveSide() bool {
 	s.receiving.Lock()
 	defer s.receiving.Unlock()
-	for i := 0; i < maxBatch && s.unwatch != nil; i++ {
-		response := new(pb.Response)
-		files, complete, err := s.side.TryReceiveMessage(response)
-		if fdpass.CloseAll(files...); complete {
-			err = s.deliver(response)
-		}
-		switch {
-		case errors.Is(err, syscall.EAGAIN):
-			return false
-		case errors.Is(err, syscall.ECONNRESET):
-			// The process has left requests unread. What it sent before comes next.
-		case errors.Is(err, wire.ErrMalformed):
-			s.stopReading(fmt.Errorf("%w: it sent %w", ErrProtocol, err))
-		case err != nil:
-			s.stopReading(err)
-		}
+	if s.unwatch == nil {
+		return false
 	}
-	return s.unwatch != nil
+	response := new(pb.Response)
+	files, complete, err := s.side.TryReceiveMessage(response)
+	if fdpass.CloseAll(files...); complete {
+		err = s.deliver(response)
+	}
+	switch {
+	case err == nil:
+	case errors.Is(err, syscall.EAGAIN):
+		return false
+	case errors.Is(err, syscall.ECONNRESET):
+		// The process has left requests unread. What it sent before comes next.
+	case errors.Is(err, wire.ErrMalformed):
+		s.stopReading(fmt.Errorf("%w: it sent %w", ErrProtocol, err))
+	default:
+		s.stopReading(err)
+	}
+	return true
 }
 
 func (s *session) stopReading(cause error) {

@@ -36,6 +36,8 @@ type context struct {
 
 	queues, doorbell *os.File
 	space            queue.Space
+	// spareRings are the offsets of the free places that have pages.
+	spareRings map[uint64]struct{}
 	// async is nil until GetContext.
 	async *eventpipe.Pipe
 	files int
@@ -67,7 +69,7 @@ func (d *device) openContext(m *msg.OpenContext) {
 		d.joinContext(m)
 		return
 	}
-	c, to := &context{id: m.Context, device: d, number: d.nextContext, secret: m.Secret}, reply(m.Reply)
+	c, to := &context{id: m.Context, device: d, number: d.nextContext, secret: m.Secret, spareRings: map[uint64]struct{}{}}, reply(m.Reply)
 	d.nextContext++
 	c.opener = &process{context: c, pid: m.Process.PID, memory: m.Memory}
 	c.processes = map[*process]struct{}{c.opener: {}}
@@ -163,19 +165,32 @@ func (c *context) place(g *queue.Geometry) error {
 	if !c.space.Place(g) {
 		return msg.Errorf(syscall.ENOMEM, "the context's queues already fill %d GiB", queue.ContextBytes>>30)
 	}
+	delete(c.spareRings, g.Offset)
 	return nil
 }
 
-// unplace gives back a ring's room and its pages.
+// A few small rings keep their pages for the next, since taking a page from
+// the driver interrupts its processor, and costs it a fault later.
+const maxSpareRings, maxSpareBytes = 16, 8 << 10
+
+var zeroes [maxSpareBytes]byte
+
+// unplace gives back a ring's room, which then reads as zeroes.
 func (c *context) unplace(g queue.Geometry) {
 	if g.Offset == 0 || c.closing {
 		return
+	}
+	defer c.space.Release(g)
+	if g.Size() <= maxSpareBytes && len(c.spareRings) < maxSpareRings {
+		if _, err := c.queues.WriteAt(zeroes[:g.Size()], int64(g.Offset)); err == nil {
+			c.spareRings[g.Offset] = struct{}{}
+			return
+		}
 	}
 	// At worst the pages stay until the room is used again.
 	_ = fdpass.With(c.queues, func(fd int) error {
 		return unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, int64(g.Offset), int64(g.Extent()))
 	})
-	c.space.Release(g)
 }
 
 func (c *context) takeFile() error {

@@ -47,10 +47,17 @@ func Address(x *Conversion, a *ib.Address, field **pb.Address) {
 	Number(x, &a.Port, &m.Port)
 }
 
+// optionalAddress leaves out one that is zero, as most are.
+func optionalAddress(x *Conversion, a *ib.Address, field **pb.Address) {
+	if *a != (ib.Address{}) || *field != nil {
+		Address(x, a, field)
+	}
+}
+
 // QPAttr converts a queue pair's attributes.
 func QPAttr(x *Conversion, a *ib.QPAttr, field **pb.QPAttr) {
 	m := Part(field)
-	Address(x, &a.Address, &m.Address)
+	optionalAddress(x, &a.Address, &m.Address)
 	Number(x, &a.Access, &m.Access)
 	Number(x, &a.QKey, &m.Qkey)
 	Number(x, &a.DestQPN, &m.DestQpn)
@@ -70,7 +77,7 @@ func QPAttr(x *Conversion, a *ib.QPAttr, field **pb.QPAttr) {
 	Same(x, &a.NotifyDrained, &m.NotifyDrained)
 	Same(x, &a.Draining, &m.Draining)
 	Number(x, &a.Migration, &m.MigrationState)
-	Address(x, &a.Alternate.Address, &m.AltAddress)
+	optionalAddress(x, &a.Alternate.Address, &m.AltAddress)
 	Number(x, &a.Alternate.PKeyIndex, &m.AltPkeyIndex)
 	Number(x, &a.Alternate.Timeout, &m.AltTimeout)
 }

@@ -107,6 +107,8 @@ char *write_decimal(char *to, uint32_t number);
 #define COMPLAIN(...) complain((const char *const[]){ "verbena: ", __VA_ARGS__, "\n", NULL })
 void complain(const char *const *parts);
 
+/* nanoseconds reads the monotonic clock. */
+uint64_t nanoseconds(void);
 /* map_zeroes returns new memory, or NULL. */
 void *map_zeroes(size_t size);
 /* pages_usable faults pages in, as pinning them would, and says whether the kernel would have agreed. */

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 #include <sys/uio.h>
+#include <time.h>
 
 enum { POPULATE_READ = 22, POPULATE_WRITE = 23 };
 
@@ -48,6 +49,13 @@ void *map_zeroes(size_t size)
 }
 
 /* Before Linux 5.14 it learns only whether they are mapped. */
+uint64_t nanoseconds(void)
+{
+	struct timespec now;
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
 bool pages_usable(uint64_t address, uint64_t length, bool writable)
 {
 	KEEP_ERRNO;

@@ -67,8 +67,7 @@ static struct shared_link *hold_link(struct shared_link *fresh)
 		held = latest;
 	if (!held || link_is_down(&held->link)) {
 		file_put((struct file *)held);
-		long room = SYS(mmap, NULL, MAX_PREPARED, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-		fresh->prepared = room == -1 ? NULL : (char *)room;
+		fresh->prepared = map_zeroes(MAX_PREPARED);
 		held = link_open(&fresh->link) < 0 || link_exchange(&fresh->link, &x) < 0 ? NULL : fresh;
 		latest = held;
 		latest_serial = fresh->file.serial;

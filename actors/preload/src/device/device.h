@@ -36,6 +36,11 @@ void memory_withdraw(void *guard);
 /* check_command fails unless the library can look inside what was written. */
 static inline int check_command(const void *command, size_t size)
 {
+	/* It is usually the caller's local variable, and the page of our own is certainly there. */
+	enum { SMALLEST_PAGE = 4096 };
+	uintptr_t own = (uintptr_t)&command / SMALLEST_PAGE;
+	if (size < SMALLEST_PAGE && (uintptr_t)command / SMALLEST_PAGE == own && ((uintptr_t)command + size) / SMALLEST_PAGE == own)
+		return 0;
 	return !size || pages_usable((uintptr_t)command, size < FRAME_MAX ? size : FRAME_MAX, false) ? 0 : fail(EFAULT);
 }
 

@@ -42,21 +42,45 @@ static int send_request(int socket, struct exchange *x)
 }
 
 /*
+ * Most replies come sooner than a thread can sleep and be woken, so it yields and looks again.
+ * After a yield that lost a whole slice to a busy thread, it sleeps for a while instead.
+ */
+enum { POLL_NS = 100000, SLOW_YIELD_NS = 500000, BACKOFF_NS = 20000000 };
+
+static long peek_reply(int socket, struct reply_header *header)
+{
+	static _Atomic uint64_t sleep_until;
+	for (uint64_t start = nanoseconds(), now = start, before; now >= sleep_until && now - start < POLL_NS;) {
+		SYS(sched_yield);
+		before = now;
+		now = nanoseconds();
+		if (now - before > SLOW_YIELD_NS)
+			sleep_until = now + BACKOFF_NS;
+		long size = SYS(recvfrom, socket, header, sizeof(*header), MSG_PEEK | MSG_TRUNC | MSG_DONTWAIT);
+		if (size >= 0 || errno != EAGAIN)
+			return size;
+	}
+	return RETRY(SYS(recvfrom, socket, header, sizeof(*header), MSG_PEEK | MSG_TRUNC));
+}
+
+/*
  * The header and the size are read first, so that the kernel can put the
  * response in place itself and a bad pointer gives EFAULT, as on Linux.
  */
 static int receive_reply(int socket, struct exchange *x)
 {
 	struct reply_header header;
+	int callers_errno = errno;
 	char words[512] = { 0 };
 	union rights rights;
 
 	long size;
 	do {
-		size = RETRY(SYS(recvfrom, socket, &header, sizeof(header), MSG_PEEK | MSG_TRUNC));
+		size = peek_reply(socket, &header);
 		if (size < (long)sizeof(header))
 			return fail(EIO);
 	} while (header.file == PREPARED_REVOKED && SYS(recvfrom, socket, NULL, 0) >= 0);
+	errno = callers_errno;
 	x->stored = (void *)(uintptr_t)header.pointer;
 	x->file = header.file;
 

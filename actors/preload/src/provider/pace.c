@@ -8,7 +8,6 @@
 #include "provider.h"
 
 #include <sched.h>
-#include <time.h>
 
 enum {
 	/* A message that is on its way arrives within this long. */
@@ -22,13 +21,6 @@ static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
 	uint64_t spin_until, next_move;
 	unsigned crowded;
 } pace;
-
-static uint64_t nanoseconds(void)
-{
-	struct timespec now;
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
 
 /* There is no call that only moves a thread. Its affinity ends up as it was. */
 static void leave(int cpu)
