@@ -120,6 +120,15 @@ static bool answer_from_prepared(struct channel *channel, const char *command)
 	return answered;
 }
 
+/* An event that a program is prepared to wait for is often about to come, and asking too soon costs a round trip. */
+static void expect_event(int fd)
+{
+	KEEP_ERRNO;
+	char none;
+	if (SYS(recvfrom, fd, &none, 0, MSG_PEEK | MSG_DONTWAIT) < 0 && !(SYS(fcntl, fd, F_GETFL) & O_NONBLOCK))
+		peek_briefly(fd, &none, 0);
+}
+
 /*
  * A thread holds nothing while it waits, so it can be cancelled. On Linux it
  * goes on waiting when another closes the channel, and programs exit so.
@@ -129,6 +138,7 @@ static int get_event(struct channel *channel, int fd, struct exchange *x)
 {
 	x->prepared = channel->shared->prepared;
 	x->request.arg = x->prepared ? WANTS_PREPARED : 0;
+	expect_event(fd);
 	for (uint64_t serial = channel->file.serial;;) {
 		int result = exchange(channel->shared, x);
 		file_put(&channel->file);

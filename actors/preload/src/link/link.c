@@ -47,20 +47,20 @@ static int send_request(int socket, struct exchange *x)
  */
 enum { POLL_NS = 100000, SLOW_YIELD_NS = 500000, BACKOFF_NS = 20000000 };
 
-static long peek_reply(int socket, struct reply_header *header)
+long peek_briefly(int socket, void *data, size_t size)
 {
 	static _Atomic uint64_t sleep_until;
 	for (uint64_t start = nanoseconds(), now = start, before; now >= sleep_until && now - start < POLL_NS;) {
 		SYS(sched_yield);
+		long length = SYS(recvfrom, socket, data, size, MSG_PEEK | MSG_TRUNC | MSG_DONTWAIT);
 		before = now;
 		now = nanoseconds();
 		if (now - before > SLOW_YIELD_NS)
 			sleep_until = now + BACKOFF_NS;
-		long size = SYS(recvfrom, socket, header, sizeof(*header), MSG_PEEK | MSG_TRUNC | MSG_DONTWAIT);
-		if (size >= 0 || errno != EAGAIN)
-			return size;
+		if (length >= 0 || errno != EAGAIN)
+			return length;
 	}
-	return RETRY(SYS(recvfrom, socket, header, sizeof(*header), MSG_PEEK | MSG_TRUNC));
+	return fail(EAGAIN);
 }
 
 /*
@@ -76,7 +76,9 @@ static int receive_reply(int socket, struct exchange *x)
 
 	long size;
 	do {
-		size = peek_reply(socket, &header);
+		size = peek_briefly(socket, &header, sizeof(header));
+		if (size < 0 && errno == EAGAIN)
+			size = RETRY(SYS(recvfrom, socket, &header, sizeof(header), MSG_PEEK | MSG_TRUNC));
 		if (size < (long)sizeof(header))
 			return fail(EIO);
 	} while (header.file == PREPARED_REVOKED && SYS(recvfrom, socket, NULL, 0) >= 0);

@@ -35,6 +35,9 @@ struct exchange {
 int connect_to_stack(void);
 int exchange_on(int socket, struct exchange *x);
 
+/* peek_briefly looks at a socket's next message, and fails with EAGAIN unless one comes at once. */
+long peek_briefly(int socket, void *data, size_t size);
+
 int link_open(struct link *link);
 int link_exchange(struct link *link, struct exchange *x);
 /* link_is_down says whether the stack has hung up. */
