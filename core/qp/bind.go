@@ -42,26 +42,26 @@ type MemoryWindows interface {
 	Rebind(w MemoryWindow)
 }
 
-func (q *QP) window(key ib.Key) (MemoryWindow, bool) {
-	if q.Windows == nil {
+func (m *memory) window(key ib.Key) (MemoryWindow, bool) {
+	if m.qp.Windows == nil {
 		return MemoryWindow{}, false
 	}
-	return q.Windows.Window(key)
+	return m.qp.Windows.Window(key)
 }
 
 // throughWindow is locate for a key that names no region.
-func (q *QP) throughWindow(span ib.SGE, need ib.Access) (ib.SGE, error) {
-	w, ok := q.window(span.Key)
+func (m *memory) throughWindow(span ib.SGE, need ib.Access) (ib.SGE, error) {
+	w, ok := m.window(span.Key)
 	switch {
 	case !ok || w.Key != span.Key || w.Parent == 0 || need&ib.AccessRemote == 0:
 		return span, errKey
-	case w.Type == ib.WindowType2 && w.QPN != q.QPN:
+	case w.Type == ib.WindowType2 && w.QPN != m.qp.QPN:
 		return span, errWindowQP
 	}
 	if err := w.allows(span.Addr, uint64(span.Length), need); err != nil {
 		return span, err
 	}
-	if _, ok := q.Host.Region(w.Parent); !ok {
+	if _, ok := m.qp.Host.Region(w.Parent); !ok {
 		return span, errKey
 	}
 	return ib.SGE{Addr: w.Addr + (span.Addr - w.Start), Length: span.Length, Key: w.Parent}, nil
@@ -69,25 +69,27 @@ func (q *QP) throughWindow(span ib.SGE, need ib.Access) (ib.SGE, error) {
 
 // executeLocal carries out the oldest request, which sends nothing. It waits
 // until it is the oldest so that it is done and completed in one step.
-func (q *QP) executeLocal(r *request) {
+func (s *requester) executeLocal(r *request) {
+	q := s.qp
 	if r.Opcode == ib.WRBindWindow {
-		if err := q.bind(&r.SendWR); err != nil {
-			q.failRequest(ib.WCBindError, err)
+		if err := q.memory.bind(&r.SendWR); err != nil {
+			q.completer.failRequest(ib.WCBindError, err)
 			return
 		}
 	} else {
-		if err := q.mayInvalidate(r.Invalidate, false); err != nil {
-			q.failRequest(ib.WCLocalQPError, err)
+		if err := q.memory.mayInvalidate(r.Invalidate, false); err != nil {
+			q.completer.failRequest(ib.WCLocalQPError, err)
 			return
 		}
-		q.invalidate(r.Invalidate)
+		q.memory.invalidate(r.Invalidate)
 	}
-	q.retire()
+	q.completer.retire()
 }
 
-func (q *QP) bind(r *queue.SendWR) error {
+func (m *memory) bind(r *queue.SendWR) error {
+	q := m.qp
 	b := &r.Bind
-	w, ok := q.window(b.Window)
+	w, ok := m.window(b.Window)
 	switch {
 	case !ok:
 		return errNoWindow
@@ -122,18 +124,18 @@ func (q *QP) bind(r *queue.SendWR) error {
 }
 
 // mayInvalidate says why the program, or if remote the peer, cannot invalidate key.
-func (q *QP) mayInvalidate(key ib.Key, remote bool) error {
-	switch w, ok := q.window(key); {
+func (m *memory) mayInvalidate(key ib.Key, remote bool) error {
+	switch w, ok := m.window(key); {
 	case !ok || w.Key != key:
 		return errNoWindow
 	case w.Type != ib.WindowType2:
 		return errWindowType
-	case remote && w.Parent != 0 && w.QPN != q.QPN:
+	case remote && w.Parent != 0 && w.QPN != m.qp.QPN:
 		return errWindowQP
 	}
 	return nil
 }
 
-func (q *QP) invalidate(key ib.Key) {
-	q.Windows.Rebind(MemoryWindow{Type: ib.WindowType2, Key: key})
+func (m *memory) invalidate(key ib.Key) {
+	m.qp.Windows.Rebind(MemoryWindow{Type: ib.WindowType2, Key: key})
 }

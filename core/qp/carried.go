@@ -30,11 +30,11 @@ func (q *QP) OrderOf(b *packet.Burst) Order {
 	case s.refusal.cause != nil:
 		q.Host.Count(DropRefused, 1)
 	case behind < 0:
-		q.outOfSequence(1)
+		q.responder.outOfSequence(1)
 	case q.Progress.Inbound.Op != 0:
 		q.Refuse(b.PSN, packet.NakInvalidRequest, errSequence)
 	default:
-		s.nak, s.stalledBy, s.starved = 0, 0, false
+		s.nak, s.stalledBy, s.owesCredit = 0, 0, false
 		return Expected
 	}
 	return Dropped
@@ -59,7 +59,7 @@ func (q *QP) Refusing(psn ib.PSN) bool {
 // AcceptWrite checks the expected request, a WRITE of b's range that takes
 // psns. If it may not be done, AcceptWrite refuses it and reports false.
 func (q *QP) AcceptWrite(b *packet.Burst, psns int) bool {
-	switch err := q.check(ib.SGE{Addr: b.Addr, Length: b.Length, Key: b.RKey}, ib.AccessRemoteWrite); {
+	switch err := q.memory.check(ib.SGE{Addr: b.Addr, Length: b.Length, Key: b.RKey}, ib.AccessRemoteWrite); {
 	case q.Settings.Attr.Access&ib.AccessRemoteWrite == 0:
 		q.Refuse(b.PSN, packet.NakInvalidRequest, errQPRights)
 	case err != nil:
@@ -68,7 +68,7 @@ func (q *QP) AcceptWrite(b *packet.Burst, psns int) bool {
 		q.Refuse(b.PSN, packet.NakInvalidRequest, errTooLong)
 	default:
 		q.Progress.ExpectedPSN = q.Profile.PSNSpace.Add(b.PSN, psns)
-		q.finishMessage()
+		q.responder.finishMessage()
 		return true
 	}
 	return false
@@ -87,14 +87,14 @@ func (q *QP) ServeClaimed(b *packet.Burst) bool {
 	s := &q.responder
 	switch b.Op = packet.OpReadRequest; {
 	case b.PSN != q.Progress.ExpectedPSN:
-		if !q.repeatReply(b, true) {
+		if !q.responder.repeatReply(b, true) {
 			return false
 		}
 	case len(s.replies) > MaxReadDepth:
 		q.Refuse(b.PSN, packet.NakRemoteOperation, errNoServeDepth)
 		return false
 	default:
-		if problem := q.serve(b); problem.cause != nil {
+		if problem := q.responder.serve(b); problem.cause != nil {
 			q.Refuse(b.PSN, problem.syndrome, problem.cause)
 			return false
 		}
@@ -104,15 +104,16 @@ func (q *QP) ServeClaimed(b *packet.Burst) bool {
 }
 
 // AbandonReply refuses the claimed READ whose data at psn cannot be had.
-func (q *QP) AbandonReply(psn ib.PSN, cause error) { q.abandonReplies(psn, cause) }
+func (q *QP) AbandonReply(psn ib.PSN, cause error) { q.responder.abandonReplies(psn, cause) }
 
 // Place stores data at the start of list, once the keys have been checked again.
 func (q *QP) Place(list []ib.SGE, data []byte, need ib.Access) error {
-	return q.store(list, 0, data, need)
+	return q.memory.store(list, 0, data, need)
 }
 
 // heldBack reports whether the answer at psn must wait for the carrier.
-func (q *QP) heldBack(psn ib.PSN) bool {
+func (s *responder) heldBack(psn ib.PSN) bool {
+	q := s.qp
 	if q.Carrier == nil {
 		return false
 	}
@@ -121,19 +122,20 @@ func (q *QP) heldBack(psn ib.PSN) bool {
 }
 
 // nextClaimedReply is nextReply for a READ that the carrier answers.
-func (q *QP) nextClaimedReply(b *packet.Burst, r *reply) bool {
+func (s *responder) nextClaimedReply(b *packet.Burst, r *reply) bool {
+	q := s.qp
 	size := q.Carrier.Reply(b, r.PSN, r.Range.Length)
 	if size > 0 {
 		var err error
-		if b.Payload, err = q.payload([]ib.SGE{r.Range}, 0, size, ib.AccessRemoteRead); err != nil {
-			q.abandonReplies(r.PSN, err)
+		if b.Payload, err = q.memory.payload([]ib.SGE{r.Range}, 0, size, ib.AccessRemoteRead); err != nil {
+			s.abandonReplies(r.PSN, err)
 			return false
 		}
 		r.PSN = q.Profile.PSNSpace.Add(r.PSN, b.Packets())
 		r.Range.Addr, r.Range.Length = r.Range.Addr+uint64(size), r.Range.Length-size
 	}
 	if size == 0 || r.Range.Length == 0 {
-		q.responder.replies = slices.Delete(q.responder.replies, 0, 1)
+		s.replies = slices.Delete(s.replies, 0, 1)
 	}
 	return size > 0
 }

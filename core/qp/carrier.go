@@ -66,20 +66,19 @@ func (r *request) claim() Claim {
 }
 
 // offer lets the carrier take a request that has just been fetched.
-func (q *QP) offer(r *request) {
+func (sq *sendQueue) offer(r *request) {
 	if r.cause == nil && r.Flags&ib.SendInline == 0 && (r.Opcode == ib.WRRead || r.Opcode == ib.WRWrite) {
-		if psns, note := q.Carrier.Claim(&r.SendWR, r.length, r.psn); note != 0 {
+		if psns, note := sq.qp.Carrier.Claim(&r.SendWR, r.length, r.psn); note != 0 {
 			r.packets, r.note = psns, note
 		}
 	}
 }
 
 // requestAt returns the uncompleted request that has psn, or nil.
-func (q *QP) requestAt(psn ib.PSN) *request {
-	s := &q.requester
-	for n := s.head; n != s.tail; n++ {
-		if into := q.Profile.PSNSpace.Sub(psn, s.at(n).psn); into >= 0 && into < s.at(n).packets {
-			return s.at(n)
+func (sq *sendQueue) requestAt(psn ib.PSN) *request {
+	for n := sq.head; n != sq.tail; n++ {
+		if into := sq.qp.Profile.PSNSpace.Sub(psn, sq.at(n).psn); into >= 0 && into < sq.at(n).packets {
+			return sq.at(n)
 		}
 	}
 	return nil
@@ -90,7 +89,7 @@ func (q *QP) requestAt(psn ib.PSN) *request {
 func (q *QP) ClaimAt(psn ib.PSN) (Claim, bool) {
 	space := q.Profile.PSNSpace
 	if q.sending() && space.Sub(psn, q.Progress.UnackedPSN) >= 0 && space.Sub(psn, q.Progress.UnsentPSN) < 0 {
-		if r := q.requestAt(psn); r != nil && r.claimed() {
+		if r := q.sendQueue.requestAt(psn); r != nil && r.claimed() {
 			return r.claim(), true
 		}
 	}
@@ -99,12 +98,11 @@ func (q *QP) ClaimAt(psn ib.PSN) (Claim, bool) {
 
 // interlocked reports whether r, which is at the cursor, must wait for the
 // request before it.
-func (q *QP) interlocked(r *request) bool {
-	s := &q.requester
-	if s.cursor == s.head {
+func (s *requester) interlocked(r *request) bool {
+	if s.atOldest() {
 		return false
 	}
-	previous := s.at(s.cursor - 1)
+	previous := s.qp.sendQueue.at(s.cursor - 1)
 	if previous.claimedWrite() {
 		return !r.claimedWrite()
 	}
@@ -121,13 +119,14 @@ func (s *requester) fenced(r *request) bool {
 }
 
 // ask is buildFetch and buildData for a claimed request.
-func (q *QP) ask(b *packet.Burst, r *request) (psns int, send bool) {
-	s, isRead := &q.requester, r.Opcode == ib.WRRead
+func (s *requester) ask(b *packet.Burst, r *request) (psns int, send bool) {
+	q := s.qp
+	isRead := r.Opcode == ib.WRRead
 	need := ib.Access(0)
 	if isRead {
 		need = ib.AccessLocalWrite
 	}
-	switch _, err := q.clip(r.SGEs, 0, r.length, need); {
+	switch _, err := q.memory.clip(r.SGEs, 0, r.length, need); {
 	case err != nil:
 		r.refuse(localStatus(r, err), err)
 		return 0, false
@@ -153,12 +152,12 @@ func localStatus(r *request, cause error) ib.WCStatus {
 
 // nextCarried is Next for a queue pair with a carrier.
 func (q *QP) nextCarried(now Time, b *packet.Burst) bool {
-	own := func() bool { return q.nextRequest(now, b) || q.receiving() && q.Extension.Next(now, b) }
+	own := func() bool { return q.requester.next(now, b) || q.receiving() && q.Extension.Next(now, b) }
 	// The peer holds resources for this end's requests, so a stream of replies
 	// must not starve them.
 	s := &q.responder
 	s.yields = !s.yields && len(s.replies) > 0
-	made := s.yields && own() || q.receiving() && (q.nextResponse(b) || q.Carrier.Respond(now, b) || own())
+	made := s.yields && own() || q.receiving() && (q.responder.next(b) || q.Carrier.Respond(now, b) || own())
 	if made && b.Op != packet.OpVendor {
 		q.Extension.Mark(b)
 	}
@@ -167,23 +166,23 @@ func (q *QP) nextCarried(now Time, b *packet.Burst) bool {
 
 // answerClaimedWrite handles an ordinary acknowledgement that has met a
 // claimed WRITE. It says nothing of the data, and so completes none.
-func (q *QP) answerClaimedWrite(now Time, syndrome packet.Syndrome) {
+func (c *completer) answerClaimedWrite(now Time, syndrome packet.Syndrome) {
 	if syndrome.Kind() == packet.SyndromeRNR {
-		q.requester.rnrRetriesLeft = ib.RetryForever // It is the adapter that is not ready.
+		c.rnrRetriesLeft = ib.RetryForever // It is the adapter that is not ready.
 	}
 	if syndrome.Kind() != packet.SyndromeAck {
-		q.receiveNAK(now, syndrome)
+		c.receiveNAK(now, syndrome)
 	}
-	q.requester.rnrRetriesLeft = q.Settings.Attr.RNRRetry
+	c.rnrRetriesLeft = c.qp.Settings.Attr.RNRRetry
 }
 
 // Reach completes what lies before psn, as any answer at psn would. It reports
 // false if an earlier request still needs an answer of its own.
 func (q *QP) Reach(now Time, psn ib.PSN) bool {
 	before := q.Progress.UnackedPSN
-	reached := q.acknowledge(psn)
+	reached := q.completer.acknowledge(psn)
 	if acked := q.Profile.PSNSpace.Sub(q.Progress.UnackedPSN, before); acked > 0 {
-		q.progressed(now, acked)
+		q.completer.progressed(now, acked)
 	}
 	return reached
 }
@@ -191,61 +190,58 @@ func (q *QP) Reach(now Time, psn ib.PSN) bool {
 // Settle acknowledges the next psns of the oldest request, a claimed one. For
 // a READ they are one whole part. They stood for that many packets of data.
 func (q *QP) Settle(now Time, psns, packets int) {
-	s, space := &q.requester, q.Profile.PSNSpace
-	r := s.oldest()
+	space := q.Profile.PSNSpace
+	r := q.sendQueue.oldest()
 	done := space.Sub(q.Progress.UnackedPSN, r.psn)
-	// After a retry the cursor may not have asked for this part again.
-	if r.Opcode == ib.WRRead && (s.cursor != s.head || s.sent > done) {
-		s.reads, s.claimedReads = s.reads-1, s.claimedReads-1
+	if r.Opcode == ib.WRRead {
+		q.requester.readAnswered(done, true)
 	}
-	if q.Progress.UnackedPSN = space.Add(q.Progress.UnackedPSN, psns); done+psns == r.packets {
-		q.retire()
+	q.Progress.UnackedPSN = space.Add(q.Progress.UnackedPSN, psns)
+	if done+psns == r.packets {
+		q.completer.retire()
 	}
-	s.window.grow(q.Profile, packets)
+	q.completer.window.grow(q.Profile, packets)
 	q.Heard(now)
 }
 
 // Heard restarts the retry machinery, since the carrier has made progress. A
 // pause runs on.
-func (q *QP) Heard(now Time) {
-	s := &q.requester
-	paused, until := s.paused, s.deadline
-	if q.progressed(now, 0); paused {
-		s.paused, s.rewound, s.deadline, s.probeAt = true, true, until, 0
+func (q *QP) Heard(now Time) { q.completer.heard(now) }
+
+func (c *completer) heard(now Time) {
+	paused, until := c.paused, c.deadline
+	if c.progressed(now, 0); paused {
+		c.paused, c.rewound, c.deadline, c.probeAt = true, true, until, 0
 	}
 }
 
 // Missed says that an answer was lost. Unless a retry is under way, it spends
 // one, and the requests are asked for again from the oldest.
-func (q *QP) Missed() { q.retryOnce() }
+func (q *QP) Missed() { q.completer.retryOnce() }
 
 // AskAgain has the requests asked for again from the oldest, at no cost.
-func (q *QP) AskAgain() {
-	if !q.requester.paused {
-		q.rewind()
-	}
-}
+func (q *QP) AskAgain() { q.completer.takeBack() }
 
 // InFlightLimit returns how many packets may be on their way.
-func (q *QP) InFlightLimit() int { return q.requester.window.size }
+func (q *QP) InFlightLimit() int { return q.completer.window.size }
 
 // Congested shrinks the window after a loss that the carrier repairs itself.
-func (q *QP) Congested() { q.requester.window.shrink(q.Profile, gap) }
+func (q *QP) Congested() { q.completer.window.shrink(q.Profile, gap) }
 
-// Abandon dooms the claimed request at psn, whose own list cannot be read. It
+// Abandon fails the claimed request at psn, whose own list cannot be read. It
 // fails once those before it have completed.
 func (q *QP) Abandon(psn ib.PSN, cause error) {
-	if r := q.requestAt(psn); r != nil {
+	if r := q.sendQueue.requestAt(psn); r != nil {
 		r.refuse(localStatus(r, cause), cause)
 		q.AskAgain()
 	}
 }
 
 // FailOldest ends the oldest request with an error, and the queue pair with it.
-func (q *QP) FailOldest(status ib.WCStatus, cause error) { q.failRequest(status, cause) }
+func (q *QP) FailOldest(status ib.WCStatus, cause error) { q.completer.failRequest(status, cause) }
 
 // PayloadOf returns size bytes of list from offset on, as the payload of the burst
 // that Next is making.
 func (q *QP) PayloadOf(list []ib.SGE, offset, size uint32) ([]byte, error) {
-	return q.payload(list, offset, size, 0)
+	return q.memory.payload(list, offset, size, 0)
 }

@@ -30,7 +30,7 @@ type Checkpoint struct {
 
 // Checkpoint is for a host to call in Store, with the Op of the burst at hand.
 func (q *QP) Checkpoint(op packet.Op) Checkpoint {
-	return Checkpoint{progress: q.Progress, head: q.requester.head, holdsRecv: q.responder.holdsRecv, op: op}
+	return Checkpoint{progress: q.Progress, head: q.sendQueue.head, holdsRecv: q.responder.holdsRecv, op: op}
 }
 
 // StoreFailed goes back to a checkpoint, and on as if Store had returned cause.
@@ -44,8 +44,8 @@ func (q *QP) StoreFailed(at *Checkpoint, cause error) {
 		q.enter(ib.QPError)
 		return
 	case at.op == packet.OpReadResponse:
-		q.requester.head = at.head
-		q.failRequest(ib.WCLocalProtectionError, cause)
+		q.sendQueue.head = at.head
+		q.completer.failRequest(ib.WCLocalProtectionError, cause)
 		return
 	case at.op == packet.OpSend:
 		s.refusal = receiveError(cause)
@@ -54,6 +54,6 @@ func (q *QP) StoreFailed(at *Checkpoint, cause error) {
 	}
 	s.refusal.psn = q.Progress.ExpectedPSN
 	if s.holdsRecv = false; at.holdsRecv {
-		q.takeRecv()
+		q.responder.takeRecv()
 	}
 }

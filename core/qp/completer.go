@@ -8,14 +8,38 @@ import (
 	"github.com/verbena-rdma/verbena/core/packet"
 )
 
+// completer takes the peer's answers, completes requests, and has the requester
+// go back when none come, as Soft-RoCE's rxe_comp.c does.
+type completer struct {
+	qp     *QP
+	window window
+
+	deadline                    Time
+	retriesLeft, rnrRetriesLeft uint8
+	// probeAt, if not zero, comes before deadline. probes counts those since
+	// the peer last gave a sign of life.
+	probeAt    Time
+	probes     uint8
+	probeAfter time.Duration
+	// armedAt is when the present wait began.
+	armedAt Time
+	pace    pace
+	// paused says that deadline ends the wait after an RNR NAK.
+	paused bool
+	// rewound is set from a retry until there is progress. It stops the
+	// answers to the abandoned packets from starting further retries.
+	rewound bool
+}
+
 // receiveResponse handles an RC acknowledgement, READ response or atomic answer.
-func (q *QP) receiveResponse(now Time, b *packet.Burst) {
+func (c *completer) receiveResponse(now Time, b *packet.Burst) {
+	q := c.qp
 	space, packets := q.Profile.PSNSpace, b.Packets()
 	behind := space.Sub(q.Progress.UnackedPSN, b.PSN)
 	isAck := b.Op == packet.OpAck && b.Syndrome.Kind() == packet.SyndromeAck
 	switch {
 	case isAck && behind == 1 && b.Syndrome == creditOne && q.Profile.PromptRetry:
-		q.receiveCredit()
+		c.receiveCredit()
 		return
 	case behind >= packets || space.Sub(q.Progress.UnsentPSN, b.PSN) < packets:
 		q.Host.Count(DropStaleResponse, packets)
@@ -29,49 +53,51 @@ func (q *QP) receiveResponse(now Time, b *packet.Burst) {
 	if isAck {
 		through = space.Add(through, 1)
 	}
-	inOrder := q.acknowledge(through)
+	inOrder := c.acknowledge(through)
 	if inOrder && b.Op != packet.OpAck {
-		q.receiveResult(b)
+		c.receiveResult(b)
 	}
 	if !q.sending() {
 		return
 	}
 	if acked := space.Sub(q.Progress.UnackedPSN, before); acked > 0 {
-		q.progressed(now, acked)
+		c.progressed(now, acked)
 	}
-	switch s := &q.requester; {
-	case b.Op == packet.OpAck && s.head != s.tail && s.oldest().claimedWrite():
-		q.answerClaimedWrite(now, b.Syndrome)
+	switch {
+	case b.Op == packet.OpAck && !q.sendQueue.isEmpty() && q.sendQueue.oldest().claimedWrite():
+		c.answerClaimedWrite(now, b.Syndrome)
 	case !inOrder:
 		// The answer to a READ or an atomic was lost.
-		q.retryOnce()
+		c.retryOnce()
 	case b.Op == packet.OpAck && !isAck:
-		q.receiveNAK(now, b.Syndrome)
+		c.receiveNAK(now, b.Syndrome)
 	}
 }
 
 // acknowledge completes the packets before through. It stops, and reports
 // false, at a READ, an atomic or a claimed request, which need their own answers.
-func (q *QP) acknowledge(through ib.PSN) bool {
+func (c *completer) acknowledge(through ib.PSN) bool {
+	q := c.qp
 	space := q.Profile.PSNSpace
 	for through != q.Progress.UnackedPSN {
-		r := q.requester.oldest()
+		r := q.sendQueue.oldest()
 		switch {
 		case r.fetchesData(), r.claimed():
 			return false
 		case space.Sub(through, r.psn) < r.packets:
 			q.Progress.UnackedPSN = through
 		default:
-			q.retire()
+			c.retire()
 		}
 	}
 	return true
 }
 
 // receiveResult places the data that the oldest request asked for.
-func (q *QP) receiveResult(b *packet.Burst) {
-	s, space, mtu := &q.requester, q.Profile.PSNSpace, q.mtu()
-	r := s.oldest()
+func (c *completer) receiveResult(b *packet.Burst) {
+	q := c.qp
+	space, mtu := q.Profile.PSNSpace, q.mtu()
+	r := q.sendQueue.oldest()
 	done, packets := space.Sub(b.PSN, r.psn), b.Packets()
 	offset, data := uint32(done*mtu), b.Payload
 
@@ -90,24 +116,22 @@ func (q *QP) receiveResult(b *packet.Burst) {
 			len(data) == min(packets*mtu, int(r.length-offset))
 	}
 	if !fits || r.claimed() {
-		q.failRequest(ib.WCBadResponse, errBadResponse)
+		c.failRequest(ib.WCBadResponse, errBadResponse)
 		return
 	}
 
 	if !r.hidden {
-		if err := q.store(r.SGEs, offset, data, ib.AccessLocalWrite); err != nil {
-			q.failRequest(ib.WCLocalProtectionError, err)
+		if err := q.memory.store(r.SGEs, offset, data, ib.AccessLocalWrite); err != nil {
+			c.failRequest(ib.WCLocalProtectionError, err)
 			return
 		}
-		// After a retry the cursor may not have asked for this segment again.
-		asked := s.cursor != s.head || s.sent > done
-		if asked && done+packets == q.segmentEnd(r, done) {
-			s.reads--
+		if done+packets == q.segmentEnd(r, done) {
+			q.requester.readAnswered(done, false)
 		}
 	}
 	q.Progress.UnackedPSN = space.Add(b.PSN, packets)
 	if done+packets == r.packets {
-		q.retire()
+		c.retire()
 		if r.hidden {
 			q.Extension.Answered(b.Original)
 		}
@@ -115,40 +139,73 @@ func (q *QP) receiveResult(b *packet.Burst) {
 }
 
 // progressed restarts the retry machinery after packets were acknowledged.
-func (q *QP) progressed(now Time, acked int) {
-	s := &q.requester
+func (c *completer) progressed(now Time, acked int) {
+	q := c.qp
 	// After a probe that was not needed, this is what keeps the next from coming as early.
-	if s.deadline != 0 && !s.paused {
-		s.pace.learn(time.Duration(now-s.armedAt), &q.Profile.Tuning)
+	if c.deadline != 0 && !c.paused {
+		c.pace.learn(time.Duration(now-c.armedAt), &q.Profile.Tuning)
 	}
-	s.rewound, s.paused, s.deadline = false, false, 0
-	s.probeAt, s.probes = 0, 0
-	s.window.grow(q.Profile, acked)
-	q.restoreRetries()
+	c.rewound, c.paused, c.deadline = false, false, 0
+	c.probeAt, c.probes = 0, 0
+	c.window.grow(q.Profile, acked)
+	c.restoreRetries()
 	if q.Progress.UnackedPSN != q.Progress.UnsentPSN {
-		q.armRetry(now)
+		c.armRetry(now)
 	}
-	// Answers to an earlier transmission can overtake a retry.
-	if s.cursor == s.head {
-		s.sent = max(s.sent, q.Profile.PSNSpace.Sub(q.Progress.UnackedPSN, q.Progress.HeadPSN))
+	q.requester.skipAcknowledged()
+}
+
+func (c *completer) receiveNAK(now Time, syndrome packet.Syndrome) {
+	switch {
+	case syndrome.Kind() == packet.SyndromeRNR:
+		c.qp.Host.Count(RNRNAKsReceived, 1)
+		c.pause(now, ib.RNRTimer(syndrome.Code()))
+	case syndrome == packet.NakSequence:
+		c.qp.Host.Count(SequenceNAKsReceived, 1)
+		c.retryOnce()
+	case syndrome == packet.NakInvalidRequest:
+		c.failRequest(ib.WCRemoteInvalidRequest, errNAK)
+	case syndrome == packet.NakRemoteAccess:
+		c.failRequest(ib.WCRemoteAccessError, errNAK)
+	case syndrome == packet.NakRemoteOperation:
+		c.failRequest(ib.WCRemoteOperationError, errNAK)
+	default:
+		c.failRequest(ib.WCBadResponse, errBadResponse)
 	}
 }
 
-func (q *QP) receiveNAK(now Time, syndrome packet.Syndrome) {
-	switch {
-	case syndrome.Kind() == packet.SyndromeRNR:
-		q.Host.Count(RNRNAKsReceived, 1)
-		q.pause(now, ib.RNRTimer(syndrome.Code()))
-	case syndrome == packet.NakSequence:
-		q.Host.Count(SequenceNAKsReceived, 1)
-		q.retryOnce()
-	case syndrome == packet.NakInvalidRequest:
-		q.failRequest(ib.WCRemoteInvalidRequest, errNAK)
-	case syndrome == packet.NakRemoteAccess:
-		q.failRequest(ib.WCRemoteAccessError, errNAK)
-	case syndrome == packet.NakRemoteOperation:
-		q.failRequest(ib.WCRemoteOperationError, errNAK)
-	default:
-		q.failRequest(ib.WCBadResponse, errBadResponse)
+// retire completes the oldest request with success.
+func (c *completer) retire() {
+	q := c.qp
+	r := q.sendQueue.oldest()
+	if r.hidden {
+		q.Progress.Hidden = Hidden{}
+	} else {
+		c.completeSend(&r.SendWR, ib.WCSuccess, r.length)
+	}
+	q.Progress.HeadPSN = q.Profile.PSNSpace.Add(r.psn, r.packets)
+	q.Progress.UnackedPSN = q.Progress.HeadPSN
+	q.requester.leaveOldest()
+	q.sendQueue.pop()
+	c.checkDrained()
+}
+
+// completeUnreliable completes the UC and UD requests that have left whole.
+func (c *completer) completeUnreliable() {
+	q := c.qp
+	for ; !q.sendQueue.isEmpty(); c.retire() {
+		if r := q.sendQueue.oldest(); r.isLocal() || q.Profile.PSNSpace.Sub(q.Progress.UnsentPSN, r.psn) < r.packets {
+			return
+		}
+	}
+}
+
+func (c *completer) checkDrained() {
+	q := c.qp
+	if q.Progress.Draining && q.Progress.HeadPSN == q.Progress.UnsentPSN {
+		q.Progress.Draining = false
+		if q.Settings.Attr.NotifyDrained {
+			q.Host.Raise(ib.EventSQDrained)
+		}
 	}
 }

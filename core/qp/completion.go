@@ -37,7 +37,8 @@ func completionOpcode(op ib.WROpcode) ib.WCOpcode {
 
 // completeSend frees the oldest slot of the send ring. As on Linux, a full
 // completion queue loses the entry but leaves the queue pair running.
-func (q *QP) completeSend(w *queue.SendWR, status ib.WCStatus, bytes uint32) {
+func (c *completer) completeSend(w *queue.SendWR, status ib.WCStatus, bytes uint32) {
+	q := c.qp
 	q.Progress.SendIndex = q.SendRing.Next(q.Progress.SendIndex)
 	if status != ib.WCSuccess || q.SignalAll || w.Flags&ib.SendSignaled != 0 {
 		q.Host.Complete(SendSide, q.completion(w.ID, status, completionOpcode(w.Opcode), bytes), false)
@@ -46,10 +47,11 @@ func (q *QP) completeSend(w *queue.SendWR, status ib.WCStatus, bytes uint32) {
 
 // completeRecv frees the receive in use, and reports whether
 // the completion queue had room.
-func (q *QP) completeRecv(c *queue.Completion, solicited bool) bool {
+func (s *responder) completeRecv(c *queue.Completion, solicited bool) bool {
+	q := s.qp
 	if !q.Progress.HoldsTaken {
 		q.Progress.RecvIndex = q.RecvRing.Next(q.Progress.RecvIndex)
 	}
-	q.responder.holdsRecv, q.Progress.HoldsTaken = false, false
+	s.holdsRecv, q.Progress.HoldsTaken = false, false
 	return q.Host.Complete(RecvSide, c, solicited)
 }

@@ -39,17 +39,17 @@ type Hidden struct {
 // or read depth and yields no completion. PostHidden reports false unless the
 // queue pair is an extended RC one in RTS with no such request pending.
 func (q *QP) PostHidden(addr, compare, swap uint64) bool {
-	if q.Extension == nil || q.Type != ib.RC || q.Progress.State != ib.QPReadyToSend || q.Progress.Hidden.Posted {
+	if q.Extension == nil || !q.service().reliable || q.Progress.State != ib.QPReadyToSend || q.Progress.Hidden.Posted {
 		return false
 	}
-	q.Progress.Hidden = Hidden{Addr: addr, Compare: compare, Swap: swap, Before: q.requester.tailIndex, Posted: true}
+	q.Progress.Hidden = Hidden{Addr: addr, Compare: compare, Swap: swap, Before: q.sendQueue.tailIndex, Posted: true}
 	return true
 }
 
 // giveUpHidden ends a hidden request that nobody answers. Its PSN stays used.
-func (q *QP) giveUpHidden() {
-	q.retire()
-	q.restoreRetries()
-	q.rewind()
-	q.Extension.Answered(0)
+func (c *completer) giveUpHidden() {
+	c.retire()
+	c.restoreRetries()
+	c.rewind()
+	c.qp.Extension.Answered(0)
 }

@@ -51,20 +51,22 @@ func (q *QP) fail(cause error) {
 }
 
 // failRequest ends the oldest request with an error, and the queue pair with it.
-func (q *QP) failRequest(status ib.WCStatus, cause error) {
-	if r := q.requester.oldest(); r.hidden {
+func (c *completer) failRequest(status ib.WCStatus, cause error) {
+	q := c.qp
+	if r := q.sendQueue.oldest(); r.hidden {
 		q.Host.Raise(ib.EventQPFatal)
 	} else {
-		q.completeSend(&r.SendWR, status, 0)
+		c.completeSend(&r.SendWR, status, 0)
 	}
 	q.fail(cause)
 }
 
-// failResponder ends the receive in use with an error. If none is, the event
+// fail ends the receive in use with an error. If none is, the event
 // tells the program instead.
-func (q *QP) failResponder(status ib.WCStatus, event ib.AsyncEvent, cause error) {
-	if q.responder.holdsRecv {
-		q.completeRecv(q.completion(q.responder.recv.ID, status, ib.WCRecv, 0), false)
+func (s *responder) fail(status ib.WCStatus, event ib.AsyncEvent, cause error) {
+	q := s.qp
+	if s.holdsRecv {
+		s.completeRecv(q.completion(s.recv.ID, status, ib.WCRecv, 0), false)
 	} else {
 		q.Host.Raise(event)
 	}
@@ -77,11 +79,11 @@ func (q *QP) flush() {
 	var send queue.SendWR
 	for end, _ := q.SendRing.Producer(); q.Progress.SendIndex != end; {
 		_ = q.SendRing.Read(q.Progress.SendIndex, &send) // Only the ID and opcode matter.
-		q.completeSend(&send, ib.WCFlushed, 0)
+		q.completer.completeSend(&send, ib.WCFlushed, 0)
 	}
 	var recv queue.RecvWR
 	for end, _ := q.RecvRing.Producer(); q.Progress.RecvIndex != end; {
 		_ = q.RecvRing.Read(q.Progress.RecvIndex, &recv)
-		q.completeRecv(q.completion(recv.ID, ib.WCFlushed, ib.WCRecv, 0), false)
+		q.responder.completeRecv(q.completion(recv.ID, ib.WCFlushed, ib.WCRecv, 0), false)
 	}
 }

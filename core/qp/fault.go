@@ -30,54 +30,55 @@ func isRequest(b *packet.Burst) bool {
 
 // Owns reports whether b is a packet of one of the program's unfinished requests.
 func (q *QP) Owns(b *packet.Burst) bool {
-	r := q.requestAt(b.PSN)
+	r := q.sendQueue.requestAt(b.PSN)
 	return q.sending() && isRequest(b) && r != nil && !r.hidden
 }
 
 // FailAt ends the request that b belongs to, once all before it have completed.
 // The queue pair must own b, which must not have been transmitted.
 func (q *QP) FailAt(b *packet.Burst, status ib.WCStatus, cause error) {
-	r := q.requestAt(b.PSN)
-	if r == q.requester.oldest() {
-		q.failRequest(status, cause)
+	r := q.sendQueue.requestAt(b.PSN)
+	if r == q.sendQueue.oldest() {
+		q.completer.failRequest(status, cause)
 		return
 	}
 	r.refuse(status, cause)
-	q.takeBack()
+	q.completer.takeBack()
 }
 
 // UnreadyAt is FailAt for an RC request that is to be met by an RNR NAK. The
 // wait is the one that this queue pair would ask of its peer.
 func (q *QP) UnreadyAt(b *packet.Burst) {
-	q.requestAt(b.PSN).unready = true
-	q.takeBack()
+	q.sendQueue.requestAt(b.PSN).unready = true
+	q.completer.takeBack()
 }
 
 // takeBack has the requester come again to a packet that never left.
-func (q *QP) takeBack() {
-	if !q.requester.paused {
-		q.rewind()
+func (c *completer) takeBack() {
+	if !c.paused {
+		c.rewind()
 	}
 }
 
-// balk acts on UnreadyAt. A real NAK would have acknowledged all before it.
-func (q *QP) balk(now Time, r *request) {
-	if q.requester.cursor == q.requester.head {
+// meetRNR acts on UnreadyAt. A real NAK would have acknowledged all before it.
+func (s *requester) meetRNR(now Time, r *request) {
+	q := s.qp
+	if s.atOldest() {
 		r.unready = false
-		q.receiveNAK(now, packet.SyndromeRNR|packet.Syndrome(q.Settings.Attr.MinRNRTimer))
+		q.completer.receiveNAK(now, packet.SyndromeRNR|packet.Syndrome(q.Settings.Attr.MinRNRTimer))
 	}
 }
 
 // Expects reports whether b is the RC request that would be executed next.
 func (q *QP) Expects(b *packet.Burst) bool {
 	_, dropped := q.screen(b)
-	return !dropped && q.Type == ib.RC && isRequest(b) && b.PSN == q.Progress.ExpectedPSN && q.responder.refusal.cause == nil
+	return !dropped && q.service().reliable && isRequest(b) && b.PSN == q.Progress.ExpectedPSN && q.responder.refusal.cause == nil
 }
 
 // NotReady answers the expected request with an RNR NAK, in place of Receive.
 func (q *QP) NotReady() {
 	s, nak := &q.responder, packet.SyndromeRNR|packet.Syndrome(q.Settings.Attr.MinRNRTimer)
-	s.nak, s.stalledBy, s.starved = nak, nak, false
+	s.nak, s.stalledBy, s.owesCredit = nak, nak, false
 }
 
 // Deny answers the expected request with the NAK that gives its sender status,

@@ -18,7 +18,8 @@ type Inbound struct {
 
 // execute places the packets of a SEND or a WRITE, which start at the expected
 // PSN. It reports false if it stopped at one that needs a receive.
-func (q *QP) execute(b *packet.Burst) (ready bool, problem refusal) {
+func (s *responder) execute(b *packet.Burst) (ready bool, problem refusal) {
+	q := s.qp
 	in := q.Progress.Inbound
 	if b.First != (in.Op == 0) || !b.First && b.Op != in.Op {
 		return true, invalidRequest(errSequence)
@@ -32,7 +33,7 @@ func (q *QP) execute(b *packet.Burst) (ready bool, problem refusal) {
 
 	ready = true
 	if b.Op == packet.OpSend || b.HasImmediate {
-		if ready, problem = q.takeRecv(); problem.cause != nil {
+		if ready, problem = s.takeRecv(); problem.cause != nil {
 			return true, problem
 		}
 	}
@@ -45,11 +46,11 @@ func (q *QP) execute(b *packet.Burst) (ready bool, problem refusal) {
 	}
 	switch {
 	case b.HasInvalidate:
-		problem = q.placeAndInvalidate(in.Offset, b)
+		problem = s.placeAndInvalidate(in.Offset, b)
 	case b.Op == packet.OpSend:
-		problem = q.placeSend(in.Offset, b.Payload)
+		problem = s.placeSend(in.Offset, b.Payload)
 	default:
-		problem = q.placeWrite(&in, b)
+		problem = s.placeWrite(&in, b)
 	}
 	if problem.cause != nil {
 		return true, problem
@@ -60,15 +61,16 @@ func (q *QP) execute(b *packet.Burst) (ready bool, problem refusal) {
 	q.Progress.ExpectedPSN = q.Profile.PSNSpace.Add(b.PSN, b.Packets())
 	q.Progress.AckPSN = q.Profile.PSNSpace.Add(q.Progress.ExpectedPSN, -1)
 	if b.Last {
-		q.finishMessage()
+		s.finishMessage()
 		if b.Op == packet.OpSend || b.HasImmediate {
-			q.deliver(q.arrival(b, in.Offset), b.Solicited)
+			s.deliver(s.arrival(b, in.Offset), b.Solicited)
 		}
 	}
 	return ready, refusal{}
 }
 
-func (q *QP) recvPosted() bool {
+func (s *responder) recvPosted() bool {
+	q := s.qp
 	if q.Shared != nil {
 		producer, _ := q.Shared.Ring.Producer()
 		return producer != q.Shared.Progress.Index
@@ -79,13 +81,13 @@ func (q *QP) recvPosted() bool {
 
 // takeRecv copies the oldest receive, and reports whether there is one. It
 // stays in the ring until it completes, where a successor finds it again.
-func (q *QP) takeRecv() (bool, refusal) {
-	s := &q.responder
+func (s *responder) takeRecv() (bool, refusal) {
+	q := s.qp
 	if s.holdsRecv {
 		return true, refusal{}
 	}
 	if q.Shared != nil {
-		return q.takeShared()
+		return s.takeShared()
 	}
 	switch producer, ok := q.RecvRing.Producer(); {
 	case !ok:
@@ -103,38 +105,39 @@ func (q *QP) takeRecv() (bool, refusal) {
 	return true, refusal{}
 }
 
-func (q *QP) fitsRecv(size uint64) bool {
-	return size <= min(listBytes(q.responder.recv.SGEs), uint64(q.Profile.Device.Limits.MessageBytes))
+func (s *responder) fitsRecv(size uint64) bool {
+	return size <= min(listBytes(s.recv.SGEs), uint64(s.qp.Profile.Device.Limits.MessageBytes))
 }
 
-func (q *QP) placeSend(offset uint32, data []byte) refusal {
-	if !q.fitsRecv(uint64(offset) + uint64(len(data))) {
+func (s *responder) placeSend(offset uint32, data []byte) refusal {
+	if !s.fitsRecv(uint64(offset) + uint64(len(data))) {
 		problem := invalidRequest(errShortReceive)
 		problem.status = ib.WCLocalLengthError
 		return problem
 	}
-	if err := q.store(q.responder.recv.SGEs, offset, data, ib.AccessLocalWrite); err != nil {
+	if err := s.qp.memory.store(s.recv.SGEs, offset, data, ib.AccessLocalWrite); err != nil {
 		return receiveError(err)
 	}
 	return refusal{}
 }
 
 // placeAndInvalidate places the end of a SEND with invalidate.
-func (q *QP) placeAndInvalidate(offset uint32, b *packet.Burst) refusal {
-	if err := q.mayInvalidate(b.Invalidate, true); err != nil {
+func (s *responder) placeAndInvalidate(offset uint32, b *packet.Burst) refusal {
+	if err := s.qp.memory.mayInvalidate(b.Invalidate, true); err != nil {
 		return invalidRequest(err)
 	}
-	problem := q.placeSend(offset, b.Payload)
+	problem := s.placeSend(offset, b.Payload)
 	if problem.cause == nil {
-		q.invalidate(b.Invalidate)
+		s.qp.memory.invalidate(b.Invalidate)
 	}
 	return problem
 }
 
-func (q *QP) placeWrite(in *Inbound, b *packet.Burst) refusal {
+func (s *responder) placeWrite(in *Inbound, b *packet.Burst) refusal {
+	q := s.qp
 	// The whole range is checked each time, so a WRITE that ends outside its
 	// region changes nothing.
-	if err := q.check(in.Target, ib.AccessRemoteWrite); err != nil {
+	if err := q.memory.check(in.Target, ib.AccessRemoteWrite); err != nil {
 		return accessError(err)
 	}
 	size, left, mtu := len(b.Payload), int(in.Target.Length-in.Offset), q.mtu()
@@ -143,15 +146,15 @@ func (q *QP) placeWrite(in *Inbound, b *packet.Burst) refusal {
 	if !whole && !part {
 		return invalidRequest(errWriteLength)
 	}
-	if err := q.store([]ib.SGE{in.Target}, in.Offset, b.Payload, ib.AccessRemoteWrite); err != nil {
+	if err := q.memory.store([]ib.SGE{in.Target}, in.Offset, b.Payload, ib.AccessRemoteWrite); err != nil {
 		return accessError(err)
 	}
 	return refusal{}
 }
 
 // arrival returns the completion of the receive that b has finished.
-func (q *QP) arrival(b *packet.Burst, bytes uint32) *queue.Completion {
-	c := q.completion(q.responder.recv.ID, ib.WCSuccess, ib.WCRecv, bytes)
+func (s *responder) arrival(b *packet.Burst, bytes uint32) *queue.Completion {
+	c := s.qp.completion(s.recv.ID, ib.WCSuccess, ib.WCRecv, bytes)
 	if b.Op == packet.OpWrite {
 		c.Opcode = ib.WCRecvWriteImm
 	}
@@ -167,8 +170,8 @@ func (q *QP) arrival(b *packet.Burst, bytes uint32) *queue.Completion {
 
 // deliver completes a receive. Data that the program can never learn of is
 // not acknowledged: the queue pair fails instead.
-func (q *QP) deliver(c *queue.Completion, solicited bool) {
-	if !q.completeRecv(c, solicited) {
-		q.Fail(errOverrun)
+func (s *responder) deliver(c *queue.Completion, solicited bool) {
+	if !s.completeRecv(c, solicited) {
+		s.qp.Fail(errOverrun)
 	}
 }

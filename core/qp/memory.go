@@ -2,21 +2,24 @@ package qp
 
 import "github.com/verbena-rdma/verbena/core/ib"
 
+// memory is the regions and windows that a queue pair may use.
+type memory struct{ qp *QP }
+
 // check returns why the queue pair may not use a range with the given rights.
-func (q *QP) check(span ib.SGE, need ib.Access) error {
-	_, err := q.locate(span, need)
+func (m *memory) check(span ib.SGE, need ib.Access) error {
+	_, err := m.locate(span, need)
 	return err
 }
 
 // locate checks a range, and returns it as part of a region even if its key is
 // a window's. An empty range touches no memory, so any key will do for it.
-func (q *QP) locate(span ib.SGE, need ib.Access) (ib.SGE, error) {
+func (m *memory) locate(span ib.SGE, need ib.Access) (ib.SGE, error) {
 	if span.Length == 0 {
 		return span, nil
 	}
-	region, ok := q.Host.Region(span.Key)
+	region, ok := m.qp.Host.Region(span.Key)
 	if !ok {
-		return q.throughWindow(span, need)
+		return m.throughWindow(span, need)
 	}
 	return span, region.allows(span.Addr, uint64(span.Length), need)
 }
@@ -40,8 +43,8 @@ func listBytes(list []ib.SGE) (total uint64) {
 
 // clip returns the checked pieces of list that hold size bytes from offset
 // on. Keys are checked at every use, because a region can go at any time.
-func (q *QP) clip(list []ib.SGE, offset, size uint32, need ib.Access) ([]ib.SGE, error) {
-	spans := q.Profile.spans[:0]
+func (m *memory) clip(list []ib.SGE, offset, size uint32, need ib.Access) ([]ib.SGE, error) {
+	spans := m.qp.Profile.spans[:0]
 	for _, sge := range list {
 		if size == 0 {
 			break
@@ -50,31 +53,31 @@ func (q *QP) clip(list []ib.SGE, offset, size uint32, need ib.Access) ([]ib.SGE,
 			offset -= sge.Length
 			continue
 		}
-		span, err := q.locate(ib.SGE{Addr: sge.Addr + uint64(offset), Length: min(sge.Length-offset, size), Key: sge.Key}, need)
+		span, err := m.locate(ib.SGE{Addr: sge.Addr + uint64(offset), Length: min(sge.Length-offset, size), Key: sge.Key}, need)
 		if err != nil {
 			return nil, err
 		}
 		spans = append(spans, span)
 		offset, size = 0, size-span.Length
 	}
-	q.Profile.spans = spans
+	m.qp.Profile.spans = spans
 	return spans, nil
 }
 
 // payload returns size bytes of list from offset on, for a burst.
-func (q *QP) payload(list []ib.SGE, offset, size uint32, need ib.Access) ([]byte, error) {
-	spans, err := q.clip(list, offset, size, need)
+func (m *memory) payload(list []ib.SGE, offset, size uint32, need ib.Access) ([]byte, error) {
+	spans, err := m.clip(list, offset, size, need)
 	if len(spans) == 0 {
 		return nil, err
 	}
-	return q.Host.Gather(spans)
+	return m.qp.Host.Gather(spans)
 }
 
 // store puts data into list from offset on. The caller knows that it fits.
-func (q *QP) store(list []ib.SGE, offset uint32, data []byte, need ib.Access) error {
-	spans, err := q.clip(list, offset, uint32(len(data)), need)
+func (m *memory) store(list []ib.SGE, offset uint32, data []byte, need ib.Access) error {
+	spans, err := m.clip(list, offset, uint32(len(data)), need)
 	if len(spans) == 0 {
 		return err
 	}
-	return q.Host.Store(spans, data)
+	return m.qp.Host.Store(spans, data)
 }

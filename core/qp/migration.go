@@ -45,7 +45,7 @@ func (q *QP) resolveAlternate(s *Settings, attr *ib.QPAttr, mask ib.QPAttrMask) 
 
 func (q *QP) setMigration(to ib.MigrationState) {
 	if to == ib.Rearm {
-		q.Progress.Migration, q.misled = to, false
+		q.Progress.Migration, q.raisedMigrationError = to, false
 	} else {
 		q.Migrate()
 	}
@@ -64,10 +64,7 @@ func (q *QP) Migrate() bool {
 	s.Attr.Alternate, s.AltRoute, s.AltPKey = ib.AlternatePath{}, packet.Route{}, 0
 	q.Progress.Migration = ib.Migrated
 	q.Host.Raise(ib.EventPathMigrated)
-	if q.restoreRetries(); q.Type == ib.RC && q.sending() && !q.requester.paused {
-		q.requester.rewound, q.requester.probes = true, 0
-		q.rewind()
-	}
+	q.completer.migrated()
 	if q.Carrier != nil {
 		q.Carrier.Migrated()
 	}
@@ -82,8 +79,8 @@ func (q *QP) followPeer(b *packet.Burst) {
 		q.Migrate()
 	case cameBack(b, &q.Settings.Route):
 		// It is only late: it left before the peer was rearmed.
-	case !q.misled:
-		q.misled = true
+	case !q.raisedMigrationError:
+		q.raisedMigrationError = true
 		q.Host.Raise(ib.EventPathMigrationError)
 	}
 }

@@ -11,22 +11,23 @@ import (
 // rule lists the attributes that a transition needs and those it allows.
 type rule struct{ required, optional ib.QPAttrMask }
 
-// ruleFor returns the rule of a transition, or false if there is no such move.
-func ruleFor(service ib.QPType, from, to ib.QPState) (rule, bool) {
+// ruleFor returns the rule of a transition, or false if there is no such move. It
+// agrees with qp_state_table in Linux's verbs.c.
+func ruleFor(service *service, from, to ib.QPState) (rule, bool) {
 	only := func(wanted bool, mask ib.QPAttrMask) ib.QPAttrMask {
 		if wanted {
 			return mask
 		}
 		return 0
 	}
-	reliable := func(mask ib.QPAttrMask) ib.QPAttrMask { return only(service == ib.RC, mask) }
-	connected := func(mask ib.QPAttrMask) ib.QPAttrMask { return only(service != ib.UD, mask) }
+	reliable := func(mask ib.QPAttrMask) ib.QPAttrMask { return only(service.reliable, mask) }
+	connected := func(mask ib.QPAttrMask) ib.QPAttrMask { return only(service.connected, mask) }
 	const (
 		path    = ib.AttrAltPath | ib.AttrMigrationState
 		retries = ib.AttrTimeout | ib.AttrRetryCount | ib.AttrRNRRetry | ib.AttrMaxReads
 		serving = ib.AttrMaxServedReads | ib.AttrMinRNRTimer
 	)
-	guard := connected(ib.AttrAccess) | only(service == ib.UD, ib.AttrQKey)
+	guard := connected(ib.AttrAccess) | only(!service.connected, ib.AttrQKey)
 	running := ib.AttrCurrentState | guard | connected(path) | reliable(ib.AttrMinRNRTimer)
 
 	type move struct{ from, to ib.QPState }
@@ -64,7 +65,7 @@ func (q *QP) Modify(attr *ib.QPAttr, mask ib.QPAttrMask) error {
 	if mask&ib.AttrState != 0 {
 		to = attr.State
 	}
-	rule, ok := ruleFor(q.Type, from, to)
+	rule, ok := ruleFor(q.service(), from, to)
 	switch missing, extra := rule.required&^mask, mask&^(rule.required|rule.optional|ib.AttrState); {
 	case !ok:
 		return invalid("no transition from %v to %v", from, to)
@@ -87,6 +88,9 @@ func (q *QP) Modify(attr *ib.QPAttr, mask ib.QPAttrMask) error {
 	if err := q.resolveAlternate(&settings, attr, mask); err != nil {
 		return err
 	}
+	if from == ib.QPReset {
+		q.forget()
+	}
 	q.Settings = settings
 	if mask&ib.AttrRecvPSN != 0 {
 		q.Progress.ExpectedPSN = settings.Attr.RecvPSN
@@ -94,11 +98,11 @@ func (q *QP) Modify(attr *ib.QPAttr, mask ib.QPAttrMask) error {
 	}
 	if mask&ib.AttrSendPSN != 0 {
 		psn := settings.Attr.SendPSN
-		q.Progress.HeadPSN, q.Progress.UnackedPSN, q.Progress.UnsentPSN, q.requester.tailPSN = psn, psn, psn, psn
-		q.requester.window.reset(q.Profile)
+		q.Progress.HeadPSN, q.Progress.UnackedPSN, q.Progress.UnsentPSN, q.sendQueue.tailPSN = psn, psn, psn, psn
+		q.completer.window.reset(q.Profile)
 	}
 	if mask&(ib.AttrRetryCount|ib.AttrRNRRetry) != 0 {
-		q.restoreRetries()
+		q.completer.restoreRetries()
 	}
 	if mask&ib.AttrMigrationState != 0 {
 		q.setMigration(attr.Migration)
@@ -162,7 +166,7 @@ func (q *QP) resolve(s *Settings, mask ib.QPAttrMask) error {
 			return invalid("no P_Key at index %d", attr.PKeyIndex)
 		}
 		s.PKey = port.PKeys[attr.PKeyIndex]
-		if q.Type == ib.UD {
+		if !q.service().connected {
 			attr.PathMTU = port.MTU
 		}
 	}
@@ -217,10 +221,10 @@ func (q *QP) enter(state ib.QPState) {
 		q.forget()
 		q.flush()
 		if q.Shared != nil {
-			q.leaveShared()
+			q.responder.leaveShared()
 		}
 	case ib.QPSendDrain:
-		q.checkDrained()
+		q.completer.checkDrained()
 	}
 	if q.Carrier != nil {
 		q.Carrier.Entered(state)

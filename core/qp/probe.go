@@ -20,38 +20,35 @@ func (p *pace) learn(took time.Duration, t *Tuning) {
 
 // firstProbe returns how long to wait for an answer. On a link that has lost
 // nothing lately, a late one more likely means a descheduled peer.
-func (q *QP) firstProbe() time.Duration {
-	s, t := &q.requester, &q.Profile.Tuning
-	if s.pace == 0 || t.MinProbeAfter == 0 || s.window.size == t.Window {
+func (c *completer) firstProbe() time.Duration {
+	t := &c.qp.Profile.Tuning
+	if c.pace == 0 || t.MinProbeAfter == 0 || c.window.size == t.Window {
 		return t.ProbeAfter
 	}
-	return min(max(2*time.Duration(s.pace), t.MinProbeAfter), t.ProbeAfter)
+	return min(max(2*time.Duration(c.pace), t.MinProbeAfter), t.ProbeAfter)
 }
 
 // Recovering reports whether a loss is, or may at any moment be, under repair:
 // this end awaits the packet that it has missed, or an answer on a lossy link.
 func (q *QP) Recovering() bool {
-	s := &q.requester
-	return q.responder.stalledBy == packet.NakSequence || s.probeAt != 0 && s.window.size < q.Profile.Window
+	return q.responder.stalledBy == packet.NakSequence || q.completer.probeAt != 0 && q.completer.window.size < q.Profile.Window
 }
 
 // armProbe plans the next probe, unless the timeout would come first.
-func (q *QP) armProbe(now Time) {
-	s := &q.requester
-	s.probeAt = 0
-	if wait := s.probeAfter << s.probes; wait > 0 && wait < time.Duration(s.deadline-now) {
-		s.probeAt = now.Add(wait)
+func (c *completer) armProbe(now Time) {
+	c.probeAt = 0
+	if wait := c.probeAfter << c.probes; wait > 0 && wait < time.Duration(c.deadline-now) {
+		c.probeAt = now.Add(wait)
 	}
 }
 
 // probe resends on suspicion. It leaves the timeout and retry_cnt alone, so a
 // dead peer is reported exactly when it would be without probes.
-func (q *QP) probe(now Time) {
-	s := &q.requester
-	q.Host.Count(Probes, 1)
-	deadline := s.deadline
-	q.recoverLoss(silence)
-	s.deadline = deadline
-	s.probes++
-	q.armProbe(now)
+func (c *completer) probe(now Time) {
+	c.qp.Host.Count(Probes, 1)
+	deadline := c.deadline
+	c.recoverLoss(silence)
+	c.deadline = deadline
+	c.probes++
+	c.armProbe(now)
 }

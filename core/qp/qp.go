@@ -19,7 +19,6 @@
 package qp
 
 import (
-	"cmp"
 	"time"
 
 	"github.com/verbena-rdma/verbena/core/ib"
@@ -58,9 +57,9 @@ type Progress struct {
 	State ib.QPState
 	// Draining is set in SQD until the started sends have finished.
 	Draining bool
-	// Greeted is set once a packet has arrived in RTR.
-	Greeted   bool
-	Migration ib.MigrationState
+	// CommEstablished is set once a packet has arrived in RTR.
+	CommEstablished bool
+	Migration       ib.MigrationState
 	// HistoryLen entries of the History are in use, ending before HistoryEnd.
 	HistoryLen, HistoryEnd uint8
 
@@ -110,10 +109,13 @@ type QP struct {
 	// Windows is nil on a device that has none.
 	Windows MemoryWindows
 
+	sendQueue sendQueue
 	requester requester
+	completer completer
 	responder responder
-	// misled is set once PATH_MIG_ERR has been raised for the loaded path.
-	misled bool
+	memory    memory
+	// raisedMigrationError is set once PATH_MIG_ERR has been raised for the loaded path.
+	raisedMigrationError bool
 }
 
 // Resume carries on from restored Settings, Progress and History. Timers and
@@ -121,7 +123,7 @@ type QP struct {
 func (q *QP) Resume() {
 	q.forget()
 	if q.sending() {
-		q.refetch()
+		q.sendQueue.refetch()
 	}
 	if q.Carrier != nil && q.receiving() {
 		q.Carrier.Resumed()
@@ -130,10 +132,12 @@ func (q *QP) Resume() {
 
 // forget drops everything that is not in the saved state.
 func (q *QP) forget() {
-	q.requester = requester{requests: q.requester.requests, tailPSN: q.Progress.HeadPSN, tailIndex: q.Progress.SendIndex, posted: q.Progress.SendIndex}
-	q.responder = responder{recv: q.responder.recv, replies: q.responder.replies[:0]}
-	q.restoreRetries()
-	q.requester.window.reset(q.Profile)
+	p := &q.Progress
+	q.sendQueue = sendQueue{qp: q, requests: q.sendQueue.requests, tailPSN: p.HeadPSN, tailIndex: p.SendIndex, posted: p.SendIndex}
+	q.requester, q.completer, q.memory = requester{qp: q}, completer{qp: q}, memory{qp: q}
+	q.responder = responder{qp: q, recv: q.responder.recv, replies: q.responder.replies[:0]}
+	q.completer.restoreRetries()
+	q.completer.window.reset(q.Profile)
 }
 
 func (q *QP) receiving() bool {
@@ -159,7 +163,7 @@ func (q *QP) Next(now Time, b *packet.Burst) bool {
 		return q.nextCarried(now, b)
 	}
 	// Answers go first: they are what the peer is waiting for.
-	if q.nextResponse(b) || q.sending() && q.nextRequest(now, b) {
+	if q.responder.next(b) || q.sending() && q.requester.next(now, b) {
 		if q.Extension != nil {
 			q.Extension.Mark(b)
 		}
@@ -173,29 +177,29 @@ func (q *QP) Next(now Time, b *packet.Burst) bool {
 func (q *QP) Retract(b *packet.Burst, cause error) {
 	switch b.Op {
 	case packet.OpReadResponse:
-		q.abandonReplies(b.PSN, cause)
+		q.responder.abandonReplies(b.PSN, cause)
 		return
 	case packet.OpVendor:
 		q.Carrier.Retract(b, cause)
 		return
 	}
-	if r := q.requestAt(b.PSN); r != nil {
+	if r := q.sendQueue.requestAt(b.PSN); r != nil {
 		r.refuse(ib.WCLocalProtectionError, cause)
 	}
 	// An earlier transmission may yet complete the request, and then the READs
 	// that were dropped with this burst must not count as outstanding.
-	if q.sending() && !q.requester.paused {
-		q.rewind()
+	if q.sending() {
+		q.completer.takeBack()
 	}
 }
 
 // Sent says that every burst from Next has left, and its payload is free.
 func (q *QP) Sent() {
-	if q.Type != ib.RC {
-		q.completeUnreliable()
+	if !q.service().reliable && q.sending() {
+		q.completer.completeUnreliable()
 	}
 	if r := &q.responder.refusal; r.sent {
-		q.failResponder(r.status, r.event, r.cause)
+		q.responder.fail(r.status, r.event, r.cause)
 	}
 }
 
@@ -214,21 +218,21 @@ func (q *QP) Receive(now Time, b *packet.Burst) {
 	if q.Extension != nil && q.Extension.Receive(now, b) {
 		return
 	}
-	if q.Progress.State == ib.QPReadyToReceive && q.Type != ib.UD && !q.Progress.Greeted {
-		q.Progress.Greeted = true
+	if q.Progress.State == ib.QPReadyToReceive && q.service().connected && !q.Progress.CommEstablished {
+		q.Progress.CommEstablished = true
 		q.Host.Raise(ib.EventCommEstablished)
 	}
 	switch {
 	case b.Op == packet.OpVendor:
 		q.Host.Count(DropOpcode, b.Packets())
-	case q.Type == ib.UD:
-		q.receiveDatagram(b)
-	case q.Type == ib.UC:
-		q.receiveUnreliable(b)
+	case !q.service().connected:
+		q.responder.receiveDatagram(b)
+	case !q.service().reliable:
+		q.responder.receiveUnreliable(b)
 	case isResponse(b.Op):
-		q.receiveResponse(now, b)
+		q.completer.receiveResponse(now, b)
 	default:
-		q.receiveRequest(b)
+		q.responder.receiveRequest(b)
 	}
 }
 
@@ -243,11 +247,11 @@ func (q *QP) screen(b *packet.Burst) (Counter, bool) {
 		return DropOpcode, true
 	case !q.receiving(), isResponse(b.Op) && !q.sending():
 		return DropState, true
-	case q.Type != ib.UD && !cameBack(b, &q.Settings.Route):
+	case q.service().connected && !cameBack(b, &q.Settings.Route):
 		return DropStranger, true
 	case !q.Settings.PKey.Matches(b.PKey):
 		return DropPKey, true
-	case q.Type == ib.UD && b.QKey != q.Settings.Attr.QKey:
+	case !q.service().connected && b.QKey != q.Settings.Attr.QKey:
 		return DropQKey, true
 	}
 	return 0, false
@@ -264,7 +268,7 @@ func (q *QP) Address(b *packet.Burst, op packet.Op, psn ib.PSN) {
 
 // Deadline returns when Expire should next be called.
 func (q *QP) Deadline() Time {
-	own := cmp.Or(q.requester.probeAt, q.requester.deadline)
+	own := q.completer.nextDeadline()
 	if q.Extension != nil && q.receiving() {
 		if other := q.Extension.Deadline(); own == 0 || other != 0 && other < own {
 			return other
@@ -275,16 +279,11 @@ func (q *QP) Deadline() Time {
 
 // Expire acts on the clock reaching now. An early call does nothing.
 func (q *QP) Expire(now Time) {
-	switch s := &q.requester; {
-	case s.deadline != 0 && now >= s.deadline:
-		q.expireRequester()
-	case s.probeAt != 0 && now >= s.probeAt:
-		q.probe(now)
-	}
+	q.completer.expire(now)
 	if q.Extension != nil && q.receiving() {
 		q.Extension.Expire(now)
 	}
 }
 
 // AwaitsReceive reports whether posting a receive would give Next work to do.
-func (q *QP) AwaitsReceive() bool { return q.Progress.State == ib.QPError || q.responder.starved }
+func (q *QP) AwaitsReceive() bool { return q.Progress.State == ib.QPError || q.responder.owesCredit }

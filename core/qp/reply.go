@@ -37,23 +37,24 @@ type reply struct {
 }
 
 // serve executes a READ or an atomic at the expected PSN.
-func (q *QP) serve(b *packet.Burst) refusal {
+func (s *responder) serve(b *packet.Burst) refusal {
+	q := s.qp
 	if q.Progress.Inbound.Op != 0 {
 		return invalidRequest(errSequence)
 	}
-	if len(q.responder.replies) > MaxReadDepth {
+	if len(s.replies) > MaxReadDepth {
 		return invalidRequest(errNoServeDepth)
 	}
 	served := Served{PSN: b.PSN, Range: ib.SGE{Addr: b.Addr, Length: b.Length, Key: b.RKey}}
 	var problem refusal
 	switch b.Op {
 	case packet.OpReadRequest:
-		problem = q.admit(served.Range, ib.AccessRemoteRead)
+		problem = s.admit(served.Range, ib.AccessRemoteRead)
 	case packet.OpAtomicWrite:
-		problem, served = q.executeAtomicWrite(b, served.Range), Served{PSN: b.PSN, Write: true}
+		problem, served = s.executeAtomicWrite(b, served.Range), Served{PSN: b.PSN, Write: true}
 	default:
 		served.Atomic, served.Range.Length = true, atomicBytes
-		served.Original, problem = q.executeAtomic(b, served.Range)
+		served.Original, problem = s.executeAtomic(b, served.Range)
 	}
 	if problem.cause != nil {
 		return problem
@@ -65,20 +66,21 @@ func (q *QP) serve(b *packet.Burst) refusal {
 	// One more than the depth, since a hidden request does not count against it.
 	p.HistoryLen = min(p.HistoryLen, q.Settings.Attr.MaxServedReads, MaxReadDepth) + 1
 	p.ExpectedPSN = q.Profile.PSNSpace.Add(b.PSN, packet.Count(int(served.Range.Length), q.mtu()))
-	q.finishMessage()
-	q.responder.owesAck = false // The reply acknowledges all before it.
-	q.responder.replies = append(q.responder.replies, reply{Served: served})
+	s.finishMessage()
+	s.owesAck = false // The reply acknowledges all before it.
+	s.replies = append(s.replies, reply{Served: served})
 	return refusal{}
 }
 
-func (q *QP) admit(span ib.SGE, need ib.Access) refusal {
+func (s *responder) admit(span ib.SGE, need ib.Access) refusal {
+	q := s.qp
 	switch {
 	case q.Settings.Attr.Access&need == 0:
 		return invalidRequest(errQPRights)
 	case q.Settings.Attr.MaxServedReads == 0:
 		return invalidRequest(errNoServeDepth)
 	}
-	if err := q.check(span, need); err != nil {
+	if err := q.memory.check(span, need); err != nil {
 		return accessError(err)
 	}
 	if span.Length > q.Profile.Device.Limits.MessageBytes {
@@ -87,13 +89,14 @@ func (q *QP) admit(span ib.SGE, need ib.Access) refusal {
 	return refusal{}
 }
 
-func (q *QP) executeAtomic(b *packet.Burst, span ib.SGE) (uint64, refusal) {
+func (s *responder) executeAtomic(b *packet.Burst, span ib.SGE) (uint64, refusal) {
+	q := s.qp
 	if q.Extension != nil {
 		if original, served := q.Extension.Serve(b); served {
 			return original, refusal{}
 		}
 	}
-	span, original, problem := q.loadWord(span, ib.AccessRemoteAtomic)
+	span, original, problem := s.loadWord(span, ib.AccessRemoteAtomic)
 	switch {
 	case problem.cause != nil:
 	case b.Op == packet.OpFetchAdd:
@@ -104,27 +107,28 @@ func (q *QP) executeAtomic(b *packet.Burst, span ib.SGE) (uint64, refusal) {
 	return original, problem
 }
 
-func (q *QP) executeAtomicWrite(b *packet.Burst, span ib.SGE) refusal {
+func (s *responder) executeAtomicWrite(b *packet.Burst, span ib.SGE) refusal {
 	if span.Length != atomicBytes || len(b.Payload) != atomicBytes {
 		return invalidRequest(errAtomicValue)
 	}
 	updated := binary.NativeEndian.Uint64(b.Payload)
-	span, original, problem := q.loadWord(span, ib.AccessRemoteWrite)
+	span, original, problem := s.loadWord(span, ib.AccessRemoteWrite)
 	if problem.cause == nil {
-		q.Host.Exchange(span, original, updated)
+		s.qp.Host.Exchange(span, original, updated)
 	}
 	return problem
 }
 
 // loadWord checks the target of an atomic, and returns its place and its value.
-func (q *QP) loadWord(span ib.SGE, need ib.Access) (ib.SGE, uint64, refusal) {
-	if problem := q.admit(span, need); problem.cause != nil {
+func (s *responder) loadWord(span ib.SGE, need ib.Access) (ib.SGE, uint64, refusal) {
+	q := s.qp
+	if problem := s.admit(span, need); problem.cause != nil {
 		return span, 0, problem
 	}
 	if span.Addr%atomicBytes != 0 {
 		return span, 0, invalidRequest(errMisaligned)
 	}
-	span, _ = q.locate(span, need) // It has just been admitted.
+	span, _ = q.memory.locate(span, need) // It has just been admitted.
 	q.Profile.spans = append(q.Profile.spans[:0], span)
 	data, err := q.Host.Load(q.Profile.spans)
 	if err != nil {
@@ -135,9 +139,10 @@ func (q *QP) loadWord(span ib.SGE, need ib.Access) (ib.SGE, uint64, refusal) {
 
 // repeatReply answers a duplicate READ or atomic from the History, and reports
 // whether it could. If whole, a READ must ask for all of the original.
-func (q *QP) repeatReply(b *packet.Burst, whole bool) bool {
-	again, ok := q.recall(b, whole)
-	s, space := &q.responder, q.Profile.PSNSpace
+func (s *responder) repeatReply(b *packet.Burst, whole bool) bool {
+	q := s.qp
+	again, ok := s.recall(b, whole)
+	space := q.Profile.PSNSpace
 	if ok {
 		// The peer has gone back, and will ask again for all that follows.
 		end := space.Add(again.PSN, packet.Count(int(again.Range.Length), q.mtu()))
@@ -154,7 +159,8 @@ func (q *QP) repeatReply(b *packet.Burst, whole bool) bool {
 }
 
 // recall finds the request that b repeats, or that it asks for part of.
-func (q *QP) recall(b *packet.Burst, whole bool) (Served, bool) {
+func (s *responder) recall(b *packet.Burst, whole bool) (Served, bool) {
+	q := s.qp
 	p, size := &q.Progress, len(q.History)
 	for age := 1; age <= int(p.HistoryLen); age++ {
 		old := &q.History[(int(p.HistoryEnd)+size-age)%size]
@@ -179,20 +185,20 @@ func (q *QP) recall(b *packet.Burst, whole bool) (Served, bool) {
 
 // nextReply fills b with the next part of the oldest reply. If memory has gone
 // meanwhile it reports false, and a NAK is owed.
-func (q *QP) nextReply(b *packet.Burst) bool {
-	s := &q.responder
+func (s *responder) nextReply(b *packet.Burst) bool {
+	q := s.qp
 	r := &s.replies[0]
 	if r.claimed {
-		return q.nextClaimedReply(b, r)
+		return s.nextClaimedReply(b, r)
 	}
 	q.Address(b, packet.OpAtomicAck, r.PSN)
 	b.Syndrome, b.MSN, b.Original = packet.AckUnlimited, q.Progress.MSN, r.Original
 	if !r.Atomic {
 		mtu := q.mtu()
 		size := min(r.Range.Length, uint32(q.Profile.BurstBytes/mtu*mtu))
-		data, err := q.payload([]ib.SGE{r.Range}, 0, size, ib.AccessRemoteRead)
+		data, err := q.memory.payload([]ib.SGE{r.Range}, 0, size, ib.AccessRemoteRead)
 		if err != nil {
-			q.abandonReplies(r.PSN, err)
+			s.abandonReplies(r.PSN, err)
 			return false
 		}
 		b.Op, b.Payload, b.MTU = packet.OpReadResponse, data, mtu
@@ -207,8 +213,7 @@ func (q *QP) nextReply(b *packet.Burst) bool {
 }
 
 // abandonReplies refuses the READ whose data at psn cannot be had.
-func (q *QP) abandonReplies(psn ib.PSN, cause error) {
-	s := &q.responder
+func (s *responder) abandonReplies(psn ib.PSN, cause error) {
 	s.refusal = accessError(cause)
 	s.refusal.psn, s.replies = psn, s.replies[:0]
 }

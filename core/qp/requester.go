@@ -1,132 +1,117 @@
 package qp
 
 import (
-	"time"
-
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/packet"
-	"github.com/verbena-rdma/verbena/core/queue"
 )
 
-// requester is the sending half of a queue pair.
+// requester turns the send queue's requests into packets, as Soft-RoCE's rxe_req.c does.
 //
 //	head            cursor                tail
 //	 | awaiting answers | to send (again)   | still in the ring
 type requester struct {
-	// requests is a ring of a power-of-two size, indexed by the counts below.
-	requests           []request
-	head, cursor, tail uint32
+	qp     *QP
+	cursor uint32
 	// sent is how many packets of the request at the cursor have left.
 	sent int
-	// tailIndex and tailPSN are what the next request fetched will get.
-	tailIndex   queue.Index
-	tailPSN     ib.PSN
-	holdsHidden bool
-	// posted is where the ring's requests ended when that was last read.
-	posted queue.Index
-
 	// reads counts the READ and atomic requests that await their answers, and
 	// claimedReads those of them that are the Carrier's.
 	reads, claimedReads int
 	// unasked counts the packets since one asked for an acknowledgement.
 	unasked int
-	window  window
-
-	deadline                    Time
-	retriesLeft, rnrRetriesLeft uint8
-	// probeAt, if not zero, comes before deadline. probes counts those since
-	// the peer last gave a sign of life.
-	probeAt    Time
-	probes     uint8
-	probeAfter time.Duration
-	// armedAt is when the present wait began.
-	armedAt Time
-	pace    pace
-	// paused says that deadline ends the wait after an RNR NAK.
-	paused bool
-	// rewound is set from a retry until there is progress. It stops the
-	// answers to the abandoned packets from starting further retries.
-	rewound bool
 }
 
-func (s *requester) at(n uint32) *request { return &s.requests[n&uint32(len(s.requests)-1)] }
+// atOldest reports whether all before the cursor has completed.
+func (s *requester) atOldest() bool { return s.cursor == s.qp.sendQueue.head }
 
-func (s *requester) oldest() *request { return s.at(s.head) }
+// rewind takes the cursor back to the oldest unacknowledged packet.
+func (s *requester) rewind() {
+	q := s.qp
+	*s = requester{qp: q, cursor: q.sendQueue.head}
+	s.skipAcknowledged()
+}
 
-// push makes room for one more request. The ring grows to the most that was
-// ever in flight, so an idle queue pair costs nothing and a busy one stops
-// allocating.
-func (s *requester) push(maxSGEs uint32) *request {
-	if int(s.tail-s.head) == len(s.requests) {
-		grown := make([]request, max(4, 2*len(s.requests)))
-		for n := s.head; n != s.tail; n++ {
-			grown[n&uint32(len(grown)-1)] = *s.at(n)
+// skipAcknowledged is needed because answers to an earlier transmission can overtake a retry.
+func (s *requester) skipAcknowledged() {
+	if q := s.qp; s.atOldest() {
+		s.sent = max(s.sent, q.Profile.PSNSpace.Sub(q.Progress.UnackedPSN, q.Progress.HeadPSN))
+	}
+}
+
+// leaveOldest moves the cursor off a request that is completing.
+func (s *requester) leaveOldest() {
+	if s.atOldest() {
+		s.cursor, s.sent = s.cursor+1, 0
+	}
+}
+
+// readAnswered notes the end of an answer to the oldest request, which began at
+// that packet of it. After a retry the cursor may not have asked for it again.
+func (s *requester) readAnswered(packet int, claimed bool) {
+	if !s.atOldest() || s.sent > packet {
+		s.reads--
+		if claimed {
+			s.claimedReads--
 		}
-		s.requests = grown
 	}
-	r := s.at(s.tail)
-	s.tail++
-	if r.SGEs == nil {
-		r.SGEs = make([]ib.SGE, 0, maxSGEs)
-	}
-	return r
 }
 
-// nextRequest fills b with the next run of request packets.
-func (q *QP) nextRequest(now Time, b *packet.Burst) bool {
-	s, space := &q.requester, q.Profile.PSNSpace
-	for locals := 0; q.sending() && !s.paused && (s.cursor != s.tail || q.fetch()); {
-		r := s.at(s.cursor)
+// next fills b with the next run of request packets.
+func (s *requester) next(now Time, b *packet.Burst) bool {
+	q := s.qp
+	space := q.Profile.PSNSpace
+	for executed := 0; q.sending() && !q.completer.paused && (s.cursor != q.sendQueue.tail || q.sendQueue.fetch()); {
+		r := q.sendQueue.at(s.cursor)
 		psn := space.Add(r.psn, s.sent)
 		room := r.packets
-		if q.Type == ib.RC {
-			room = s.window.size - space.Sub(psn, q.Progress.UnackedPSN)
+		if q.service().reliable {
+			room = q.completer.window.size - space.Sub(psn, q.Progress.UnackedPSN)
 		}
 		switch {
 		case q.Progress.State == ib.QPSendDrain && space.Sub(r.psn, q.Progress.UnsentPSN) >= 0:
 			return false
 		case r.cause != nil:
-			if s.cursor == s.head {
-				q.failRequest(r.status, r.cause)
+			if s.atOldest() {
+				q.completer.failRequest(r.status, r.cause)
 			}
 			return false
 		case r.unready:
-			q.balk(now, r)
+			s.meetRNR(now, r)
 			return false
 		case r.isLocal():
-			if locals++; s.cursor != s.head || locals > maxLocalRun {
+			if executed++; !s.atOldest() || executed > maxLocalRun {
 				return false
 			}
-			q.executeLocal(r)
+			s.executeLocal(r)
 			continue
-		case room <= 0 && !r.claimed(), r.Flags&ib.SendFence != 0 && s.sent == 0 && s.fenced(r), q.Carrier != nil && q.interlocked(r):
+		case room <= 0 && !r.claimed(), r.Flags&ib.SendFence != 0 && s.sent == 0 && s.fenced(r), q.Carrier != nil && s.interlocked(r):
 			return false
 		}
 
 		var packets int
 		switch {
-		case q.Type == ib.UD && int(r.length) > q.mtu():
+		case !q.service().connected && int(r.length) > q.mtu():
 			// As on Linux, an oversized datagram succeeds and goes nowhere.
-			if s.cursor != s.head {
+			if !s.atOldest() {
 				return false // Those before it complete only when they have left.
 			}
 			q.Host.Count(DropTooLong, 1)
-			q.advance(now, r, 1)
-			q.completeUnreliable()
+			s.advance(now, r, 1)
+			q.completer.completeUnreliable()
 			continue
 		case r.claimed():
 			var send bool
-			if packets, send = q.ask(b, r); packets > 0 && !send {
-				q.advance(now, r, packets)
+			if packets, send = s.ask(b, r); packets > 0 && !send {
+				s.advance(now, r, packets)
 				continue
 			}
 		case r.fetchesData():
-			packets = q.buildFetch(b, r, psn, room)
+			packets = s.buildFetch(b, r, psn, room)
 		default:
-			packets = q.buildData(b, r, psn, room)
+			packets = s.buildData(b, r, psn, room)
 		}
 		if packets > 0 {
-			q.advance(now, r, packets)
+			s.advance(now, r, packets)
 			return true
 		}
 		if r.cause == nil {
@@ -137,8 +122,9 @@ func (q *QP) nextRequest(now Time, b *packet.Burst) bool {
 }
 
 // advance moves the cursor over packets that are about to leave.
-func (q *QP) advance(now Time, r *request, packets int) {
-	s, space := &q.requester, q.Profile.PSNSpace
+func (s *requester) advance(now Time, r *request, packets int) {
+	q := s.qp
+	space := q.Profile.PSNSpace
 	s.sent += packets
 	if end := space.Add(r.psn, s.sent); space.Sub(end, q.Progress.UnsentPSN) > 0 {
 		q.Progress.UnsentPSN = end
@@ -146,15 +132,15 @@ func (q *QP) advance(now Time, r *request, packets int) {
 	if s.sent == r.packets {
 		s.cursor, s.sent = s.cursor+1, 0
 	}
-	if q.Type == ib.RC && s.deadline == 0 {
-		q.armRetry(now)
+	if q.service().reliable && q.completer.deadline == 0 {
+		q.completer.armRetry(now)
 	}
 }
 
 // buildFetch makes the request packet of a READ or an atomic, and returns how
 // many PSNs it takes, or 0 if it has to wait.
-func (q *QP) buildFetch(b *packet.Burst, r *request, psn ib.PSN, room int) int {
-	s := &q.requester
+func (s *requester) buildFetch(b *packet.Burst, r *request, psn ib.PSN, room int) int {
+	q := s.qp
 	if !r.hidden {
 		depth := int(q.Settings.Attr.MaxReads)
 		if depth == 0 {
@@ -201,15 +187,16 @@ func (q *QP) segmentEnd(r *request, n int) int {
 
 // buildData makes the next packets of a SEND or a WRITE, and returns how many,
 // or 0 if the request has failed.
-func (q *QP) buildData(b *packet.Burst, r *request, psn ib.PSN, room int) int {
-	s, mtu := &q.requester, q.mtu()
+func (s *requester) buildData(b *packet.Burst, r *request, psn ib.PSN, room int) int {
+	q := s.qp
+	mtu := q.mtu()
 	packets := min(r.packets-s.sent, room, q.Profile.BurstBytes/mtu)
-	if q.Type == ib.RC {
+	if q.service().reliable {
 		packets = min(packets, q.Profile.AckInterval-s.unasked)
 	}
 
 	q.Address(b, packet.OpSend, psn)
-	if q.Type == ib.UD {
+	if !q.service().connected {
 		var ok bool
 		if b.Route, ok = q.Host.Route(r.Address); !ok {
 			r.refuse(ib.WCLocalQPError, errAddressHandle)
@@ -222,7 +209,7 @@ func (q *QP) buildData(b *packet.Burst, r *request, psn ib.PSN, room int) int {
 		}
 	}
 	offset := uint32(s.sent * mtu)
-	payload, err := q.gather(r, offset, min(r.length-offset, uint32(packets*mtu)))
+	payload, err := s.gather(r, offset, min(r.length-offset, uint32(packets*mtu)))
 	if err != nil {
 		r.refuse(localStatus(r, err), err)
 		return 0
@@ -238,7 +225,7 @@ func (q *QP) buildData(b *packet.Burst, r *request, psn ib.PSN, room int) int {
 		b.HasInvalidate, b.Invalidate = r.Opcode == ib.WRSendInvalidate, r.Invalidate
 		b.Solicited = r.Flags&ib.SendSolicited != 0 && r.Opcode != ib.WRWrite
 	}
-	if q.Type == ib.RC {
+	if q.service().reliable {
 		s.unasked += packets
 		// With the window full, only an acknowledgement lets sending go on.
 		if b.AckRequest = b.Last || packets == room || s.unasked >= q.Profile.AckInterval; b.AckRequest {
@@ -248,51 +235,15 @@ func (q *QP) buildData(b *packet.Burst, r *request, psn ib.PSN, room int) int {
 	return packets
 }
 
-func (q *QP) gather(r *request, offset, size uint32) ([]byte, error) {
+func (s *requester) gather(r *request, offset, size uint32) ([]byte, error) {
 	if r.Flags&ib.SendInline != 0 {
 		return r.Inline[offset:][:size], nil
 	}
-	// Check the whole list first, so that no part of a doomed message leaves.
+	// Check the whole list first, so that no part of a message that will fail leaves.
 	if offset == 0 && size < r.length {
-		if _, err := q.clip(r.SGEs, 0, r.length, 0); err != nil {
+		if _, err := s.qp.memory.clip(r.SGEs, 0, r.length, 0); err != nil {
 			return nil, err
 		}
 	}
-	return q.payload(r.SGEs, offset, size, 0)
-}
-
-// retire completes the oldest request with success.
-func (q *QP) retire() {
-	s := &q.requester
-	r := s.oldest()
-	if r.hidden {
-		q.Progress.Hidden, s.holdsHidden = Hidden{}, false
-	} else {
-		q.completeSend(&r.SendWR, ib.WCSuccess, r.length)
-	}
-	q.Progress.HeadPSN = q.Profile.PSNSpace.Add(r.psn, r.packets)
-	q.Progress.UnackedPSN = q.Progress.HeadPSN
-	if s.cursor == s.head {
-		s.cursor, s.sent = s.cursor+1, 0
-	}
-	s.head++
-	q.checkDrained()
-}
-
-// completeUnreliable completes the UC and UD requests that have left whole.
-func (q *QP) completeUnreliable() {
-	for s := &q.requester; s.head != s.tail; q.retire() {
-		if r := s.oldest(); r.isLocal() || q.Profile.PSNSpace.Sub(q.Progress.UnsentPSN, r.psn) < r.packets {
-			return
-		}
-	}
-}
-
-func (q *QP) checkDrained() {
-	if q.Progress.Draining && q.Progress.HeadPSN == q.Progress.UnsentPSN {
-		q.Progress.Draining = false
-		if q.Settings.Attr.NotifyDrained {
-			q.Host.Raise(ib.EventSQDrained)
-		}
-	}
+	return s.qp.memory.payload(r.SGEs, offset, size, 0)
 }

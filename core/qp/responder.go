@@ -6,8 +6,9 @@ import (
 	"github.com/verbena-rdma/verbena/core/queue"
 )
 
-// responder is the receiving half of a queue pair.
+// responder executes the peer's requests and answers them, as Soft-RoCE's rxe_resp.c does.
 type responder struct {
+	qp *QP
 	// recv is the private copy of the oldest receive, if holdsRecv.
 	recv      queue.RecvWR
 	holdsRecv bool
@@ -20,9 +21,9 @@ type responder struct {
 	nak packet.Syndrome
 	// stalledBy is that NAK, sent or not, until the expected PSN arrives.
 	stalledBy packet.Syndrome
-	// starved is set from an RNR NAK until a credit has followed it.
-	starved bool
-	refusal refusal
+	// owesCredit is set from an RNR NAK until a credit has followed it.
+	owesCredit bool
+	refusal    refusal
 	// yields is set when a Carrier's requests go before the next reply.
 	yields bool
 }
@@ -53,19 +54,20 @@ func receiveError(cause error) refusal {
 }
 
 // receiveRequest handles an RC request.
-func (q *QP) receiveRequest(b *packet.Burst) {
-	s, space, packets := &q.responder, q.Profile.PSNSpace, b.Packets()
+func (s *responder) receiveRequest(b *packet.Burst) {
+	q := s.qp
+	space, packets := q.Profile.PSNSpace, b.Packets()
 	isData := b.Op == packet.OpSend || b.Op == packet.OpWrite
 	switch behind := space.Sub(q.Progress.ExpectedPSN, b.PSN); {
 	case s.refusal.cause != nil:
 		q.Host.Count(DropRefused, packets)
 		return
 	case behind < 0:
-		q.outOfSequence(packets)
+		s.outOfSequence(packets)
 		return
 	case behind > 0 && !isData:
 		q.Host.Count(Duplicates, 1)
-		q.repeatReply(b, false)
+		s.repeatReply(b, false)
 		return
 	case behind > 0:
 		q.Host.Count(Duplicates, min(behind, packets))
@@ -76,17 +78,17 @@ func (q *QP) receiveRequest(b *packet.Burst) {
 		b.Narrow(space, behind, packets)
 	}
 
-	s.nak, s.stalledBy, s.starved = 0, 0, false
+	s.nak, s.stalledBy, s.owesCredit = 0, 0, false
 	var problem refusal
 	if isData {
 		var ready bool
-		if ready, problem = q.execute(b); !ready {
+		if ready, problem = s.execute(b); !ready {
 			q.NotReady()
-			s.starved = q.Profile.PromptRetry
+			s.owesCredit = q.Profile.PromptRetry
 		}
 		s.owesAck = s.owesAck || b.AckRequest
 	} else {
-		problem = q.serve(b)
+		problem = s.serve(b)
 	}
 	if problem.cause != nil {
 		problem.psn = q.Progress.ExpectedPSN
@@ -95,27 +97,27 @@ func (q *QP) receiveRequest(b *packet.Burst) {
 }
 
 // outOfSequence drops packets that come after a gap, which draws one NAK.
-func (q *QP) outOfSequence(packets int) {
-	q.Host.Count(DropOutOfSequence, packets)
-	if s := &q.responder; s.stalledBy == 0 {
+func (s *responder) outOfSequence(packets int) {
+	s.qp.Host.Count(DropOutOfSequence, packets)
+	if s.stalledBy == 0 {
 		s.nak, s.stalledBy = packet.NakSequence, packet.NakSequence
 	}
 }
 
-// nextResponse fills b with the next answer that the peer is owed.
-func (q *QP) nextResponse(b *packet.Burst) bool {
-	s := &q.responder
+// next fills b with the next answer that the peer is owed.
+func (s *responder) next(b *packet.Burst) bool {
+	q := s.qp
 	for len(s.replies) > 0 {
-		if q.heldBack(s.replies[0].PSN) {
+		if s.heldBack(s.replies[0].PSN) {
 			return false
 		}
-		if q.nextReply(b) {
+		if s.nextReply(b) {
 			return true
 		}
 	}
 	psn, syndrome := q.Progress.AckPSN, packet.AckUnlimited
 	switch {
-	case s.refusal.sent, s.refusal.cause != nil && q.heldBack(s.refusal.psn):
+	case s.refusal.sent, s.refusal.cause != nil && s.heldBack(s.refusal.psn):
 		return false
 	case s.refusal.cause != nil:
 		psn, syndrome, s.refusal.sent = s.refusal.psn, s.refusal.syndrome, true
@@ -126,8 +128,8 @@ func (q *QP) nextResponse(b *packet.Burst) bool {
 		psn, syndrome = q.Progress.ExpectedPSN, s.nak
 		q.Host.Count(RNRNAKsSent, 1)
 	case s.owesAck:
-	case s.starved && q.recvPosted():
-		psn, syndrome, s.starved = q.Profile.PSNSpace.Add(q.Progress.ExpectedPSN, -1), creditOne, false
+	case s.owesCredit && s.recvPosted():
+		psn, syndrome, s.owesCredit = q.Profile.PSNSpace.Add(q.Progress.ExpectedPSN, -1), creditOne, false
 	default:
 		return false
 	}
@@ -138,7 +140,8 @@ func (q *QP) nextResponse(b *packet.Burst) bool {
 }
 
 // finishMessage counts a message as executed.
-func (q *QP) finishMessage() {
+func (s *responder) finishMessage() {
+	q := s.qp
 	q.Progress.MSN = (q.Progress.MSN + 1) & uint32(ib.PSN24)
 	q.Progress.Inbound = Inbound{}
 }

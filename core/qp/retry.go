@@ -1,6 +1,7 @@
 package qp
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/verbena-rdma/verbena/core/ib"
@@ -10,19 +11,20 @@ import (
 // creditOne is an acknowledgement that says that one receive is posted.
 const creditOne = packet.SyndromeAck | 1
 
-func (q *QP) restoreRetries() {
-	q.requester.retriesLeft, q.requester.rnrRetriesLeft = q.Settings.Attr.RetryCount, q.Settings.Attr.RNRRetry
+func (c *completer) restoreRetries() {
+	c.retriesLeft, c.rnrRetriesLeft = c.qp.Settings.Attr.RetryCount, c.qp.Settings.Attr.RNRRetry
 }
 
-func (q *QP) armRetry(now Time) {
-	s, timeouts := &q.requester, 1
-	s.armedAt = now
-	if s.probeAfter = q.firstProbe(); q.Carrier != nil && s.oldest().claimed() {
-		timeouts, s.probeAfter = q.Carrier.Patience(s.oldest().claim())
+func (c *completer) armRetry(now Time) {
+	q := c.qp
+	timeouts := 1
+	c.armedAt = now
+	if c.probeAfter = c.firstProbe(); q.Carrier != nil && q.sendQueue.oldest().claimed() {
+		timeouts, c.probeAfter = q.Carrier.Patience(q.sendQueue.oldest().claim())
 	}
 	if wait := time.Duration(timeouts) * q.Profile.Timeout(q.Settings.Attr.Timeout); wait != 0 {
-		s.deadline = now.Add(wait)
-		q.armProbe(now)
+		c.deadline = now.Add(wait)
+		c.armProbe(now)
 	}
 }
 
@@ -34,77 +36,93 @@ func (p *Profile) Timeout(code ib.TimeCode) time.Duration {
 	return max(p.scaled(code.Duration()), p.MinTimeout)
 }
 
-func (q *QP) recoverLoss(by sign) {
-	q.requester.rewound = true
-	q.requester.window.shrink(q.Profile, by)
-	q.rewind()
+func (c *completer) recoverLoss(by sign) {
+	c.rewound = true
+	c.window.shrink(c.qp.Profile, by)
+	c.rewind()
 }
 
-// rewind takes the cursor back to the oldest unacknowledged packet.
-func (q *QP) rewind() {
-	s := &q.requester
-	s.cursor, s.sent = s.head, q.Profile.PSNSpace.Sub(q.Progress.UnackedPSN, q.Progress.HeadPSN)
-	s.reads, s.claimedReads, s.unasked, s.deadline, s.probeAt = 0, 0, 0, 0, 0
+// rewind has the unacknowledged packets sent again, which starts a new wait.
+func (c *completer) rewind() {
+	c.qp.requester.rewind()
+	c.deadline, c.probeAt = 0, 0
 }
 
-func (q *QP) expireRequester() {
-	s := &q.requester
-	if s.paused {
-		s.paused, s.deadline = false, 0
+// migrated restores the retries, and repeats on the new path what is unanswered.
+func (c *completer) migrated() {
+	if c.restoreRetries(); c.qp.service().reliable && c.qp.sending() && !c.paused {
+		c.rewound, c.probes = true, 0
+		c.rewind()
+	}
+}
+
+func (c *completer) nextDeadline() Time { return cmp.Or(c.probeAt, c.deadline) }
+
+func (c *completer) expire(now Time) {
+	switch {
+	case c.deadline != 0 && now >= c.deadline:
+		c.endWait()
+	case c.probeAt != 0 && now >= c.probeAt:
+		c.probe(now)
+	}
+}
+
+func (c *completer) endWait() {
+	if c.paused {
+		c.paused, c.deadline = false, 0
 		return
 	}
-	q.Host.Count(Timeouts, 1)
-	q.retry(silence)
+	c.qp.Host.Count(Timeouts, 1)
+	c.retry(silence)
 }
 
 // retryOnce answers a sign of loss, unless a retry is already under way.
-func (q *QP) retryOnce() {
-	if !q.requester.rewound {
-		q.retry(gap)
+func (c *completer) retryOnce() {
+	if !c.rewound {
+		c.retry(gap)
 	}
 }
 
 // retry spends one of retry_cnt. A count of 7 is taken literally, or a dead
 // peer would never be reported.
-func (q *QP) retry(by sign) {
-	s := &q.requester
-	if s.retriesLeft == 0 {
+func (c *completer) retry(by sign) {
+	q := c.qp
+	if c.retriesLeft == 0 {
 		switch {
 		case q.Migrate():
-		case s.oldest().hidden:
-			q.giveUpHidden()
+		case q.sendQueue.oldest().hidden:
+			c.giveUpHidden()
 		default:
-			q.failRequest(ib.WCRetryExceeded, errRetries)
+			c.failRequest(ib.WCRetryExceeded, errRetries)
 		}
 		return
 	}
 	q.Host.Count(Retries, 1)
-	s.retriesLeft--
-	q.recoverLoss(by)
+	c.retriesLeft--
+	c.recoverLoss(by)
 }
 
 // pause waits out an RNR NAK.
-func (q *QP) pause(now Time, timer ib.RNRTimer) {
-	s := &q.requester
+func (c *completer) pause(now Time, timer ib.RNRTimer) {
 	switch {
-	case s.paused:
+	case c.paused:
 		return
-	case s.rnrRetriesLeft == 0:
-		q.failRequest(ib.WCRNRRetryExceeded, errRNRRetries)
+	case c.rnrRetriesLeft == 0:
+		c.failRequest(ib.WCRNRRetryExceeded, errRNRRetries)
 		return
-	case s.rnrRetriesLeft != ib.RetryForever:
-		s.rnrRetriesLeft--
+	case c.rnrRetriesLeft != ib.RetryForever:
+		c.rnrRetriesLeft--
 	}
-	q.rewind()
-	s.retriesLeft, s.probes = q.Settings.Attr.RetryCount, 0 // The peer is alive.
-	s.paused, s.rewound, s.deadline = true, true, now.Add(q.Profile.scaled(timer.Duration()))
+	c.rewind()
+	c.retriesLeft, c.probes = c.qp.Settings.Attr.RetryCount, 0 // The peer is alive.
+	c.paused, c.rewound, c.deadline = true, true, now.Add(c.qp.Profile.scaled(timer.Duration()))
 }
 
 // receiveCredit ends a pause early. See [Tuning.PromptRetry]. The retry is
 // free, since another queue pair may take a shared receive first.
-func (q *QP) receiveCredit() {
-	if s := &q.requester; s.paused {
-		s.rnrRetriesLeft = min(s.rnrRetriesLeft+1, q.Settings.Attr.RNRRetry)
-		q.expireRequester()
+func (c *completer) receiveCredit() {
+	if c.paused {
+		c.rnrRetriesLeft = min(c.rnrRetriesLeft+1, c.qp.Settings.Attr.RNRRetry)
+		c.endWait()
 	}
 }

@@ -33,8 +33,9 @@ type Taken struct {
 }
 
 // takeShared is takeRecv for a queue pair with a shared queue.
-func (q *QP) takeShared() (bool, refusal) {
-	s, shared := &q.responder, &q.Shared.Progress
+func (s *responder) takeShared() (bool, refusal) {
+	q := s.qp
+	shared := &q.Shared.Progress
 	if q.Progress.HoldsTaken {
 		s.recv, s.holdsRecv = queue.RecvWR{ID: q.Taken.ID, SGEs: q.Taken.SGEs[:q.Taken.Count]}, true
 		return true, refusal{}
@@ -64,9 +65,10 @@ func (q *QP) takeShared() (bool, refusal) {
 
 // leaveShared gives back, as flushed, the one receive that a failed queue pair
 // may hold, and says that it will take no more.
-func (q *QP) leaveShared() {
+func (s *responder) leaveShared() {
+	q := s.qp
 	if q.Progress.HoldsTaken {
-		q.completeRecv(q.completion(q.Taken.ID, ib.WCFlushed, ib.WCRecv, 0), false)
+		s.completeRecv(q.completion(q.Taken.ID, ib.WCFlushed, ib.WCRecv, 0), false)
 	}
 	q.Host.Raise(ib.EventLastWQE)
 }

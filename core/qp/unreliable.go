@@ -7,7 +7,8 @@ import (
 
 // receiveUnreliable handles a UC request. Nothing is ever sent back: a message
 // with a gap or a fault is abandoned, and its receive serves the next one.
-func (q *QP) receiveUnreliable(b *packet.Burst) {
+func (s *responder) receiveUnreliable(b *packet.Burst) {
+	q := s.qp
 	packets := b.Packets()
 	switch {
 	case b.Op != packet.OpSend && b.Op != packet.OpWrite:
@@ -20,9 +21,9 @@ func (q *QP) receiveUnreliable(b *packet.Burst) {
 		q.Host.Count(DropOutOfSequence, packets)
 		return
 	}
-	switch ready, problem := q.execute(b); {
+	switch ready, problem := s.execute(b); {
 	case problem.syndrome == packet.NakRemoteOperation:
-		q.failResponder(problem.status, problem.event, problem.cause)
+		s.fail(problem.status, problem.event, problem.cause)
 	case problem.cause != nil:
 		q.Progress.Inbound = Inbound{}
 		q.Host.Count(DropRefused, packets)
@@ -46,31 +47,32 @@ func appendRouting(dst []byte, b *packet.Burst) []byte {
 }
 
 // receiveDatagram handles a UD packet.
-func (q *QP) receiveDatagram(b *packet.Burst) {
+func (s *responder) receiveDatagram(b *packet.Burst) {
+	q := s.qp
 	if b.Op != packet.OpSend || b.Packets() != 1 {
 		q.Host.Count(DropOpcode, b.Packets())
 		return
 	}
-	ready, problem := q.takeRecv()
+	ready, problem := s.takeRecv()
 	if problem.cause == nil {
 		switch {
 		case !ready:
 			q.Host.Count(DropNoReceive, 1)
 			return
-		case !q.fitsRecv(uint64(packet.GRHLen + len(b.Payload))):
+		case !s.fitsRecv(uint64(packet.GRHLen + len(b.Payload))):
 			// Anyone may send here, so this must not fail the queue pair.
 			q.Host.Count(DropTooLong, 1)
 			return
 		}
 		// Joining the two costs less than reaching the program's memory twice.
 		q.Profile.datagram = append(appendRouting(q.Profile.datagram[:0], b), b.Payload...)
-		problem = q.placeSend(0, q.Profile.datagram)
+		problem = s.placeSend(0, q.Profile.datagram)
 	}
 	if problem.cause != nil {
-		q.failResponder(problem.status, problem.event, problem.cause)
+		s.fail(problem.status, problem.event, problem.cause)
 		return
 	}
-	c := q.arrival(b, uint32(len(q.Profile.datagram)))
+	c := s.arrival(b, uint32(len(q.Profile.datagram)))
 	if !b.Dest.IsZero() {
 		c.Flags |= ib.WCWithGRH
 	}
@@ -78,7 +80,7 @@ func (q *QP) receiveDatagram(b *packet.Burst) {
 	if b.SLID == 0 {
 		c.SL = networkOf(b.Dest)
 	}
-	q.deliver(c, b.Solicited)
+	s.deliver(c, b.Solicited)
 }
 
 // networkOf returns what RoCE adapters report in place of a service level,

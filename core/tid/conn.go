@@ -46,12 +46,7 @@ type Conn struct {
 	context *Context
 	host    Host
 
-	// queue is the one that the queue pair waits in, or nil.
-	queue *waitQueue
-	// wants says which roles have a segment that they could not map, and turn
-	// is the one that goes first if both have.
-	wants [roles]bool
-	turn  Role
+	mapper mapper
 	// readBlocked is set when a READ has run short in this call of Next.
 	readBlocked bool
 
@@ -63,7 +58,9 @@ type Conn struct {
 
 // NewConn returns the extension of a queue pair that receives in a context.
 func NewConn(q *qp.QP, context *Context, host Host) *Conn {
-	return &Conn{qp: q, context: context, host: host}
+	c := &Conn{qp: q, context: context, host: host}
+	c.mapper.conn = c
+	return c
 }
 
 // Close frees what the queue pair holds, and takes it out of any queue.
@@ -73,11 +70,11 @@ func (c *Conn) Close() {
 		c.Mapping = Mapping{}
 	}
 	for c.Mapped > 0 {
-		c.unmapOldest()
+		c.mapper.unmapOldest()
 	}
-	c.leaveQueue()
-	c.freeFlow()
-	*c = Conn{State: State{Negotiation: c.Negotiation}, qp: c.qp, context: c.context, host: c.host}
+	c.mapper.leaveQueue()
+	c.mapper.freeFlow()
+	*c = Conn{State: State{Negotiation: c.Negotiation}, qp: c.qp, context: c.context, host: c.host, mapper: mapper{conn: c}}
 }
 
 // Entered implements qp.Carrier.
@@ -102,7 +99,7 @@ func (c *Conn) Migrated() {
 
 // Resumed implements qp.Carrier.
 func (c *Conn) Resumed() {
-	if !c.remap() {
+	if !c.mapper.remap() {
 		c.qp.Fail(errRewritten)
 	}
 }
@@ -182,9 +179,9 @@ func (c *Conn) Patience(claim qp.Claim) (timeouts int, probeAfter time.Duration)
 // Next implements qp.Extension. It comes after the requests have had their chance.
 func (c *Conn) Next(now qp.Time, b *packet.Burst) bool {
 	// A READ that can no longer be asked for must not hold up those behind it.
-	if c.wants[Reading] && !c.readBlocked {
-		c.wants[Reading] = false
-		if c.tidy(); c.wants[Writing] {
+	if c.mapper.wants[Reading] && !c.readBlocked {
+		c.mapper.wants[Reading] = false
+		if c.mapper.tidy(); c.mapper.wants[Writing] {
 			c.host.Wake()
 		}
 	}

@@ -197,19 +197,19 @@ func (q waitQueue) wakeFirst() {
 func (q waitQueue) admits(c *Conn) bool { return len(q) == 0 || q[0] == c }
 
 // await puts c at the end of q, unless it is there already.
-func (c *Conn) await(q *waitQueue) {
-	if c.queue != q {
-		c.leaveQueue()
-		c.queue, *q = q, append(*q, c)
-		c.host.Count(Waits, 1)
+func (m *mapper) await(q *waitQueue) {
+	if m.queue != q {
+		m.leaveQueue()
+		m.queue, *q = q, append(*q, m.conn)
+		m.conn.host.Count(Waits, 1)
 	}
 }
 
 // leaveQueue also gives the next in line its chance.
-func (c *Conn) leaveQueue() {
-	if q := c.queue; q != nil {
-		i := slices.Index(*q, c)
-		if c.queue, *q = nil, slices.Delete(*q, i, i+1); i == 0 {
+func (m *mapper) leaveQueue() {
+	if q := m.queue; q != nil {
+		i := slices.Index(*q, m.conn)
+		if m.queue, *q = nil, slices.Delete(*q, i, i+1); i == 0 {
 			q.wakeFirst()
 		}
 	}

@@ -70,8 +70,19 @@ func (m *Mapping) segments(role Role) []Segment {
 
 func (m *Mapping) expectedPSN() ib.PSN { return psns.Add(m.Segments[0].FlowPSN, int(m.Received)) }
 
-func (c *Conn) flowQP() ib.QPN {
-	return c.context.config.Params.controlQP() | ib.QPN(c.Flow.Index)<<flowShift
+// mapper gets a queue pair's segments a flow and entries in its context, and checks the data that comes for them.
+type mapper struct {
+	conn *Conn
+	// queue is the one that the queue pair waits in, or nil.
+	queue *waitQueue
+	// wants says which roles have a segment that they could not map, and turn
+	// is the one that goes first if both have.
+	wants [roles]bool
+	turn  Role
+}
+
+func (m *mapper) flowQP() ib.QPN {
+	return m.conn.context.config.Params.controlQP() | ib.QPN(m.conn.Flow.Index)<<flowShift
 }
 
 // shortage is why a segment could not be mapped.
@@ -88,15 +99,16 @@ const (
 )
 
 // mapSegment maps pages of list from first on, as the segment at psn.
-func (c *Conn) mapSegment(role Role, psn ib.PSN, list []ib.SGE, first, pages int) shortage {
-	c.wants[role] = true
-	if short := c.holdFlow(role, pages); short != none {
+func (m *mapper) mapSegment(role Role, psn ib.PSN, list []ib.SGE, first, pages int) shortage {
+	c := m.conn
+	m.wants[role] = true
+	if short := m.holdFlow(role, pages); short != none {
 		return short
 	}
 	x := c.context
 	sets := x.pageSets(list, first, pages)
 	if !x.arrayQueue.admits(c) || x.freePairs < len(sets)/2 {
-		c.await(&x.arrayQueue)
+		m.await(&x.arrayQueue)
 		return queued
 	}
 	s := &c.Segments[c.Mapped]
@@ -105,36 +117,37 @@ func (c *Conn) mapSegment(role Role, psn ib.PSN, list []ib.SGE, first, pages int
 		s.Pairs[i] = x.lowestFreePair()
 		x.program(s.Pairs[i], c, sets[2*i:])
 	}
-	c.Mapped, c.Flow.Packets, c.wants[role] = c.Mapped+1, c.Flow.Packets+s.Pages, false
-	c.leaveQueue()
+	c.Mapped, c.Flow.Packets, m.wants[role] = c.Mapped+1, c.Flow.Packets+s.Pages, false
+	m.leaveQueue()
 	return none
 }
 
 // holdFlow gets a role a flow that has room for a segment.
-func (c *Conn) holdFlow(role Role, pages int) shortage {
+func (m *mapper) holdFlow(role Role, pages int) shortage {
+	c := m.conn
 	spent := int(c.Flow.Packets)+pages > generationPackets
 	switch {
 	case c.Mapped > 0 && c.Role != role:
 		// The other role now maps no more, and so needs nothing that it waits for.
-		c.turn = role
-		c.leaveQueue()
+		m.turn = role
+		m.leaveQueue()
 		return otherRole
-	case c.wants[role.other()] && c.turn != role:
+	case m.wants[role.other()] && m.turn != role:
 		return otherRole
 	case c.Mapped > 0 && spent:
 		return syncPoint
 	case c.Role != role || spent:
-		c.freeFlow()
+		m.freeFlow()
 	}
 	if c.Role = role; c.Flow.Held {
 		return none
 	}
 	x := c.context
 	if !x.flowQueue.admits(c) || x.freeFlows == 0 {
-		c.await(&x.flowQueue)
+		m.await(&x.flowQueue)
 		return queued
 	}
-	c.leaveQueue()
+	m.leaveQueue()
 	index := x.takeFlow(c, c.Flow.Index)
 	generation := x.flows[index].generation
 	if c.Promised {
@@ -144,14 +157,16 @@ func (c *Conn) holdFlow(role Role, pages int) shortage {
 	return none
 }
 
-func (c *Conn) freeFlow() {
+func (m *mapper) freeFlow() {
+	c := m.conn
 	if c.Flow.Held {
 		c.Flow.Held, c.Flow.Packets = false, 0
 		c.context.freeFlow(c.Flow.Index)
 	}
 }
 
-func (c *Conn) unmapOldest() {
+func (m *mapper) unmapOldest() {
+	c := m.conn
 	for _, index := range c.Segments[0].pairs() {
 		c.context.freePair(index)
 	}
@@ -161,17 +176,19 @@ func (c *Conn) unmapOldest() {
 }
 
 // tidy gives up a place in a queue that nothing needs, and a flow that is idle.
-func (c *Conn) tidy() {
-	if !c.wants[c.Role] {
-		c.leaveQueue()
+func (m *mapper) tidy() {
+	c := m.conn
+	if !m.wants[c.Role] {
+		m.leaveQueue()
 	}
-	if c.Mapped == 0 && c.queue != &c.context.arrayQueue {
-		c.freeFlow()
+	if c.Mapped == 0 && m.queue != &c.context.arrayQueue {
+		m.freeFlow()
 	}
 }
 
 // remap puts a predecessor's segments back in the context.
-func (c *Conn) remap() bool {
+func (m *mapper) remap() bool {
+	c := m.conn
 	x, mapped := c.context, c.Mapped
 	if c.Flow.Held = mapped > 0; !c.Flow.Held {
 		c.Flow.Packets = 0
@@ -201,10 +218,10 @@ func (c *Conn) remap() bool {
 }
 
 // entryList returns the entries of s, until the next call.
-func (c *Conn) entryList(s *Segment) []byte {
-	list := c.context.list[:0]
+func (m *mapper) entryList(s *Segment) []byte {
+	list := m.conn.context.list[:0]
 	for _, index := range s.pairs() {
-		list = EntryOf(TID{Pair: index, Control: Both}, c.context.pairs[index].pages()).Append(list)
+		list = EntryOf(TID{Pair: index, Control: Both}, m.conn.context.pairs[index].pages()).Append(list)
 	}
 	return list
 }
@@ -222,14 +239,15 @@ const (
 
 // judge compares b with what the flow expects, and cuts off packets that have
 // arrived before.
-func (c *Conn) judge(role Role, b *packet.Burst, h *Header) verdict {
+func (m *mapper) judge(role Role, b *packet.Burst, h *Header) verdict {
+	c := m.conn
 	packets := b.Packets()
 	if len(c.segments(role)) == 0 {
 		c.host.Count(DropUnexpected, packets)
 		return unwanted
 	}
 	switch behind := psns.Sub(c.expectedPSN(), b.PSN); {
-	case h.DestQP != c.flowQP() || GenerationOf(b.PSN) != c.Flow.Generation:
+	case h.DestQP != m.flowQP() || GenerationOf(b.PSN) != c.Flow.Generation:
 		c.host.Count(DropGeneration, packets)
 		return wrongGeneration
 	case behind < 0:
@@ -249,7 +267,8 @@ func (c *Conn) judge(role Role, b *packet.Burst, h *Header) verdict {
 // The silicon checks only that the TID is mapped and the payload within it. Here
 // it must also be the very place that the PSN stands for, so that a segment
 // that is counted as whole has had every page written.
-func (c *Conn) destination(b *packet.Burst, h *Header) []ib.SGE {
+func (m *mapper) destination(b *packet.Burst, h *Header) []ib.SGE {
+	c := m.conn
 	s, x, page := &c.Segments[0], c.context, int(c.Received)
 	i := 0
 	for ; page >= x.pairs[s.Pairs[i]].pages(); i++ {
@@ -266,7 +285,8 @@ func (c *Conn) destination(b *packet.Burst, h *Header) []ib.SGE {
 }
 
 // placed notes that b is in memory, and reports whether its segment is whole.
-func (c *Conn) placed(b *packet.Burst) bool {
+func (m *mapper) placed(b *packet.Burst) bool {
+	c := m.conn
 	c.Received += uint8(b.Packets())
 	c.LastPSN = psns.Add(c.expectedPSN(), -1)
 	return uint16(c.Received) == c.Segments[0].Pages

@@ -21,27 +21,27 @@ func (c *Conn) askRead(claim qp.Claim, from int, b *packet.Burst) int {
 		if i = len(c.segments(Reading)); i == maxMapped || min(ahead, from)/claim.Note >= int(min(c.Peer.MaxRead, MaxWindow)) {
 			return 0
 		}
-		if c.mapSegment(Reading, psn, claim.SGEs, from, pages) != none {
+		if c.mapper.mapSegment(Reading, psn, claim.SGEs, from, pages) != none {
 			c.readBlocked = true
 			return 0
 		}
 	}
 	s := &c.Segments[i]
-	c.begin(b, packet.TIDReadRequest, psn, Header{FlowPSN: s.FlowPSN, FlowQP: c.flowQP()})
+	c.begin(b, packet.TIDReadRequest, psn, Header{FlowPSN: s.FlowPSN, FlowQP: c.mapper.flowQP()})
 	b.Addr, b.RKey, b.Length = claim.RemoteAddr+uint64(from)*PageBytes, claim.RKey, uint32(pages*PageBytes)
-	b.AckRequest, b.Payload = true, c.entryList(s)
+	b.AckRequest, b.Payload = true, c.mapper.entryList(s)
 	return pages
 }
 
 func (c *Conn) receiveReadData(now qp.Time, b *packet.Burst, h *Header) {
-	switch verdict := c.judge(Reading, b, h); {
+	switch verdict := c.mapper.judge(Reading, b, h); {
 	case verdict == afterGap, verdict == inOrder && !c.qp.Reach(now, c.Segments[0].PSN):
 		c.qp.Missed()
 		return
 	case verdict != inOrder:
 		return
 	}
-	spans := c.destination(b, h)
+	spans := c.mapper.destination(b, h)
 	if spans == nil {
 		return
 	}
@@ -49,13 +49,13 @@ func (c *Conn) receiveReadData(now qp.Time, b *packet.Burst, h *Header) {
 		c.qp.FailOldest(ib.WCLocalProtectionError, err)
 		return
 	}
-	if !c.placed(b) {
+	if !c.mapper.placed(b) {
 		c.qp.Heard(now)
 		return
 	}
 	pages := int(c.Segments[0].Pages)
-	c.unmapOldest()
-	c.tidy()
+	c.mapper.unmapOldest()
+	c.mapper.tidy()
 	c.host.Count(ReadSegments, 1)
 	c.qp.Settle(now, pages, pages)
 }

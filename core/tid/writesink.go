@@ -124,10 +124,10 @@ func (c *Conn) progressSink(now qp.Time) {
 	case c.sink.stalled:
 	case short == otherRole:
 		c.stall(psn, roleWait)
-	case short == queued && c.queue == &c.context.flowQueue:
-		c.stall(psn, (slices.Index(*c.queue, c)+1)*(generationPackets+1)/MaxSegmentPages)
+	case short == queued && c.mapper.queue == &c.context.flowQueue:
+		c.stall(psn, (slices.Index(*c.mapper.queue, c)+1)*(generationPackets+1)/MaxSegmentPages)
 	case short == queued:
-		c.stall(psn, slices.Index(*c.queue, c)+1)
+		c.stall(psn, slices.Index(*c.mapper.queue, c)+1)
 	}
 }
 
@@ -143,7 +143,7 @@ func (c *Conn) grant(now qp.Time) (psn ib.PSN, short shortage) {
 		}
 		w := c.Writes.holding(psn)
 		first := psns.Sub(psn, w.PSN) * c.writePages()
-		short = c.mapSegment(Writing, psn, []ib.SGE{w.Range}, first, min(c.writePages(), int(w.Range.Length/PageBytes)-first))
+		short = c.mapper.mapSegment(Writing, psn, []ib.SGE{w.Range}, first, min(c.writePages(), int(w.Range.Length/PageBytes)-first))
 	}
 	if wait := c.qp.Profile.Timeout(c.Peer.Timeout); c.sink.reapAt == 0 && wait != 0 && len(c.segments(Writing)) > 0 {
 		c.sink.reapAt = now.Add(reaperTimeouts * wait)
@@ -164,14 +164,14 @@ func (c *Conn) stall(psn ib.PSN, segments int) {
 
 func (c *Conn) receiveWriteData(now qp.Time, b *packet.Burst, h *Header) {
 	s, q := &c.sink, &c.Writes
-	switch verdict := c.judge(Writing, b, h); {
+	switch verdict := c.mapper.judge(Writing, b, h); {
 	case verdict == unwanted || c.qp.Refusing(q.Unfinished):
 		return
 	case verdict != inOrder:
 		s.owesNAK, s.nakked = s.owesNAK || !s.nakked, true
 		return
 	}
-	spans := c.destination(b, h)
+	spans := c.mapper.destination(b, h)
 	if spans == nil {
 		return
 	}
@@ -179,16 +179,16 @@ func (c *Conn) receiveWriteData(now qp.Time, b *packet.Burst, h *Header) {
 		c.qp.Refuse(q.Unfinished, packet.NakRemoteAccess, err)
 		return
 	}
-	if s.owesNAK, s.nakked = false, false; c.placed(b) {
+	if s.owesNAK, s.nakked = false, false; c.mapper.placed(b) {
 		c.finishSegment()
 	}
 	c.progressSink(now)
-	c.tidy()
+	c.mapper.tidy()
 }
 
 func (c *Conn) finishSegment() {
 	s, q := &c.sink, &c.Writes
-	c.unmapOldest()
+	c.mapper.unmapOldest()
 	c.host.Count(WriteSegments, 1)
 	s.announced, s.owesAck, c.FinishedPSN = max(0, s.announced-1), true, c.LastPSN
 	// Only a grant from before the stall can have been used.
@@ -235,7 +235,7 @@ func (c *Conn) Respond(now qp.Time, b *packet.Burst) bool {
 		c.grant(now)
 	}
 	mapped := c.segments(Writing)
-	ack := Header{VerbsPSN: psns.Add(c.Writes.Unfinished, -1), FlowQP: c.flowQP()}
+	ack := Header{VerbsPSN: psns.Add(c.Writes.Unfinished, -1), FlowQP: c.mapper.flowQP()}
 	switch {
 	case s.resync != 0:
 		ack.FlowPSN = c.ResyncPSN
@@ -251,8 +251,8 @@ func (c *Conn) Respond(now qp.Time, b *packet.Burst) bool {
 		c.host.Count(NAKsSent, 1)
 	case s.announced < len(mapped) && (!s.stalled || psns.Sub(mapped[s.announced].PSN, s.stallPSN) < 0):
 		m := &mapped[s.announced]
-		c.begin(b, packet.TIDWriteResponse, m.PSN, Header{FlowPSN: m.FlowPSN, FlowQP: c.flowQP()})
-		b.Payload = c.entryList(m)
+		c.begin(b, packet.TIDWriteResponse, m.PSN, Header{FlowPSN: m.FlowPSN, FlowQP: c.mapper.flowQP()})
+		b.Payload = c.mapper.entryList(m)
 		s.announced++
 	case s.stalled && s.rnr != 0:
 		c.qp.Address(b, packet.OpAck, s.stallPSN)

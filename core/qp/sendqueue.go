@@ -35,48 +35,95 @@ func (r *request) isLocal() bool { return r.packets == 0 }
 
 func (r *request) refuse(status ib.WCStatus, cause error) { r.status, r.cause = status, cause }
 
+// sendQueue holds the requests that have been fetched and have yet to complete.
+type sendQueue struct {
+	qp *QP
+	// requests is a ring of a power-of-two size, indexed by the counts below.
+	requests   []request
+	head, tail uint32
+	// tailIndex and tailPSN are what the next request fetched will get.
+	tailIndex   queue.Index
+	tailPSN     ib.PSN
+	holdsHidden bool
+	// posted is where the ring's requests ended when that was last read.
+	posted queue.Index
+}
+
+func (sq *sendQueue) isEmpty() bool { return sq.head == sq.tail }
+
+// pop forgets the oldest request.
+func (sq *sendQueue) pop() {
+	sq.holdsHidden = sq.holdsHidden && !sq.oldest().hidden
+	sq.head++
+}
+
+func (sq *sendQueue) at(n uint32) *request { return &sq.requests[n&uint32(len(sq.requests)-1)] }
+
+func (sq *sendQueue) oldest() *request { return sq.at(sq.head) }
+
+// push makes room for one more request. The ring grows to the most that was
+// ever in flight, so an idle queue pair costs nothing and a busy one stops
+// allocating.
+func (sq *sendQueue) push(maxSGEs uint32) *request {
+	if int(sq.tail-sq.head) == len(sq.requests) {
+		grown := make([]request, max(4, 2*len(sq.requests)))
+		for n := sq.head; n != sq.tail; n++ {
+			grown[n&uint32(len(grown)-1)] = *sq.at(n)
+		}
+		sq.requests = grown
+	}
+	r := sq.at(sq.tail)
+	sq.tail++
+	if r.SGEs == nil {
+		r.SGEs = make([]ib.SGE, 0, maxSGEs)
+	}
+	return r
+}
+
 // fetch copies the next posted request, if there is one, to the tail of the
 // list and gives it its PSNs. Those follow from the ring alone, which is why
 // the list need not be saved.
-func (q *QP) fetch() bool {
-	s, hidden := &q.requester, &q.Progress.Hidden
-	isHidden := hidden.Posted && !s.holdsHidden && hidden.Before == s.tailIndex
+func (sq *sendQueue) fetch() bool {
+	q := sq.qp
+	hidden := &q.Progress.Hidden
+	isHidden := hidden.Posted && !sq.holdsHidden && hidden.Before == sq.tailIndex
 	// The program writes the index with every post, so reading it is slow.
-	if !isHidden && s.posted == s.tailIndex {
+	if !isHidden && sq.posted == sq.tailIndex {
 		producer, ok := q.SendRing.Producer()
-		if !ok || q.SendRing.Between(q.Progress.SendIndex, producer) < q.SendRing.Between(q.Progress.SendIndex, s.tailIndex) {
+		if !ok || q.SendRing.Between(q.Progress.SendIndex, producer) < q.SendRing.Between(q.Progress.SendIndex, sq.tailIndex) {
 			q.Fail(errRingIndex)
 			return false
 		}
-		if s.posted = producer; producer == s.tailIndex {
+		if sq.posted = producer; producer == sq.tailIndex {
 			return false
 		}
-		q.SendRing.Prefetch(s.tailIndex, producer)
+		q.SendRing.Prefetch(sq.tailIndex, producer)
 	}
 
-	r := s.push(q.Cap.SendSGEs)
-	*r = request{SendWR: queue.SendWR{SGEs: r.SGEs[:0]}, psn: s.tailPSN, packets: 1, hidden: isHidden}
+	r := sq.push(q.Cap.SendSGEs)
+	*r = request{SendWR: queue.SendWR{SGEs: r.SGEs[:0]}, psn: sq.tailPSN, packets: 1, hidden: isHidden}
 	if isHidden {
-		s.holdsHidden = true
+		sq.holdsHidden = true
 		r.Opcode, r.RemoteAddr, r.CompareAdd, r.Swap = ib.WRCompareSwap, hidden.Addr, hidden.Compare, hidden.Swap
 	} else {
-		err := q.SendRing.Read(s.tailIndex, &r.SendWR)
-		s.tailIndex = q.SendRing.Next(s.tailIndex)
-		if q.inspect(r, err); q.Carrier != nil {
-			q.offer(r)
+		err := q.SendRing.Read(sq.tailIndex, &r.SendWR)
+		sq.tailIndex = q.SendRing.Next(sq.tailIndex)
+		if sq.inspect(r, err); q.Carrier != nil {
+			sq.offer(r)
 		}
 	}
-	s.tailPSN = q.Profile.PSNSpace.Add(r.psn, r.packets)
+	sq.tailPSN = q.Profile.PSNSpace.Add(r.psn, r.packets)
 	return true
 }
 
 // inspect sizes a request and applies the checks that need nothing but it.
-func (q *QP) inspect(r *request, readErr error) {
+func (sq *sendQueue) inspect(r *request, readErr error) {
+	q := sq.qp
 	length := listBytes(r.SGEs) + uint64(len(r.Inline))
 	switch {
 	case readErr != nil:
 		r.refuse(ib.WCLocalQPError, readErr)
-	case !supports(q.Type, r.Opcode):
+	case !q.service().supports(r.Opcode):
 		r.refuse(ib.WCLocalQPError, errOpcode)
 	case r.Opcode == ib.WRBindWindow || r.Opcode == ib.WRLocalInvalidate:
 		r.packets = 0
@@ -90,7 +137,7 @@ func (q *QP) inspect(r *request, readErr error) {
 		r.refuse(ib.WCLocalLengthError, errTooLong)
 	case r.Opcode <= ib.WRRead || r.Opcode == ib.WRSendInvalidate:
 		r.length = uint32(length)
-		if q.Type != ib.UD {
+		if q.service().connected {
 			r.packets = packet.Count(int(length), q.mtu())
 		}
 	case length < atomicBytes:
@@ -100,35 +147,24 @@ func (q *QP) inspect(r *request, readErr error) {
 	}
 }
 
-func supports(service ib.QPType, op ib.WROpcode) bool {
-	switch op {
-	case ib.WRSend, ib.WRSendImm:
-		return true
-	case ib.WRWrite, ib.WRWriteImm, ib.WRBindWindow, ib.WRLocalInvalidate:
-		return service != ib.UD
-	case ib.WRRead, ib.WRCompareSwap, ib.WRFetchAdd, ib.WRAtomicWrite, ib.WRSendInvalidate:
-		return service == ib.RC
-	}
-	return false
-}
-
 // refetch rebuilds the list up to the last packet that a predecessor sent,
 // since an answer to any of those may come.
-func (q *QP) refetch() {
-	space, s := q.Profile.PSNSpace, &q.requester
-	for space.Sub(q.Progress.UnsentPSN, s.tailPSN) > 0 {
-		if !q.fetch() {
+func (sq *sendQueue) refetch() {
+	q := sq.qp
+	space := q.Profile.PSNSpace
+	for space.Sub(q.Progress.UnsentPSN, sq.tailPSN) > 0 {
+		if !sq.fetch() {
 			q.Fail(errRingIndex)
 			return
 		}
 	}
-	if s.head != s.tail && space.Sub(q.Progress.UnackedPSN, q.Progress.HeadPSN) >= s.oldest().packets {
+	if !sq.isEmpty() && space.Sub(q.Progress.UnackedPSN, q.Progress.HeadPSN) >= sq.oldest().packets {
 		q.Fail(errRewritten)
 		return
 	}
-	if q.Type != ib.RC {
+	if !q.service().reliable {
 		// Sending twice would deliver twice; losing one is allowed.
-		q.completeUnreliable()
+		q.completer.completeUnreliable()
 	}
-	q.rewind()
+	q.completer.rewind()
 }
