@@ -58,7 +58,7 @@ type Progress struct {
 	// Draining is set in SQD until the started sends have finished.
 	Draining bool
 	// CommEstablished is set once a packet has arrived in RTR.
-	CommEstablished bool
+	CommEstablished bool `arena:"Greeted"`
 	Migration       ib.MigrationState
 	// HistoryLen entries of the History are in use, ending before HistoryEnd.
 	HistoryLen, HistoryEnd uint8

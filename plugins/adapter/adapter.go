@@ -9,10 +9,15 @@ import (
 
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/limits"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/saved"
 )
 
 // maxBurstBytes bounds Tuning.BurstBytes, and sizes the engine's copy buffer.
 const maxBurstBytes = 256 << 10
+
+// MaxQPs bounds the queue pairs of all of a driver's devices together.
+const MaxQPs = saved.MaxQPs
 
 // ackDelay is Soft-RoCE's: 134 ms, which leaves room to be descheduled.
 const ackDelay ib.TimeCode = 15
@@ -30,13 +35,13 @@ func New(fabric Fabric) plugins.Driver { return &adapter{fabric: fabric} }
 
 // describe leaves in spec only the options that are the fabric's.
 func (a *adapter) describe(spec *plugins.DeviceSpec) (ib.DeviceAttr, Tuning, error) {
-	rest, wanted, err := takeLimits(*spec)
+	rest, wanted, err := limits.Take(*spec)
 	*spec = rest
 	model, fabricErr := a.fabric.Describe(rest)
 	if fabricErr != nil {
 		model.Multicast = true // Not known, so not held against the limits.
 	}
-	limits, rangeErr := wanted.within(&model)
+	allowed, rangeErr := wanted.Within(model.Limits, model.Multicast)
 	if err = errors.Join(fabricErr, err, rangeErr); err != nil {
 		return ib.DeviceAttr{}, Tuning{}, err
 	}
@@ -50,7 +55,7 @@ func (a *adapter) describe(spec *plugins.DeviceSpec) (ib.DeviceAttr, Tuning, err
 	t.AckInterval = cmp.Or(t.AckInterval, 66)
 	t.BurstBytes = min(max(cmp.Or(t.BurstBytes, 64<<10), ib.MTU4096.Bytes()), maxBurstBytes)
 	t.MinTimeout = cmp.Or(t.MinTimeout, 4*time.Millisecond)
-	return ib.DeviceAttr{GUID: spec.GUID, AckDelay: ackDelay, Limits: limits, Ports: model.Ports}, t, nil
+	return ib.DeviceAttr{GUID: spec.GUID, AckDelay: ackDelay, Limits: allowed, Ports: model.Ports}, t, nil
 }
 
 func (a *adapter) Describe(spec plugins.DeviceSpec) (ib.DeviceAttr, error) {
@@ -68,20 +73,20 @@ func (a *adapter) Start(env plugins.Env) (err error) {
 func (a *adapter) AddDevice(spec plugins.DeviceSpec) error {
 	attr, tuning, err := a.describe(&spec)
 	if err == nil {
-		a.engine.call(func() { err = a.engine.addDevice(spec, attr, tuning) })
+		a.engine.inbox.call(func() { err = a.engine.addDevice(spec, attr, tuning) })
 	}
 	return err
 }
 
 func (a *adapter) RemoveDevice(id plugins.DeviceID) error {
-	a.engine.call(func() { a.engine.removeDevice(id) })
+	a.engine.inbox.call(func() { a.engine.removeDevice(id) })
 	return nil
 }
 
 // ServeRequests is how package plugins has the engine read the stack's socket.
 func (a *adapter) ServeRequests(fd int, read func(), serve func() bool) {
 	a.onEngine = true
-	a.engine.serveRequests(fd, read, serve)
+	a.engine.inbox.serveRequests(fd, read, serve)
 	a.onEngine = false
 }
 
@@ -89,7 +94,7 @@ func (a *adapter) SendMAD(d plugins.Datagram) {
 	if a.onEngine {
 		a.engine.sendMAD(&d)
 	} else {
-		a.engine.post(func() { a.engine.sendMAD(&d) })
+		a.engine.inbox.post(func() { a.engine.sendMAD(&d) })
 	}
 }
 
@@ -97,16 +102,24 @@ func (a *adapter) Execute(c plugins.Command) (result plugins.Result, err error) 
 	if a.onEngine {
 		return a.engine.execute(c)
 	}
-	a.engine.call(func() { result, err = a.engine.execute(c) })
+	a.engine.inbox.call(func() { result, err = a.engine.execute(c) })
 	return result, err
 }
 
 func (a *adapter) Counters() (counters []plugins.PortCounters) {
-	a.engine.call(func() { counters = a.engine.counters() })
+	a.engine.inbox.call(func() { counters = a.engine.counters() })
 	return counters
 }
 
 func (a *adapter) Close() error {
-	a.engine.call(a.engine.stop)
+	a.engine.inbox.call(a.engine.stop)
 	return a.engine.release()
+}
+
+// List implements plugins.Listing, for a Fabric that does.
+func (a *adapter) List(id plugins.DeviceID) (tables []plugins.Table) {
+	if listing, ok := a.fabric.(plugins.Listing); ok {
+		a.engine.inbox.call(func() { tables = listing.List(id) })
+	}
+	return tables
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/core/qp"
 	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/saved"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
 )
 
@@ -75,7 +76,7 @@ func (e *engine) execute(command plugins.Command) (result plugins.Result, err er
 	case plugins.RegisterMR:
 		err = in(cmd.Context, func(c *context) error { return c.register(cmd) })
 	case plugins.DeregisterMR:
-		err = in(cmd.Context, func(c *context) error { return c.deregisterUnlessLent(cmd.Key) })
+		err = in(cmd.Context, func(c *context) error { return c.deregisterUnlessBound(cmd.Key) })
 	case plugins.CreateAH:
 		err = in(cmd.Context, func(c *context) error {
 			route, err := qp.RouteOf(&c.device.attr, &cmd.Address)
@@ -87,11 +88,11 @@ func (e *engine) execute(command plugins.Command) (result plugins.Result, err er
 	case plugins.DestroyAH:
 		err = in(cmd.Context, func(c *context) error { delete(c.addresses, cmd.AH); return nil })
 	case plugins.CreateCQ:
-		err = in(cmd.Context, func(c *context) error { return c.createCQ(cmd) })
+		err = in(cmd.Context, func(c *context) error { return c.createCQ(saved.CQSpec(cmd)) })
 	case plugins.DestroyCQ:
 		err = in(cmd.Context, func(c *context) error { result.EventsSent = c.destroyCQ(cmd.CQ); return nil })
 	case plugins.CreateQP:
-		err = in(cmd.Context, func(c *context) error { return c.createQP(cmd) })
+		err = in(cmd.Context, func(c *context) error { return c.createQP(saved.QPSpec(cmd)) })
 	case plugins.ModifyQP:
 		err = in(cmd.Context, func(c *context) error { return c.modifyQP(&cmd) })
 	case plugins.QueryQP:
@@ -113,7 +114,7 @@ func (e *engine) execute(command plugins.Command) (result plugins.Result, err er
 	case plugins.ResizeCQ:
 		err = in(cmd.Context, func(c *context) error { return c.resizeCQ(cmd) })
 	case plugins.CreateSRQ:
-		err = in(cmd.Context, func(c *context) error { return c.createSRQ(cmd) })
+		err = in(cmd.Context, func(c *context) error { return c.createSRQ(saved.SRQSpec(cmd)) })
 	case plugins.ModifySRQ:
 		err = in(cmd.Context, func(c *context) error { return c.modifySRQ(cmd) })
 	case plugins.QuerySRQ:
@@ -128,7 +129,7 @@ func (e *engine) execute(command plugins.Command) (result plugins.Result, err er
 	case plugins.DestroySRQ:
 		err = in(cmd.Context, func(c *context) error { c.destroySRQ(cmd.SRQ); return nil })
 	case plugins.AllocMW:
-		err = in(cmd.Context, func(c *context) error { return c.allocMW(cmd) })
+		err = in(cmd.Context, func(c *context) error { return c.allocMW(saved.WindowSpec(cmd)) })
 	case plugins.DeallocMW:
 		err = in(cmd.Context, func(c *context) error { c.deallocMW(cmd.Key.Index()); return nil })
 	case plugins.AttachMulticast:

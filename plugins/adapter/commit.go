@@ -9,6 +9,8 @@ import (
 	"github.com/verbena-rdma/verbena/core/qp"
 	"github.com/verbena-rdma/verbena/core/queue"
 	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/copier"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/saved"
 	"github.com/verbena-rdma/verbena/plugins/arena"
 )
 
@@ -20,7 +22,7 @@ type transaction struct {
 	cqs      []*completionQueue
 	windows  []*window
 	events   []plugins.Event
-	exchange exchangeRecord
+	exchange saved.Exchange
 	// failure has an error completion until its cause is known.
 	failure plugins.Notice
 	// scratch holds an atomic's eight bytes on their way to the program.
@@ -31,15 +33,15 @@ type transaction struct {
 // again from what was saved, so a successor does them all; see resume.
 func (p *queuePair) commit() {
 	e := p.context.engine
-	tx, state, saved := &e.tx, e.state, &p.record.Progress
-	sendFreed, recvFreed := p.Progress.SendIndex != saved.SendIndex, p.Progress.RecvIndex != saved.RecvIndex
+	tx, state, last := &e.tx, e.state, &p.record.Progress
+	sendFreed, recvFreed := p.Progress.SendIndex != last.SendIndex, p.Progress.RecvIndex != last.RecvIndex
 
-	if p.Progress.Migration != saved.Migration {
+	if p.Progress.Migration != last.Migration {
 		p.port = p.context.device.port(p.Settings.Attr.Port)
 		arena.Stage(state.Arena, &p.record.Settings, &p.Settings)
 	}
-	if p.Progress != *saved {
-		arena.Stage(state.Arena, saved, &p.Progress)
+	if p.Progress != *last {
+		arena.Stage(state.Arena, last, &p.Progress)
 	}
 	if p.extension != nil {
 		p.extension.Save()
@@ -112,7 +114,7 @@ func (e *engine) stageEvents() {
 	for i := range e.tx.events {
 		count++
 		e.tx.events[i].Serial = count
-		arena.Stage(e.state.Arena, &e.state.Events[count%keptEvents], &e.tx.events[i])
+		arena.Stage(e.state.Arena, &e.state.Events[count%saved.KeptEvents], new(saved.Event(e.tx.events[i])))
 	}
 	arena.Stage(e.state.Arena, &e.state.EventCount, &count)
 }
@@ -145,14 +147,14 @@ func (p *queuePair) Complete(side qp.Side, c *queue.Completion, solicited bool) 
 
 // Exchange implements qp.Host.
 func (p *queuePair) Exchange(span ib.SGE, old, updated uint64) {
-	p.context.engine.tx.exchange = exchangeRecord{Context: p.context.id, Span: span, Old: old, Updated: updated}
+	p.context.engine.tx.exchange = saved.Exchange{Context: p.context.id, Span: span, Old: old, Updated: updated}
 }
 
 // finishExchange puts the saved atomic's result in memory.
 func (c *context) finishExchange() error {
-	saved, value := &c.engine.state.Exchange, c.engine.tx.scratch[:]
-	binary.NativeEndian.PutUint64(value, saved.Updated)
-	err := c.transfer(toProgram, []ib.SGE{saved.Span}, value)
-	atomic.StoreUint64((*uint64)(&saved.Context), 0)
+	exchange, value := &c.engine.state.Exchange, c.engine.tx.scratch[:]
+	binary.NativeEndian.PutUint64(value, exchange.Updated)
+	err := c.transfer(copier.ToProgram, []ib.SGE{exchange.Span}, value)
+	atomic.StoreUint64((*uint64)(&exchange.Context), 0)
 	return err
 }

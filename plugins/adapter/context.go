@@ -13,6 +13,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/qp"
 	"github.com/verbena-rdma/verbena/core/queue"
 	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/copier"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
 )
 
@@ -26,7 +27,7 @@ type context struct {
 	control  queue.Control
 	doorbell *os.File
 	// processes holds the opener, under zero, and the children that share the context.
-	processes map[plugins.ProcessID]*process
+	processes map[plugins.ProcessID]*copier.Process
 
 	// qps, cqs and srqs are indexed by handle, and windows by their keys' index.
 	qps       []*queuePair
@@ -41,8 +42,8 @@ type context struct {
 	lastKey    ib.Key
 	lastRegion *region
 
-	// starving are the queue pairs that may be waiting for a shared receive.
-	starving []*queuePair
+	// sharedWaiters are the queue pairs that may be waiting for a shared receive.
+	sharedWaiters []*queuePair
 
 	watched  bool
 	lastWork qp.Time
@@ -59,7 +60,7 @@ func (e *engine) openContext(cmd plugins.OpenContext) (err error) {
 	defer fdpass.CloseAll(cmd.Queues)
 	c := &context{
 		id: cmd.Context, engine: e, device: e.devices[cmd.Device], doorbell: cmd.Doorbell,
-		processes: map[plugins.ProcessID]*process{},
+		processes: map[plugins.ProcessID]*copier.Process{},
 		regions:   map[ib.Key]*region{}, addresses: map[plugins.Handle]address{}, channels: map[plugins.Handle]*os.File{},
 		windows: map[uint32]*window{},
 	}
@@ -82,7 +83,7 @@ func (e *engine) openContext(cmd plugins.OpenContext) (err error) {
 	if c.queues, err = fdpass.Map(cmd.Queues, queue.ContextBytes); err != nil {
 		return err
 	}
-	if err := e.poller.add(int(c.doorbell.Fd()), unix.EPOLLET, c.watch); err != nil {
+	if err := e.poller.Add(int(c.doorbell.Fd()), unix.EPOLLET, c.watch); err != nil {
 		return err
 	}
 	c.control = queue.OpenControl(c.queues)
@@ -146,7 +147,7 @@ func (c *context) close() {
 		c.device.detach(group, func(m member) bool { return m.context == c })
 	}
 	e.watched = slices.DeleteFunc(e.watched, func(other *context) bool { return other == c })
-	e.poller.remove(int(c.doorbell.Fd()))
+	e.poller.Remove(int(c.doorbell.Fd()))
 	delete(e.contexts, c.id)
 	c.release()
 }
@@ -162,7 +163,7 @@ func (c *context) release() {
 		_ = unix.Munmap(c.queues) // It fails only for memory that Map did not return.
 	}
 	for _, p := range c.processes {
-		p.close()
+		p.Close()
 	}
 	fdpass.CloseAll(c.doorbell)
 }

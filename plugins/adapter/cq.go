@@ -2,7 +2,6 @@ package adapter
 
 import (
 	"fmt"
-	"slices"
 	"syscall"
 
 	"go.uber.org/zap"
@@ -10,6 +9,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/queue"
 	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/saved"
 	"github.com/verbena-rdma/verbena/plugins/arena"
 )
 
@@ -17,7 +17,7 @@ type completionQueue struct {
 	context *context
 	ring    queue.CompletionRing
 	index   int
-	record  *cqRecord
+	record  *saved.CQ
 
 	// producer and overrun run ahead of the record until the next commit.
 	producer queue.Index
@@ -37,7 +37,7 @@ func (c *context) liveCQ(h plugins.Handle) *completionQueue {
 	return nil
 }
 
-func (c *context) createCQ(spec plugins.CreateCQ) error {
+func (c *context) createCQ(spec saved.CQSpec) error {
 	state := c.engine.state
 	if c.liveCQ(spec.CQ) != nil {
 		return nil
@@ -48,24 +48,24 @@ func (c *context) createCQ(spec plugins.CreateCQ) error {
 	if spec.Channel != 0 && c.channels[spec.Channel] == nil {
 		return noSuch("channel", spec.Channel)
 	}
-	index, ok := state.cqs.take()
+	index, ok := state.CQs.Take()
 	if !ok {
-		return fmt.Errorf("a driver can have %d completion queues: %w", maxCQs, syscall.ENOMEM)
+		return fmt.Errorf("a driver can have %d completion queues: %w", saved.MaxCQs, syscall.ENOMEM)
 	}
 	cq, err := c.attachCQ(index, spec)
 	if err == nil {
 		cq.ring.Format()
 		c.control.Disarm(queue.Slot(spec.CQ))
-		arena.Stage(state.Arena, cq.record, &cqRecord{Spec: spec})
+		arena.Stage(state.Arena, cq.record, &saved.CQ{Spec: spec})
 	} else {
-		state.cqs.put(state.Arena, index)
+		state.CQs.Put(state.Arena, index)
 	}
 	state.Commit()
 	return err
 }
 
 // attachCQ builds the engine's view of the completion queue in a record.
-func (c *context) attachCQ(index int, spec plugins.CreateCQ) (*completionQueue, error) {
+func (c *context) attachCQ(index int, spec saved.CQSpec) (*completionQueue, error) {
 	if spec.CQ >= queue.MaxSlots {
 		return nil, noSuch("completion queue", spec.CQ)
 	}
@@ -73,7 +73,7 @@ func (c *context) attachCQ(index int, spec plugins.CreateCQ) (*completionQueue, 
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", err, syscall.EINVAL)
 	}
-	record := &c.engine.state.cqs.records[index]
+	record := &c.engine.state.CQs.Records[index]
 	cq := &completionQueue{context: c, ring: ring, index: index, record: record, producer: record.Producer, overrun: record.Overrun}
 	setEntry(&c.cqs, spec.CQ, cq)
 	return cq, nil
@@ -110,23 +110,17 @@ func (c *context) destroyCQ(h plugins.Handle) uint32 {
 	if cq == nil {
 		return 0
 	}
-	cq.forgive()
+	cq.context.engine.notifier.forget(cq)
 	arena.Stage(c.engine.state.Arena, &cq.record.Destroyed, new(true))
 	c.engine.state.Commit()
 	return cq.record.Sent.Load()
 }
 
-// forgive gives up the events that the channel has had no room for.
-func (cq *completionQueue) forgive() {
-	e := cq.context.engine
-	e.owing = slices.DeleteFunc(e.owing, func(other *completionQueue) bool { return other == cq })
-}
-
 func (cq *completionQueue) free() {
 	state := cq.context.engine.state
-	cq.forgive()
+	cq.context.engine.notifier.forget(cq)
 	cq.context.cqs[cq.slot()] = nil
-	state.cqs.put(state.Arena, cq.index)
+	state.CQs.Put(state.Arena, cq.index)
 	state.Commit()
 }
 
@@ -183,6 +177,6 @@ func (cq *completionQueue) publish() {
 		// In this order a crash can cause a spare event but never lose one.
 		cq.record.Raised.Add(1)
 		control.Disarm(cq.slot())
-		cq.notify()
+		cq.context.engine.notifier.notify(cq)
 	}
 }

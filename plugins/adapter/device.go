@@ -13,6 +13,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/qp"
 	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/saved"
 	"github.com/verbena-rdma/verbena/plugins/arena"
 )
 
@@ -53,27 +54,22 @@ func (e *engine) addDevice(spec plugins.DeviceSpec, attr ib.DeviceAttr, tuning T
 
 // newPort makes a port, with its predecessor's counters if it had one.
 func (e *engine) newPort(d *device, num ib.PortNum) (*Port, error) {
-	ports := &e.state.ports
+	ports := &e.state.Ports
 	find := func(id plugins.DeviceID, num ib.PortNum) int {
-		for i := range int(*ports.used) {
-			if r := &ports.records[i]; r.Device == id && r.Num == num {
-				return i
-			}
-		}
-		return -1
+		return slices.IndexFunc(ports.Used(), func(r saved.Port) bool { return r.Device == id && r.Num == num })
 	}
 	index := find(d.id, num)
 	if index < 0 {
 		if index = find(0, 0); index < 0 {
 			var ok bool
-			if index, ok = ports.take(); !ok {
-				return nil, fmt.Errorf("a driver can have %d ports: %w", maxPorts, syscall.ENOSPC)
+			if index, ok = ports.Take(); !ok {
+				return nil, fmt.Errorf("a driver can have %d ports: %w", saved.MaxPorts, syscall.ENOSPC)
 			}
 		}
-		arena.Stage(e.state.Arena, &ports.records[index], &portRecord{Device: d.id, Num: num})
+		arena.Stage(e.state.Arena, &ports.Records[index], &saved.Port{Device: d.id, Num: num})
 		e.state.Commit()
 	}
-	p := &Port{engine: e, device: d, num: num, record: &ports.records[index], overtaken: map[fault.Direction]*heldPacket{}}
+	p := &Port{engine: e, device: d, num: num, record: &ports.Records[index], overtaken: map[fault.Direction]*heldPacket{}}
 	p.declareCounters()
 	p.chooseFiltered()
 	return p, nil
@@ -92,7 +88,7 @@ func (e *engine) removeDevice(id plugins.DeviceID) {
 	}
 	for _, port := range d.ports {
 		for _, fd := range port.watching {
-			e.poller.remove(fd)
+			e.poller.Remove(fd)
 			e.links--
 		}
 		if port.link != nil {
@@ -100,7 +96,7 @@ func (e *engine) removeDevice(id plugins.DeviceID) {
 				e.log.Warn("closing a link", zap.String("device", d.name), zap.Error(err))
 			}
 		}
-		arena.Stage(e.state.Arena, port.record, &portRecord{})
+		arena.Stage(e.state.Arena, port.record, &saved.Port{})
 	}
 	e.state.Commit()
 	e.unflushed = slices.DeleteFunc(e.unflushed, func(p *Port) bool { return p.device == d })
@@ -123,7 +119,7 @@ func (e *engine) counters() (all []plugins.PortCounters) {
 				values[c.String()] = p.record.Transport[c]
 			}
 			for i, name := range p.counterNames {
-				values[name] = uint64(p.record.Named[i])
+				values[name] = p.record.Named[i]
 			}
 			all = append(all, plugins.PortCounters{Device: d.id, Port: p.num, Values: values})
 		}

@@ -2,8 +2,6 @@ package adapter
 
 import (
 	"errors"
-	"fmt"
-	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -13,6 +11,11 @@ import (
 	"github.com/verbena-rdma/verbena/core/qp"
 	"github.com/verbena-rdma/verbena/core/queue"
 	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/capture"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/copier"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/poller"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/saved"
+	"github.com/verbena-rdma/verbena/plugins/arena"
 	"github.com/verbena-rdma/verbena/plugins/eventloop"
 )
 
@@ -27,13 +30,12 @@ const (
 	pollInterval = 20 * time.Microsecond
 )
 
-// engine is the adapter's one thread of work. Only call and post may be used
-// from another goroutine.
+// engine is the adapter's one thread of work. Other goroutines reach it through its inbox.
 type engine struct {
 	fabric Fabric
 	stack  plugins.Stack
 	log    *zap.Logger
-	state  *state
+	state  *saved.State
 	// timeScale is that of plugins.Env.
 	timeScale float64
 	// resumed is set once the state's queues have been taken over.
@@ -46,20 +48,17 @@ type engine struct {
 	// runnable are the queue pairs that may have something to send.
 	runnable, running []*queuePair
 	timers            timers
-	// owing are the completion queues whose channel had no room for an event.
-	owing      []*completionQueue
-	nextNotice qp.Time
-	noticeData unix.Iovec
 	// unflushed are the ports whose links hold packets.
 	unflushed []*Port
+	notifier  notifier
 
 	rules   ruleBook
 	hold    hold
 	notices func(plugins.Notice)
 
-	capture *capture
+	capture *capture.Writer
 	tx      transaction
-	copier  copier
+	copier  copier.Copier
 	turn    turn
 	placer  placer
 	burst   packet.Burst
@@ -67,80 +66,38 @@ type engine struct {
 
 	origin        time.Time
 	now, nextPoll qp.Time
-	poller        *poller
+	poller        *poller.Poller
 	// links counts the descriptors that links have the engine watch.
 	links int
 	pacer pacer
 
-	tasks chan func()
-	// requests serves those that have been read from the stack, and is nil if there are none.
-	requests func()
-	// asleep is set while a task has to ring bell to be noticed.
-	asleep  atomic.Bool
-	bell    int
+	inbox   inbox
 	stopped bool
 	done    chan struct{}
 }
 
 func newEngine(env plugins.Env, fabric Fabric) (*engine, error) {
-	state, err := openState(env, fabric)
+	state, err := saved.Open(env.State, func(a *arena.Arena) {
+		switch owner := fabric.(type) {
+		case Extender:
+			owner.Tables(a)
+		case Resident:
+			owner.Tables(a)
+		}
+	})
 	if err != nil {
 		return nil, err
 	}
 	e := &engine{
-		fabric: fabric, stack: env.Stack, log: env.Log, state: state, timeScale: env.TimeScale, notices: env.Notify,
+		fabric: fabric, stack: env.Stack, log: env.Log, state: state, timeScale: env.TimeScale, notices: env.Notify, notifier: notifier{state: state},
 		devices: map[plugins.DeviceID]*device{}, contexts: map[plugins.ContextID]*context{},
-		capture: newCapture(env.Capture, env.Log), copier: newCopier(maxBurstBytes, 1), placer: newPlacer(), origin: time.Now(), tasks: make(chan func(), 256), done: make(chan struct{}),
+		capture: capture.New(env.Capture, env.Log), copier: copier.New(maxBurstBytes, 1), placer: newPlacer(), origin: time.Now(), done: make(chan struct{}),
 	}
-	if e.poller, err = newPoller(); err != nil {
+	if e.poller, err = poller.New(); err != nil {
 		return nil, err
 	}
-	if e.bell, err = unix.Eventfd(0, unix.EFD_CLOEXEC); err != nil {
-		return nil, fmt.Errorf("engine's eventfd: %w", err)
-	}
 	e.turn.init()
-	return e, e.poller.add(e.bell, unix.EPOLLET, func() {})
-}
-
-// post has the engine run a task.
-func (e *engine) post(task func()) {
-	e.tasks <- task
-	if e.asleep.Swap(false) {
-		one := [8]byte{1}
-		_, _ = unix.Write(e.bell, one[:]) // The count cannot overflow.
-	}
-}
-
-// call has the engine run a task, and waits for it.
-func (e *engine) call(task func()) {
-	done := make(chan struct{})
-	e.post(func() { task(); close(done) })
-	<-done
-}
-
-// serveRequests has the engine read from the stack, until serve reports false.
-func (e *engine) serveRequests(fd int, read func(), serve func() bool) {
-	done := make(chan struct{})
-	task := func() {
-		if e.requests = nil; !serve() {
-			e.poller.remove(fd)
-			close(done)
-		}
-		e.pacer.Worked(time.Duration(e.now))
-	}
-	e.post(func() {
-		if e.poller.add(fd, 0, func() {
-			if e.requests == nil {
-				read()
-				// What the program posted before it made them must be seen first.
-				e.requests, e.nextPoll = task, e.now
-			}
-		}) != nil {
-			read()
-			close(done)
-		}
-	})
-	<-done
+	return e, e.inbox.open(e.poller)
 }
 
 func (e *engine) run() {
@@ -159,8 +116,9 @@ func (e *engine) tick() { e.now = qp.Time(time.Since(e.origin)) }
 
 // pass gives every source of work one turn, and reports whether any had some.
 func (e *engine) pass() bool {
-	tasks, requests := len(e.tasks), e.requests
-	if e.now >= e.nextPoll {
+	waiting := e.inbox.waiting()
+	// What a program posted before it made a request must be seen first.
+	if e.now >= e.nextPoll || waiting.requests != nil {
 		e.poll(0)
 	}
 	e.readDoorbells()
@@ -169,18 +127,19 @@ func (e *engine) pass() bool {
 	for _, p := range e.running {
 		p.serve()
 	}
-	worked := tasks > 0 || e.requests != nil || len(e.running) > 0
+	worked := !e.inbox.isEmpty() || len(e.running) > 0
 	clear(e.running)
 
 	// Tasks wait for a turn of every queue pair. A program that sees a receive
 	// may destroy its queue pair at once, and the acknowledgement must go first.
-	for range tasks {
-		if (<-e.tasks)(); e.stopped {
+	for range waiting.tasks {
+		if (<-e.inbox.tasks)(); e.stopped {
 			return true
 		}
 	}
-	if requests != nil {
-		requests()
+	if waiting.requests != nil {
+		waiting.requests()
+		e.pacer.Worked(time.Duration(e.now))
 	}
 	if e.hold.wakeAt != 0 && e.now >= e.hold.wakeAt {
 		e.releaseDue()
@@ -188,11 +147,9 @@ func (e *engine) pass() bool {
 	// Timers come last: after a stall, answers that are already here must be
 	// seen before anything is taken for lost.
 	e.fireTimers()
-	if len(e.owing) > 0 {
-		e.retryNotices()
-	}
+	e.notifier.retry(e.now)
 	e.flushLinks()
-	e.capture.flush()
+	e.capture.Flush()
 	return worked || len(e.runnable) > 0
 }
 
@@ -213,7 +170,7 @@ func (e *engine) readDoorbells() {
 				p.schedule()
 			} else if slot == queue.SharedSlot {
 				c.lastWork = e.now
-				c.feedStarving()
+				c.sharedReceivePosted()
 			}
 		}
 	}
@@ -221,13 +178,13 @@ func (e *engine) readDoorbells() {
 
 // poll runs the handlers of the descriptors that are ready within timeout.
 func (e *engine) poll(timeout time.Duration) {
-	ready := e.poller.wait(timeout)
+	ready := e.poller.Wait(timeout)
 	if timeout != 0 {
 		e.tick()
 	}
 	e.nextPoll = e.now.Add(pollInterval)
 	e.placer.open(nil)
-	e.poller.handle(ready)
+	e.poller.Handle(ready)
 	e.placer.close()
 }
 
@@ -257,8 +214,8 @@ func (e *engine) idle() {
 		return
 	}
 
-	timeout := forever
-	if len(e.owing) > 0 {
+	timeout := poller.Forever
+	if len(e.notifier.owing) > 0 {
 		timeout = noticeRetry
 	}
 	if len(e.timers) > 0 {
@@ -267,11 +224,11 @@ func (e *engine) idle() {
 	if e.hold.wakeAt != 0 {
 		timeout = min(timeout, max(0, time.Duration(e.hold.wakeAt-e.now)))
 	}
-	e.asleep.Store(true)
-	if len(e.tasks) == 0 && e.requests == nil {
+	e.inbox.asleep.Store(true)
+	if e.inbox.isEmpty() {
 		e.poll(timeout)
 	}
-	e.asleep.Store(false)
+	e.inbox.asleep.Store(false)
 }
 
 // stop flushes all work, so that no program waits for an adapter that is gone.
@@ -285,8 +242,8 @@ func (e *engine) stop() {
 // release frees what is left once stop has run.
 func (e *engine) release() error {
 	<-e.done
-	e.turn.partner.stop()
-	e.capture.flush()
-	e.capture.close()
-	return errors.Join(unix.Close(e.bell), e.poller.close(), e.state.Close())
+	e.turn.partner.Stop()
+	e.capture.Flush()
+	e.capture.Close()
+	return errors.Join(unix.Close(e.inbox.bell), e.poller.Close(), e.state.Close())
 }

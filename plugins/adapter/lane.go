@@ -3,6 +3,7 @@ package adapter
 import (
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/packet"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/copier"
 )
 
 const (
@@ -18,7 +19,7 @@ const (
 type lane struct {
 	bursts []outgoing
 	// The first size bytes of the copier's buffer are payloads.
-	copier copier
+	copier copier.Copier
 	size   int
 	// fetched is how much of what the copier was given has been read, and err
 	// says why no more.
@@ -37,7 +38,7 @@ type outgoing struct {
 }
 
 func (l *lane) init() {
-	l.bursts, l.copier = make([]outgoing, 0, laneBursts), newCopier(int(laneBytes)+maxBurstBytes, laneBursts)
+	l.bursts, l.copier = make([]outgoing, 0, laneBursts), copier.New(int(laneBytes)+maxBurstBytes, laneBursts)
 }
 
 func (l *lane) loaded() bool { return len(l.bursts) > 0 }
@@ -56,7 +57,7 @@ func (l *lane) next() *packet.Burst {
 func (l *lane) keep() {
 	l.bursts = l.bursts[:len(l.bursts)+1]
 	o := &l.bursts[len(l.bursts)-1]
-	if o.needs = l.copier.size; !l.gathered {
+	if o.needs = l.copier.Size(); !l.gathered {
 		o.own = append(o.own[:0], o.Payload...)
 		o.Payload = o.own
 	}
@@ -68,16 +69,16 @@ func (l *lane) gather(c *context, spans []ib.SGE) []byte {
 	if data := c.inPlace(spans); data != nil {
 		return data
 	}
-	data := l.copier.buffer[l.size:][:spanBytes(spans)]
+	data := l.copier.Buffer[l.size:][:spanBytes(spans)]
 	l.size += len(data)
-	c.aim(&l.copier, spans, data)
+	c.addCopy(&l.copier, spans, data)
 	return data
 }
 
 // fetch reads what has been gathered. It touches nothing that is the engine's.
 func (l *lane) fetch() {
-	if l.copier.size > 0 {
-		l.fetched, l.err = l.copier.run(fromProgram)
+	if l.copier.Size() > 0 {
+		l.fetched, l.err = l.copier.Run(copier.FromProgram)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/qp"
 	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/copier"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
 )
 
@@ -18,7 +19,7 @@ import (
 type region struct {
 	qp.Region
 	pd      plugins.Handle
-	process *process
+	process *copier.Process
 	addr    uint64
 	// mapped is the memory itself, if the program has shared it.
 	mapped []byte
@@ -87,24 +88,24 @@ func (c *context) load(spans []ib.SGE, buffer []byte) ([]byte, error) {
 		return data, nil
 	}
 	data := buffer[:spanBytes(spans)]
-	return data, c.transfer(fromProgram, spans, data)
+	return data, c.transfer(copier.FromProgram, spans, data)
 }
 
-// aim adds a copy between data and checked spans to a copier's next run.
-func (c *context) aim(copier *copier, spans []ib.SGE, data []byte) {
+// addCopy adds a copy between data and checked spans to a copier's next run.
+func (c *context) addCopy(next *copier.Copier, spans []ib.SGE, data []byte) {
 	for _, span := range spans {
 		if r := c.region(span.Key); r.mapped == nil {
-			copier.add(piece{data: data[:span.Length], process: r.process, addr: r.address(span)})
+			next.Add(copier.Piece{Data: data[:span.Length], Process: r.process, Addr: r.address(span)})
 		} else {
-			copier.add(piece{data: data[:span.Length], mapped: r.bytes(span)})
+			next.Add(copier.Piece{Data: data[:span.Length], Mapped: r.bytes(span)})
 		}
 		data = data[span.Length:]
 	}
 }
 
 // transfer copies between data and checked spans, now.
-func (c *context) transfer(dir direction, spans []ib.SGE, data []byte) error {
-	c.aim(&c.engine.copier, spans, data)
-	_, err := c.engine.copier.run(dir)
+func (c *context) transfer(dir copier.Direction, spans []ib.SGE, data []byte) error {
+	c.addCopy(&c.engine.copier, spans, data)
+	_, err := c.engine.copier.Run(dir)
 	return err
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/core/qp"
 	"github.com/verbena-rdma/verbena/core/queue"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/cpu"
 	"github.com/verbena-rdma/verbena/plugins/eventloop"
 )
 
@@ -44,7 +45,7 @@ func (p *pacer) patience(now qp.Time, c *context) time.Duration {
 // locate returns the engine's processor.
 func (p *pacer) locate(now qp.Time) queue.CPU {
 	if now >= p.locateAt {
-		p.cpu, p.locateAt = currentCPU(), now.Add(locateInterval)
+		p.cpu, p.locateAt = cpu.Current(), now.Add(locateInterval)
 	}
 	return p.cpu
 }
@@ -70,7 +71,7 @@ func (p *pacer) yielded(from, to qp.Time, mayMove bool) {
 	p.spinUntil = 0
 	p.Yielded(time.Duration(from), time.Duration(to))
 	if mayMove && to > from.Add(crowdedYield) && to >= p.nextMove {
-		moveOff(currentCPU())
+		cpu.MoveOff(cpu.Current())
 		p.nextMove, p.locateAt = to.Add(moveInterval), 0
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/packet"
 	"github.com/verbena-rdma/verbena/core/qp"
 	"github.com/verbena-rdma/verbena/core/queue"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/copier"
 )
 
 const (
@@ -32,7 +33,7 @@ type placer struct {
 	// op is that of the burst that the target is receiving.
 	op     packet.Op
 	stores []lateStore
-	copier copier
+	copier copier.Copier
 	copied int
 }
 
@@ -45,7 +46,7 @@ type lateStore struct {
 }
 
 func newPlacer() placer {
-	return placer{stores: make([]lateStore, 0, placerStores), copier: newCopier(placerBytes+smallPayload, placerStores)}
+	return placer{stores: make([]lateStore, 0, placerStores), copier: copier.New(placerBytes+smallPayload, placerStores)}
 }
 
 func (w *placer) open(steady []byte) { w.collecting, w.steady, w.last = true, steady, nil }
@@ -90,15 +91,15 @@ func (p *queuePair) Store(spans []ib.SGE, data []byte) error {
 	c, w := p.context, &p.context.engine.placer
 	// Mapped memory needs no system call, but must not be written out of turn.
 	if w.target != p || len(w.stores) == 0 && c.mapsAll(spans) {
-		return p.afterCopy(c.transfer(toProgram, spans, data))
+		return p.afterCopy(c.transfer(copier.ToProgram, spans, data))
 	}
 	if !w.isSteady(data) {
-		data = w.copier.buffer[w.copied:][:copy(w.copier.buffer[w.copied:], data)]
+		data = w.copier.Buffer[w.copied:][:copy(w.copier.Buffer[w.copied:], data)]
 		w.copied += len(data)
 	}
-	c.aim(&w.copier, spans, data)
+	c.addCopy(&w.copier, spans, data)
 	w.stores = append(w.stores, lateStore{
-		end: w.copier.size, before: p.Checkpoint(w.op), producers: [2]queue.Index{p.cqs[0].producer, p.cqs[1].producer},
+		end: w.copier.Size(), before: p.Checkpoint(w.op), producers: [2]queue.Index{p.cqs[0].producer, p.cqs[1].producer},
 	})
 	return nil
 }
@@ -108,7 +109,7 @@ func (w *placer) flush() {
 	if p == nil {
 		return
 	}
-	if placed, err := w.copier.run(toProgram); err != nil {
+	if placed, err := w.copier.Run(copier.ToProgram); err != nil {
 		failed := &w.stores[slices.IndexFunc(w.stores, func(s lateStore) bool { return s.end > placed })]
 		p.cqs[0].producer, p.cqs[1].producer = failed.producers[0], failed.producers[1]
 		p.StoreFailed(&failed.before, p.afterCopy(err))

@@ -4,15 +4,13 @@ import (
 	"slices"
 
 	"github.com/verbena-rdma/verbena/core/fault"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/saved"
 
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/packet"
 	"github.com/verbena-rdma/verbena/core/qp"
 	"github.com/verbena-rdma/verbena/plugins"
 )
-
-// maxNamedCounters bounds the counters of a port, beside the transport's.
-const maxNamedCounters = 48
 
 // Counter is a count that `verbena counters` shows and that survives a crash.
 type Counter uint64
@@ -23,7 +21,7 @@ type Port struct {
 	engine *engine
 	device *device
 	num    ib.PortNum
-	record *portRecord
+	record *saved.Port
 
 	link      Link
 	flusher   Flusher
@@ -63,18 +61,36 @@ func (p *Port) Counter(name string) *Counter {
 	if i < 0 {
 		i, p.counterNames = len(p.counterNames), append(p.counterNames, name)
 	}
-	return &p.record.Named[i]
+	return (*Counter)(&p.record.Named[i])
 }
 
 // Watch has the engine call readable while fd has input, until just before the
 // link is closed. It should read a bounded amount, without blocking.
 func (p *Port) Watch(fd int, readable func()) error {
-	err := p.engine.poller.add(fd, 0, readable)
+	err := p.engine.poller.Add(fd, 0, readable)
 	if err == nil {
 		p.watching = append(p.watching, fd)
 		p.engine.links++
 	}
 	return err
+}
+
+// Capturing reports whether the user wants the port's packets recorded.
+func (p *Port) Capturing() bool { return p.engine.capture.IsOpen() }
+
+// Capture records one IP packet that the link has sent or received.
+func (p *Port) Capture(frame []byte) { p.engine.capture.Add(frame) }
+
+// Do runs task on the engine and waits for it, which lets a link's own
+// goroutines use the port. It is the one method that may be called from
+// outside the engine, and it must not be called from inside. Once the link has
+// been closed it does nothing, so Close need not wait for those goroutines.
+func (p *Port) Do(task func()) {
+	p.engine.inbox.call(func() {
+		if p.engine.devices[p.device.id] == p.device {
+			task()
+		}
+	})
 }
 
 // Deliver hands over a burst that has arrived, with its Route filled in. It

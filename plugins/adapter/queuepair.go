@@ -12,6 +12,8 @@ import (
 	"github.com/verbena-rdma/verbena/core/qp"
 	"github.com/verbena-rdma/verbena/core/queue"
 	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/copier"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/saved"
 	"github.com/verbena-rdma/verbena/plugins/arena"
 )
 
@@ -24,12 +26,12 @@ type queuePair struct {
 	cqs       [2]*completionQueue // By qp.Side.
 	srq       *sharedQueue
 	index     int
-	record    *qpRecord
+	record    *saved.QP
 	extension Extension
 	// word is what the control page says of this queue pair.
 	word queue.QPWord
 
-	scheduled, starving bool
+	scheduled, awaitsShared bool
 	// silent is set, until the next reset, once the process behind its memory has ended.
 	silent bool
 	// gathers is set if the queue pair has read memory since its last turn began.
@@ -44,7 +46,7 @@ type queuePair struct {
 
 func (p *queuePair) slot() queue.Slot { return queue.Slot(p.record.Spec.QP) }
 
-func (c *context) createQP(spec plugins.CreateQP) error {
+func (c *context) createQP(spec saved.QPSpec) error {
 	state := c.engine.state
 	if entry(c.qps, spec.QP) != nil {
 		return nil
@@ -52,30 +54,30 @@ func (c *context) createQP(spec plugins.CreateQP) error {
 	if c.device.qps[spec.QPN] != nil {
 		return fmt.Errorf("QP number %d is taken: %w", spec.QPN, syscall.EINVAL)
 	}
-	index, ok := state.qps.take()
+	index, ok := state.QPs.Take()
 	if !ok {
 		return fmt.Errorf("a driver can have %d queue pairs: %w", MaxQPs, syscall.ENOMEM)
 	}
 	p, err := c.attachQP(index, spec, true)
 	if err != nil {
-		state.qps.put(state.Arena, index)
+		state.QPs.Put(state.Arena, index)
 		state.Commit()
 		return err
 	}
 	p.SendRing.Format()
 	p.RecvRing.Format()
 	c.control.SetQP(queue.Slot(spec.QP), 0)
-	arena.Stage(state.Arena, p.record, &qpRecord{Spec: spec})
+	arena.Stage(state.Arena, p.record, &saved.QP{Spec: spec})
 	state.Commit()
 	p.Resume()
 	return nil
 }
 
 // attachQP builds the engine's view of the queue pair in a record.
-func (c *context) attachQP(index int, spec plugins.CreateQP, fresh bool) (*queuePair, error) {
+func (c *context) attachQP(index int, spec saved.QPSpec, fresh bool) (*queuePair, error) {
 	state := c.engine.state
 	p := &queuePair{
-		context: c, index: index, record: &state.qps.records[index],
+		context: c, index: index, record: &state.QPs.Records[index],
 		cqs: [2]*completionQueue{c.liveCQ(spec.SendCQ), c.liveCQ(spec.RecvCQ)},
 	}
 	switch {
@@ -83,12 +85,12 @@ func (c *context) attachQP(index int, spec plugins.CreateQP, fresh bool) (*queue
 		return nil, noSuch("completion queue", spec.SendCQ)
 	case p.cqs[qp.RecvSide] == nil:
 		return nil, noSuch("completion queue", spec.RecvCQ)
-	case spec.QP >= queue.MaxSlots || max(spec.Cap.SendSGEs, spec.Cap.RecvSGEs) > maxSpans:
+	case spec.QP >= queue.MaxSlots || max(spec.Cap.SendSGEs, spec.Cap.RecvSGEs) > copier.MaxSpans:
 		return nil, fmt.Errorf("queue pair %d with %+v is beyond the device's limits: %w", spec.QP, spec.Cap, syscall.EINVAL)
 	}
 	p.QP = qp.QP{
 		Config:  qp.Config{QPN: spec.QPN, Type: spec.Type, Cap: spec.Cap, SignalAll: spec.SignalAll},
-		History: &state.histories[index], Host: p, Profile: &c.device.profile, Windows: p,
+		History: &state.Histories[index], Host: p, Profile: &c.device.profile, Windows: p,
 	}
 	if spec.SRQ != 0 {
 		if err := p.share(spec.SRQ); err != nil {
@@ -143,10 +145,10 @@ func (p *queuePair) destroy() {
 	if p.extension != nil {
 		p.extension.Close()
 	}
-	if p.starving {
-		c.feedStarving()
+	if p.awaitsShared {
+		c.sharedReceivePosted()
 	}
-	c.engine.state.qps.put(c.engine.state.Arena, p.index)
+	c.engine.state.QPs.Put(c.engine.state.Arena, p.index)
 	c.engine.state.Commit()
 }
 
@@ -161,7 +163,7 @@ func (p *queuePair) Region(key ib.Key) (qp.Region, bool) {
 
 // Load implements qp.Host.
 func (p *queuePair) Load(spans []ib.SGE) ([]byte, error) {
-	data, err := p.context.load(spans, p.context.engine.copier.buffer)
+	data, err := p.context.load(spans, p.context.engine.copier.Buffer)
 	return data, p.afterCopy(err)
 }
 

@@ -27,10 +27,10 @@ func (e Engine) TimeScale() float64 { return e.engine.timeScale }
 
 // Watch is like [Port.Watch], but lasts until Unwatch. A busy engine looks at
 // fd less often, so it suits timers and other rare input.
-func (e Engine) Watch(fd int, readable func()) error { return e.engine.poller.add(fd, 0, readable) }
+func (e Engine) Watch(fd int, readable func()) error { return e.engine.poller.Add(fd, 0, readable) }
 
 // Unwatch must come before a watched descriptor is closed.
-func (e Engine) Unwatch(fd int) { e.engine.poller.remove(fd) }
+func (e Engine) Unwatch(fd int) { e.engine.poller.Remove(fd) }
 
 // HasQP reports whether the port's device has a queue pair with that number.
 func (p *Port) HasQP(qpn ib.QPN) bool { return p.device.qps[qpn] != nil }

@@ -7,6 +7,8 @@ import (
 
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/queue"
+	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/saved"
 )
 
 // resume takes over the queues that a predecessor left. It may have died
@@ -18,16 +20,16 @@ func (e *engine) resume(eventsSeen uint64) {
 	}
 	e.resumed = true
 	state := e.state
-	state.settleNotice()
+	state.SettleNotice()
 	e.replayExchange()
-	for serial := max(eventsSeen, state.EventCount-min(state.EventCount, keptEvents)) + 1; serial <= state.EventCount; serial++ {
-		e.stack.Raise(state.Events[serial%keptEvents])
+	for serial := max(eventsSeen, state.EventCount-min(state.EventCount, saved.KeptEvents)) + 1; serial <= state.EventCount; serial++ {
+		e.stack.Raise(plugins.Event(state.Events[serial%saved.KeptEvents]))
 	}
 
 	e.resumeWindows()
 	e.resumeSRQs()
 	var cqs []*completionQueue
-	state.cqs.resume(state.Arena, func(index int, record *cqRecord) bool {
+	state.CQs.Resume(state.Arena, func(index int, record *saved.CQ) bool {
 		if c := e.contexts[record.Spec.Context]; c != nil {
 			if cq, err := c.attachCQ(index, record.Spec); err == nil {
 				cqs = append(cqs, cq)
@@ -37,7 +39,7 @@ func (e *engine) resume(eventsSeen uint64) {
 		return false
 	})
 	var qps []*queuePair
-	state.qps.resume(state.Arena, func(index int, record *qpRecord) bool {
+	state.QPs.Resume(state.Arena, func(index int, record *saved.QP) bool {
 		if c := e.contexts[record.Spec.Context]; c != nil {
 			if p, err := c.attachQP(index, record.Spec, false); err == nil {
 				p.Settings, p.Progress, p.port = record.Settings, record.Progress, c.device.port(record.Settings.Attr.Port)
@@ -59,7 +61,7 @@ func (e *engine) resume(eventsSeen uint64) {
 			cq.wakes = queue.ArmAll | queue.ArmSolicited
 		}
 		cq.publish()
-		cq.notify()
+		cq.context.engine.notifier.notify(cq)
 	}
 	for _, p := range qps {
 		p.Resume()
@@ -78,11 +80,11 @@ func (e *engine) resume(eventsSeen uint64) {
 // replayExchange finishes an atomic that was committed, unless memory shows
 // that it was finished already.
 func (e *engine) replayExchange() {
-	saved := &e.state.Exchange
-	if c := e.contexts[saved.Context]; c != nil && c.regions[saved.Span.Key] != nil {
-		if value, err := c.load([]ib.SGE{saved.Span}, e.copier.buffer); err == nil && binary.NativeEndian.Uint64(value) == saved.Old {
+	exchange := &e.state.Exchange
+	if c := e.contexts[exchange.Context]; c != nil && c.regions[exchange.Span.Key] != nil {
+		if value, err := c.load([]ib.SGE{exchange.Span}, e.copier.Buffer); err == nil && binary.NativeEndian.Uint64(value) == exchange.Old {
 			_ = c.finishExchange() // If the memory has gone, nobody can miss the value.
 		}
 	}
-	saved.Context = 0
+	exchange.Context = 0
 }

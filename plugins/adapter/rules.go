@@ -12,6 +12,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/packet"
 	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/saved"
 )
 
 // This file keeps the packet rules, and decides which fire.
@@ -19,12 +20,6 @@ import (
 // notedFirings is how many of a rule's firings the stack is told of. A rule can
 // fire for every packet, and its tally has the rest.
 const notedFirings = 100
-
-// tallyRecord is free if its ID is zero.
-type tallyRecord struct {
-	ID judge.ID
-	judge.Tally
-}
 
 type ruleBook struct {
 	// live are the rules that can still fire.
@@ -57,7 +52,7 @@ func (e *engine) setRules(cmd plugins.SetRules) error {
 	}
 	for _, rule := range book.live {
 		if book.tallies[rule.ID] == nil {
-			free := &records[slices.IndexFunc(records, func(r tallyRecord) bool { return r.ID == 0 })]
+			free := &records[slices.IndexFunc(records, func(r saved.Tally) bool { return r.ID == 0 })]
 			free.Tally = judge.Tally{}
 			free.ID, book.tallies[rule.ID] = rule.ID, &free.Tally
 		}

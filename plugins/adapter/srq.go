@@ -9,64 +9,56 @@ import (
 	"github.com/verbena-rdma/verbena/core/qp"
 	"github.com/verbena-rdma/verbena/core/queue"
 	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/copier"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/saved"
 	"github.com/verbena-rdma/verbena/plugins/arena"
 )
-
-const maxSRQs = 1 << 17
-
-type srqRecord struct {
-	// Spec.Context is zero in a free record.
-	Spec plugins.CreateSRQ
-	// Serial is that of the last ModifySRQ that took effect.
-	Serial   uint64
-	Progress qp.SharedProgress
-}
 
 // sharedQueue is a shared receive queue. The queue pair that takes a receive
 // commits its progress.
 type sharedQueue struct {
 	qp.SharedQueue
 	index  int
-	record *srqRecord
+	record *saved.SRQ
 }
 
-func (c *context) createSRQ(spec plugins.CreateSRQ) error {
+func (c *context) createSRQ(spec saved.SRQSpec) error {
 	state := c.engine.state
 	if entry(c.srqs, spec.SRQ) != nil {
 		return nil
 	}
-	index, ok := state.srqs.take()
+	index, ok := state.SRQs.Take()
 	if !ok {
-		return fmt.Errorf("a driver can have %d shared receive queues: %w", maxSRQs, syscall.ENOMEM)
+		return fmt.Errorf("a driver can have %d shared receive queues: %w", saved.MaxSRQs, syscall.ENOMEM)
 	}
 	s, err := c.attachSRQ(index, spec)
 	if err == nil {
 		s.Ring.Format()
-		arena.Stage(state.Arena, s.record, &srqRecord{Spec: spec})
+		arena.Stage(state.Arena, s.record, &saved.SRQ{Spec: spec})
 	} else {
-		state.srqs.put(state.Arena, index)
+		state.SRQs.Put(state.Arena, index)
 	}
 	state.Commit()
 	return err
 }
 
 // attachSRQ builds the engine's view of the shared receive queue in a record.
-func (c *context) attachSRQ(index int, spec plugins.CreateSRQ) (*sharedQueue, error) {
-	if spec.SRQ >= queue.MaxSlots || spec.SGEs > maxSpans {
+func (c *context) attachSRQ(index int, spec saved.SRQSpec) (*sharedQueue, error) {
+	if spec.SRQ >= queue.MaxSlots || spec.SGEs > copier.MaxSpans {
 		return nil, fmt.Errorf("shared receive queue %d with %d list entries is beyond the device's limits: %w", spec.SRQ, spec.SGEs, syscall.EINVAL)
 	}
 	ring, err := queue.OpenRecv(c.queues, spec.Ring)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", err, syscall.EINVAL)
 	}
-	record := &c.engine.state.srqs.records[index]
+	record := &c.engine.state.SRQs.Records[index]
 	s := &sharedQueue{SharedQueue: qp.SharedQueue{Ring: ring, Progress: record.Progress}, index: index, record: record}
 	setEntry(&c.srqs, spec.SRQ, s)
 	return s, nil
 }
 
 func (e *engine) resumeSRQs() {
-	e.state.srqs.resume(e.state.Arena, func(index int, record *srqRecord) bool {
+	e.state.SRQs.Resume(e.state.Arena, func(index int, record *saved.SRQ) bool {
 		c := e.contexts[record.Spec.Context]
 		if c == nil {
 			return false
@@ -111,7 +103,7 @@ func (c *context) modifySRQ(cmd plugins.ModifySRQ) error {
 func (c *context) destroySRQ(h plugins.Handle) {
 	if s := entry(c.srqs, h); s != nil {
 		c.srqs[h] = nil
-		c.engine.state.srqs.put(c.engine.state.Arena, s.index)
+		c.engine.state.SRQs.Put(c.engine.state.Arena, s.index)
 		c.engine.state.Commit()
 	}
 }
@@ -121,7 +113,7 @@ func (p *queuePair) share(h plugins.Handle) error {
 	if p.srq = entry(p.context.srqs, h); p.srq == nil {
 		return noSuch("shared receive queue", h)
 	}
-	p.Shared, p.Taken, p.Cap.RecvSGEs = &p.srq.SharedQueue, &p.context.engine.state.taken[p.index], p.srq.record.Spec.SGEs
+	p.Shared, p.Taken, p.Cap.RecvSGEs = &p.srq.SharedQueue, &p.context.engine.state.Taken[p.index], p.srq.record.Spec.SGEs
 	return nil
 }
 
@@ -136,21 +128,21 @@ func (s *sharedQueue) stage(a *arena.Arena) bool {
 
 // awaitShared has the next post to any shared receive queue ring the doorbell.
 func (p *queuePair) awaitShared() {
-	if c := p.context; p.srq != nil && !p.starving {
-		p.starving, c.starving = true, append(c.starving, p)
+	if c := p.context; p.srq != nil && !p.awaitsShared {
+		p.awaitsShared, c.sharedWaiters = true, append(c.sharedWaiters, p)
 		c.control.SetQP(queue.SharedSlot, queue.AwaitsReceive)
 	}
 }
 
-// feedStarving answers that doorbell.
-func (c *context) feedStarving() {
-	c.starving = slices.DeleteFunc(c.starving, func(p *queuePair) bool {
-		if p.starving = p.AwaitsReceive() && p.Progress.State != ib.QPError && !p.gone; p.starving {
+// sharedReceivePosted answers that doorbell.
+func (c *context) sharedReceivePosted() {
+	c.sharedWaiters = slices.DeleteFunc(c.sharedWaiters, func(p *queuePair) bool {
+		if p.awaitsShared = p.AwaitsReceive() && p.Progress.State != ib.QPError && !p.gone; p.awaitsShared {
 			p.schedule()
 		}
-		return !p.starving
+		return !p.awaitsShared
 	})
-	if len(c.starving) == 0 {
+	if len(c.sharedWaiters) == 0 {
 		c.control.SetQP(queue.SharedSlot, 0)
 	}
 }

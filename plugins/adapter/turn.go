@@ -7,6 +7,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/fault"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/packet"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/partner"
 )
 
 // A queue pair's turn ends after this many bursts or bytes, so that others get
@@ -38,17 +39,18 @@ type turn struct {
 	own, second lane
 	// younger is the lane that was loaded last.
 	younger *lane
-	partner partner
+	partner partner.Partner
 }
 
 func (t *turn) init() {
 	t.buffer = make([]byte, maxBurstBytes)
 	t.own.init()
 	t.second.init()
-	t.partner.start(&t.second, func(l *lane) {
-		t.transmit(l)
-		t.fill(l)
-	})
+	t.partner.Start(partner.Lane{Fetch: t.second.fetch, Advance: func() bool {
+		t.transmit(&t.second)
+		t.fill(&t.second)
+		return t.second.heavy()
+	}})
 }
 
 // schedule gives the queue pair a turn in the next pass.
@@ -111,8 +113,8 @@ func (t *turn) othersWait() bool {
 	e.tick()
 	e.readDoorbells()
 	isOther := func(p *queuePair) bool { return p.scheduled && p != t.sender && p != t.receiver }
-	return len(e.tasks) > 0 || slices.ContainsFunc(e.running, isOther) || slices.ContainsFunc(e.runnable, isOther) ||
-		len(e.timers) > 0 && e.timers[0].wakeAt <= e.now || e.poller.anyReady()
+	return !e.inbox.isEmpty() || slices.ContainsFunc(e.running, isOther) || slices.ContainsFunc(e.runnable, isOther) ||
+		len(e.timers) > 0 && e.timers[0].wakeAt <= e.now || e.poller.AnyReady()
 }
 
 func (t *turn) sendSingly() {
@@ -134,7 +136,7 @@ func (t *turn) sendInLanes() {
 		t.fill(t.due())
 		t.fill(t.due())
 		if !offered && own.loaded() && second.heavy() && t.sender.port.hasRoomForPartner() {
-			t.partner.offer()
+			t.partner.Offer()
 			offered = true
 		}
 		switch older := t.older(); {
@@ -142,9 +144,9 @@ func (t *turn) sendInLanes() {
 			t.sender.Sent()
 			return
 		case older == second && offered:
-			t.partner.pass()
+			t.partner.Pass()
 			own.fetch()
-			t.partner.reclaim()
+			t.partner.Reclaim()
 			offered = second.heavy()
 		default:
 			older.fetch()
@@ -194,7 +196,7 @@ func (t *turn) fill(l *lane) {
 func (t *turn) transmit(l *lane) {
 	p := t.sender
 	placer := &p.context.engine.placer
-	placer.open(l.copier.buffer)
+	placer.open(l.copier.Buffer)
 	sent := 0
 	// Once a burst is missing, those behind it are simply lost to the peer.
 	for ; !t.broken && sent < len(l.bursts) && l.bursts[sent].needs <= l.fetched; sent++ {

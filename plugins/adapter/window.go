@@ -7,35 +7,27 @@ import (
 
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/qp"
-	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/saved"
 	"github.com/verbena-rdma/verbena/plugins/arena"
 )
-
-const maxWindows = 1 << 18
-
-type windowRecord struct {
-	// Spec.Context is zero in a free record.
-	Spec  plugins.AllocMW
-	State qp.MemoryWindow
-}
 
 // window is a memory window. Its state runs ahead of the record until the next commit.
 type window struct {
 	state  qp.MemoryWindow
 	index  int
-	record *windowRecord
+	record *saved.Window
 }
 
-func (c *context) allocMW(spec plugins.AllocMW) error {
+func (c *context) allocMW(spec saved.WindowSpec) error {
 	state := c.engine.state
 	if c.windows[spec.Key.Index()] != nil {
 		return nil
 	}
-	index, ok := state.windows.take()
+	index, ok := state.Windows.Take()
 	if !ok {
-		return fmt.Errorf("a driver can have %d memory windows: %w", maxWindows, syscall.ENOMEM)
+		return fmt.Errorf("a driver can have %d memory windows: %w", saved.MaxWindows, syscall.ENOMEM)
 	}
-	arena.Stage(state.Arena, &state.windows.records[index], &windowRecord{Spec: spec, State: qp.MemoryWindow{Type: spec.Type, Key: spec.Key}})
+	arena.Stage(state.Arena, &state.Windows.Records[index], &saved.Window{Spec: spec, State: qp.MemoryWindow{Type: spec.Type, Key: spec.Key}})
 	state.Commit()
 	c.attachWindow(index)
 	return nil
@@ -43,13 +35,13 @@ func (c *context) allocMW(spec plugins.AllocMW) error {
 
 // attachWindow builds the engine's view of the window in a record.
 func (c *context) attachWindow(index int) {
-	w := &window{index: index, record: &c.engine.state.windows.records[index]}
+	w := &window{index: index, record: &c.engine.state.Windows.Records[index]}
 	c.setWindow(w, w.record.State)
 	c.windows[w.state.Key.Index()] = w
 }
 
 func (e *engine) resumeWindows() {
-	e.state.windows.resume(e.state.Arena, func(index int, record *windowRecord) bool {
+	e.state.Windows.Resume(e.state.Arena, func(index int, record *saved.Window) bool {
 		c := e.contexts[record.Spec.Context]
 		if c != nil {
 			c.attachWindow(index)
@@ -73,12 +65,12 @@ func (c *context) deallocMW(index uint32) {
 	if w := c.windows[index]; w != nil {
 		c.setWindow(w, qp.MemoryWindow{})
 		delete(c.windows, index)
-		c.engine.state.windows.put(c.engine.state.Arena, w.index)
+		c.engine.state.Windows.Put(c.engine.state.Arena, w.index)
 		c.engine.state.Commit()
 	}
 }
 
-func (c *context) deregisterUnlessLent(key ib.Key) error {
+func (c *context) deregisterUnlessBound(key ib.Key) error {
 	if r := c.regions[key]; r != nil && r.windows > 0 {
 		return fmt.Errorf("%d memory windows are bound to the region: %w", r.windows, syscall.EINVAL)
 	}

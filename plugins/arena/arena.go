@@ -9,6 +9,7 @@
 package arena
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -53,7 +54,8 @@ type Arena struct {
 
 // Open maps a state file. Declare every [Table], then call [Arena.Recover].
 // Changes to the tables' types are noticed by themselves; raise version when
-// their meaning changes and their shape does not.
+// their meaning changes and their shape does not. A field that has been renamed
+// keeps its place with the tag `arena:"OldName"`.
 func Open(state *os.File, version uint32) (*Arena, error) {
 	info, err := state.Stat()
 	if err != nil {
@@ -97,7 +99,7 @@ func (a *Arena) describe(t reflect.Type) error {
 		return a.describe(t.Elem())
 	case kind == reflect.Struct:
 		for field := range t.Fields() {
-			fmt.Fprintln(a.layout, field.Name, field.Offset)
+			fmt.Fprintln(a.layout, cmp.Or(field.Tag.Get("arena"), field.Name), field.Offset)
 			if err := a.describe(field.Type); err != nil {
 				return fmt.Errorf("field %s: %w", field.Name, err)
 			}

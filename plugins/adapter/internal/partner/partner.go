@@ -1,14 +1,27 @@
-package adapter
+// Package partner is a second thread for the engine's long turns.
+package partner
 
 import (
 	"sync/atomic"
 	"time"
 
 	"github.com/verbena-rdma/verbena/core/queue"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/cpu"
 	"github.com/verbena-rdma/verbena/plugins/eventloop"
 )
 
-// Bits of partner.state.
+// linger is how long the thread waits for another offer before it sleeps.
+const linger = 200 * time.Microsecond
+
+// Lane is the work that the two threads share.
+type Lane struct {
+	// Fetch touches nothing that is the engine's.
+	Fetch func()
+	// Advance transmits and fills the lane, and reports whether it is worth another round.
+	Advance func() bool
+}
+
+// Bits of Partner.state.
 const (
 	// offered says that the second lane is loaded, and that no thread has it.
 	offered uint32 = 1 << iota
@@ -16,7 +29,7 @@ const (
 	batonPassed
 )
 
-// partner is a second thread for long turns. A transfer between two programs
+// Partner is that thread. A transfer between two programs
 // is two copies, and while one thread writes its lane into the receiver, the
 // other reads the next lane from the sender:
 //
@@ -28,38 +41,39 @@ const (
 // simpler, but moves every byte between two caches, which costs as much as a
 // copy. The engine takes any lane that the partner has not, so nothing depends
 // on its being woken.
-type partner struct {
+type Partner struct {
 	state atomic.Uint32
-	// lane is the second one, and advance transmits and fills it.
-	lane    *lane
-	advance func(*lane)
+	lane  Lane
 
 	engineCPU atomic.Uint32
 	asleep    atomic.Bool
 	wake      chan struct{}
 }
 
-func (p *partner) start(second *lane, advance func(*lane)) {
-	p.lane, p.advance, p.wake = second, advance, make(chan struct{}, 1)
+// Start starts the thread.
+func (p *Partner) Start(second Lane) {
+	p.lane, p.wake = second, make(chan struct{}, 1)
 	p.asleep.Store(true)
 	go p.run()
 }
 
-func (p *partner) stop() { close(p.wake) }
+// Stop ends it.
+func (p *Partner) Stop() { close(p.wake) }
 
-// offer hands over the lane, which the engine has loaded.
-func (p *partner) offer() {
+// Offer hands over the lane, which the engine has loaded.
+func (p *Partner) Offer() {
 	p.state.Store(offered)
-	p.engineCPU.Store(uint32(currentCPU()))
+	p.engineCPU.Store(uint32(cpu.Current()))
 	if p.asleep.Load() && p.asleep.Swap(false) {
 		p.wake <- struct{}{}
 	}
 }
 
-// pass gives up the baton, and reclaim waits for it to come back.
-func (p *partner) pass() { p.state.Or(batonPassed) }
+// Pass gives up the baton.
+func (p *Partner) Pass() { p.state.Or(batonPassed) }
 
-func (p *partner) reclaim() {
+// Reclaim waits for the baton to come back.
+func (p *Partner) Reclaim() {
 	for wait := (spinner{}); p.state.Load()&batonPassed != 0; {
 		if !p.take(offered | batonPassed) {
 			wait.spin()
@@ -68,15 +82,15 @@ func (p *partner) reclaim() {
 }
 
 // take does one round of the second lane, if the state has all the bits wanted.
-func (p *partner) take(wanted uint32) bool {
+func (p *Partner) take(wanted uint32) bool {
 	if state := p.state.Load(); state&wanted != wanted || !p.state.CompareAndSwap(state, state&^offered) {
 		return false
 	}
-	p.lane.fetch()
+	p.lane.Fetch()
 	for wait := (spinner{}); p.state.Load()&batonPassed == 0; {
 		wait.spin()
 	}
-	if p.advance(p.lane); p.lane.heavy() {
+	if p.lane.Advance() {
 		p.state.Store(offered)
 	} else {
 		p.state.Store(0)
@@ -84,11 +98,11 @@ func (p *partner) take(wanted uint32) bool {
 	return true
 }
 
-func (p *partner) run() {
+func (p *Partner) run() {
 	for range p.wake {
 		for lastWork := time.Now(); time.Since(lastWork) < linger; {
-			if cpu := currentCPU(); cpu == queue.CPU(p.engineCPU.Load()) {
-				moveOff(cpu)
+			if own := cpu.Current(); own == queue.CPU(p.engineCPU.Load()) {
+				cpu.MoveOff(own)
 			}
 			for p.take(offered) {
 				lastWork = time.Now()

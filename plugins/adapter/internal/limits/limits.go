@@ -1,4 +1,5 @@
-package adapter
+// Package limits reads the option by which a user lowers a device's limits.
+package limits
 
 import (
 	"cmp"
@@ -15,6 +16,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/qp"
 	"github.com/verbena-rdma/verbena/core/queue"
 	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/copier"
 )
 
 // limitsKey is the one option that the adapter keeps from its fabric.
@@ -24,7 +26,7 @@ const limitsKey = "limits"
 var mostLimits = ib.Limits{
 	PDs: 1 << 17, MRs: 1 << 18, AHs: 1 << 17, CQs: queue.MaxSlots - 1, QPs: queue.MaxSlots - 1,
 	CQEntries: 1<<20 - 1, WorkRequests: 1<<15 - 1,
-	SGEs: maxSpans, InlineBytes: queue.MaxInline, MessageBytes: 1 << 30, ReadDepth: qp.MaxReadDepth,
+	SGEs: copier.MaxSpans, InlineBytes: queue.MaxInline, MessageBytes: 1 << 30, ReadDepth: qp.MaxReadDepth,
 	SRQs: 1 << 16, Windows: 1 << 17, Groups: 256, GroupQPs: 256, AtomicWrite: true,
 }
 
@@ -54,12 +56,12 @@ func limitsIn(l *ib.Limits) map[string]limit {
 	}
 }
 
-// wantedLimits is a device's `limits` table.
-type wantedLimits map[string]int64
+// Wanted is a device's `limits` table.
+type Wanted map[string]int64
 
-// takeLimits returns a spec without its `limits` option, and as much of that
+// Take returns a spec without its `limits` option, and as much of that
 // option as can be read.
-func takeLimits(spec plugins.DeviceSpec) (plugins.DeviceSpec, wantedLimits, error) {
+func Take(spec plugins.DeviceSpec) (plugins.DeviceSpec, Wanted, error) {
 	var options map[string]any
 	_, _ = toml.Decode(string(spec.Options), &options) // The fabric reports options that are not TOML.
 	key, found := human.Key(limitsKey, slices.Sorted(maps.Keys(options)))
@@ -73,7 +75,7 @@ func takeLimits(spec plugins.DeviceSpec) (plugins.DeviceSpec, wantedLimits, erro
 	if !isTable {
 		return spec, nil, &plugins.SpecError{Key: "options.limits", Problem: "this is not a table", Remedy: "write one, such as { max_qp = 64 }"}
 	}
-	wanted, names := wantedLimits{}, slices.Sorted(maps.Keys(limitsIn(new(ib.Limits))))
+	wanted, names := Wanted{}, slices.Sorted(maps.Keys(limitsIn(new(ib.Limits))))
 	for _, written := range slices.Sorted(maps.Keys(table)) {
 		name, known := human.Key(written, names)
 		_, twice := wanted[name]
@@ -104,16 +106,16 @@ func limitError(name, problem, remedy string) error {
 	return &plugins.SpecError{Key: "options.limits." + name, Problem: problem, Remedy: remedy}
 }
 
-// within returns the engine's limits, lowered first to a model's and then to w.
-func (w wantedLimits) within(model *Model) (ib.Limits, error) {
+// Within returns the engine's limits, lowered first to a fabric's own and then to w.
+func (w Wanted) Within(own ib.Limits, multicast bool) (ib.Limits, error) {
 	limits := mostLimits
-	if !model.Multicast {
+	if !multicast {
 		limits.Groups, limits.GroupQPs = 0, 0
 	}
 	fields := limitsIn(&limits)
-	for name, own := range limitsIn(&model.Limits) {
+	for name, given := range limitsIn(&own) {
 		f := fields[name]
-		f.set(min(f.get(), max(cmp.Or(own.get(), f.get()), f.least)))
+		f.set(min(f.get(), max(cmp.Or(given.get(), f.get()), f.least)))
 	}
 	var errs []error
 	for _, name := range slices.Sorted(maps.Keys(w)) {

@@ -1,4 +1,5 @@
-package adapter
+// Package cpu finds and changes the processor that a thread runs on.
+package cpu
 
 import (
 	"runtime"
@@ -9,16 +10,17 @@ import (
 	"github.com/verbena-rdma/verbena/core/queue"
 )
 
-func currentCPU() queue.CPU {
+// Current returns this thread's processor.
+func Current() queue.CPU {
 	var number uint32
 	_, _, _ = unix.RawSyscall(unix.SYS_GETCPU, uintptr(unsafe.Pointer(&number)), 0, 0)
 	return queue.CPU(number + 1)
 }
 
-// moveOff moves this thread off a processor, if it may run on another. The
+// MoveOff moves this thread off a processor, if it may run on another. The
 // scheduler counts a polling program as a full load, and so is content with two
 // threads that have real work on one processor and that program on the other.
-func moveOff(cpu queue.CPU) {
+func MoveOff(cpu queue.CPU) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	var allowed unix.CPUSet
