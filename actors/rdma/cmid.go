@@ -53,7 +53,7 @@ type plainCM struct {
 func (d *Device) NewCMID(ctx context.Context) (*CMID, error) {
 	if err := d.track(func() (err error) {
 		if d.plain == nil {
-			d.plain, err = openPlainCM(ctx, d.socket, d.info.Number)
+			d.plain, err = openPlainCM(ctx, d.session, d.info.Number)
 		}
 		return err
 	}); err != nil {
@@ -68,13 +68,13 @@ func (d *Device) NewCMID(ctx context.Context) (*CMID, error) {
 	return id, nil
 }
 
-func openPlainCM(ctx context.Context, socket string, device abi.Handle) (*plainCM, error) {
-	l, err := link.Dial(ctx, socket)
+func openPlainCM(ctx context.Context, s *Session, device abi.Handle) (*plainCM, error) {
+	l, err := link.Dial(ctx, s.socket)
 	if err != nil {
 		return nil, errors.Join(ErrLost, err)
 	}
 	p := &plainCM{link: l, stopped: make(chan struct{}), changed: make(chan struct{})}
-	reply, err := l.Exchange(abi.RequestHeader{Op: abi.OpOpenPlain, File: device}, nil, nil)
+	reply, err := l.Exchange(abi.RequestHeader{Op: abi.OpOpenPlain, File: device}, s.opening, nil)
 	if err == nil {
 		p.signals, err = fdpass.Conn(reply.Files[0])
 	}

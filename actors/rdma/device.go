@@ -29,7 +29,7 @@ import (
 type Device struct {
 	info        abi.Device
 	changed     atomic.Pointer[ib.DeviceAttr]
-	socket      string
+	session     *Session
 	predecessor *Device
 	link        *link.Link
 	pd, channel abi.Handle
@@ -68,12 +68,12 @@ func (d *Device) Name() string { return d.info.Name }
 // change the result.
 func (d *Device) Attr() *ib.DeviceAttr { return cmp.Or(d.changed.Load(), &d.info.Attr) }
 
-func openDevice(ctx context.Context, socket string, info abi.Device) (_ *Device, err error) {
+func openDevice(ctx context.Context, s *Session, info abi.Device) (_ *Device, err error) {
 	d := &Device{
-		info: info, socket: socket, events: make(chan Event, eventBacklog), lost: make(chan struct{}),
+		info: info, session: s, events: make(chan Event, eventBacklog), lost: make(chan struct{}),
 		regions: map[*Region]struct{}{}, cqs: map[uint64]*CQ{}, qps: map[uint64]*QP{},
 	}
-	if d.link, err = link.Dial(ctx, socket); err != nil {
+	if d.link, err = link.Dial(ctx, s.socket); err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -112,7 +112,7 @@ func (d *Device) share() (err error) {
 		defer mem.Close()
 		files = append(files, mem)
 	}
-	reply, err := d.link.Exchange(abi.RequestHeader{Op: abi.OpOpenVerbs, File: d.info.Number, Arg: uint64(d.guard)}, nil, nil, files...)
+	reply, err := d.link.Exchange(abi.RequestHeader{Op: abi.OpOpenVerbs, File: d.info.Number, Arg: uint64(d.guard)}, d.session.opening, nil, files...)
 	if err != nil {
 		return err
 	}
@@ -173,6 +173,13 @@ func (d *Device) exchange(command abi.Command, arg abi.Handle, response abi.Resp
 		err = fmt.Errorf("%s: %w", d.Name(), err)
 	}
 	return reply, err
+}
+
+// destroy carries out a command that destroys an object. If the stack refuses,
+// the object is as it was and may be closed again. On a lost device it is gone.
+func (d *Device) destroy(command abi.Command) (gone bool, err error) {
+	err = d.do(command, nil)
+	return err == nil || d.isLost(), err
 }
 
 // track runs change under the device's lock, unless the device has been closed.

@@ -17,6 +17,10 @@ import (
 // Endpoint is one end of a connection, from before it is made until after it
 // has ended. It comes from [Session.Resolve] or [Listener.Next].
 type Endpoint struct {
+	// closing is held during Close, and guards how far that has got.
+	closing        sync.Mutex
+	qpGone, idGone bool
+
 	manager       *manager
 	cookie        uint64
 	id            abi.Handle
@@ -201,13 +205,16 @@ func (e *Endpoint) Err() error {
 }
 
 // Close destroys the endpoint and its queue pair. A peer that is still
-// connected, or waiting for an answer, is told.
+// connected, or waiting for an answer, is told. If the device refuses a step,
+// the endpoint is of no more use, and Close may be called again to finish.
 func (e *Endpoint) Close() error {
+	e.closing.Lock()
+	defer e.closing.Unlock()
 	e.mu.Lock()
-	wasClosed, qp := e.closed, e.qp
+	qp := e.qp
 	e.closed = true
 	e.mu.Unlock()
-	if wasClosed {
+	if e.qpGone && e.idGone {
 		return ErrClosed
 	}
 	e.end(ErrClosed)
@@ -216,11 +223,17 @@ func (e *Endpoint) Close() error {
 	delete(m.endpoints, e.cookie)
 	m.mu.Unlock()
 
-	var qpErr error
+	var qpErr, idErr error
 	if qp != nil {
 		if qpErr = qp.Close(); errors.Is(qpErr, ErrClosed) {
 			qpErr = nil
 		}
 	}
-	return errors.Join(qpErr, m.shared.do(&abi.DestroyID{ID: e.id}, nil))
+	e.qpGone = qpErr == nil || qp.device.isLost()
+	if !e.idGone {
+		idErr = m.shared.do(&abi.DestroyID{ID: e.id}, nil)
+		_, refused := errors.AsType[*abi.Failure](idErr)
+		e.idGone = !refused
+	}
+	return errors.Join(qpErr, idErr)
 }

@@ -99,7 +99,7 @@ func (d *Device) readAsync(b []byte) {
 
 // readPorts brings Attr up to date, unless the device has gone meanwhile.
 func (d *Device) readPorts() {
-	answer, err := link.Ask(context.Background(), d.socket, abi.Query{})
+	answer, err := link.Ask(context.Background(), d.session.socket, abi.Query{})
 	if err != nil {
 		return
 	}

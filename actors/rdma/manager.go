@@ -55,7 +55,7 @@ func (s *Session) manager(ctx context.Context) (*manager, error) {
 		return nil, errors.Join(ErrLost, err)
 	}
 	m := &manager{session: s, link: l, stopped: make(chan struct{}), endpoints: map[uint64]*Endpoint{}, channels: map[*eventChannel]struct{}{}}
-	if _, err = l.Exchange(abi.RequestHeader{Op: abi.OpOpenCM}, nil, nil); err == nil {
+	if _, err = l.Exchange(abi.RequestHeader{Op: abi.OpOpenCM}, s.opening, nil); err == nil {
 		m.shared, err = m.openChannel()
 	}
 	if err != nil {

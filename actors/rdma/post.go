@@ -3,6 +3,7 @@ package rdma
 import (
 	"cmp"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"syscall"
 
@@ -48,9 +49,10 @@ type Destination struct {
 
 // Address is a checked way to a remote port, for datagrams.
 type Address struct {
-	device *Device
-	made   abi.AHResponse
-	closed atomic.Bool
+	device  *Device
+	made    abi.AHResponse
+	closing sync.Mutex
+	closed  atomic.Bool
 }
 
 // NewAddress makes an address handle.
@@ -62,12 +64,17 @@ func (d *Device) NewAddress(a ib.Address) (*Address, error) {
 	return address, nil
 }
 
-// Close destroys the handle. Datagrams that still name it fail.
+// Close destroys the handle. Datagrams that still name it fail. If the device
+// refuses, Close may be called again.
 func (a *Address) Close() error {
-	if a.closed.Swap(true) {
+	a.closing.Lock()
+	defer a.closing.Unlock()
+	if a.closed.Load() {
 		return ErrClosed
 	}
-	return a.device.do(&abi.DestroyAH{AH: a.made.AH}, nil)
+	gone, err := a.device.destroy(&abi.DestroyAH{AH: a.made.AH})
+	a.closed.Store(gone)
+	return err
 }
 
 func flag(on bool, f ib.SendFlags) ib.SendFlags {

@@ -52,7 +52,7 @@ func (d *Device) NewQP(c QPConfig) (_ *QP, err error) {
 	qp := &QP{device: d, cookie: d.cookies.Add(1), kind: cmp.Or(c.Type, ib.RC)}
 	defer func() {
 		if err != nil {
-			_ = qp.closeOwnCQs() // The first error says more.
+			_, _ = qp.closeOwnCQs() // The first error says more.
 		}
 	}()
 	if qp.sendCQ, err = qp.useCQ(c.SendCQ, queue.SendShape(c.Cap)); err != nil {
@@ -98,11 +98,13 @@ func (qp *QP) useCQ(cq *CQ, ring queue.Geometry) (*CQ, error) {
 	return cq, err
 }
 
-func (qp *QP) closeOwnCQs() (err error) {
+func (qp *QP) closeOwnCQs() (closedAny bool, err error) {
 	for _, cq := range qp.ownCQs {
-		err = errors.Join(err, cq.Close())
+		if cqErr := cq.Close(); !errors.Is(cqErr, ErrClosed) {
+			closedAny, err = true, errors.Join(err, cqErr)
+		}
 	}
-	return err
+	return closedAny, err
 }
 
 // Number returns the number by which peers know the queue pair.
@@ -139,24 +141,42 @@ func (qp *QP) do(command abi.Command, response abi.Response) error {
 	return qp.device.do(command, response)
 }
 
-// Close destroys the queue pair. Its pending work never completes.
+// Close destroys the queue pair. Its pending work never completes. If the device
+// refuses, the queue pair is as it was, and Close may be called again.
 func (qp *QP) Close() error {
-	if !qp.seal() {
-		return ErrClosed
-	}
-	d := qp.device
-	if err := d.do(&abi.DestroyQP{QP: qp.handle}, nil); err != nil {
+	err := qp.destroy()
+	if err != nil && !errors.Is(err, ErrClosed) {
 		return err
 	}
-	return errors.Join(d.track(func() error { delete(d.qps, qp.cookie); return nil }), qp.closeOwnCQs())
+	// An earlier call may have got no further than this.
+	if closedAny, cqErr := qp.closeOwnCQs(); closedAny || cqErr != nil {
+		return cqErr
+	}
+	return err
 }
 
-// seal ends all use of the queue pair's memory, and reports whether it was open.
-func (qp *QP) seal() (wasOpen bool) {
+func (qp *QP) destroy() (err error) {
+	// The rings may become another's the moment that they are destroyed.
 	qp.sendMu.Lock()
 	defer qp.sendMu.Unlock()
 	qp.recvMu.Lock()
 	defer qp.recvMu.Unlock()
-	wasOpen, qp.closed = !qp.closed, true
-	return wasOpen
+	if qp.closed {
+		return ErrClosed
+	}
+	d := qp.device
+	qp.closed, err = d.destroy(&abi.DestroyQP{QP: qp.handle})
+	if err != nil {
+		return err
+	}
+	return d.track(func() error { delete(d.qps, qp.cookie); return nil })
+}
+
+// seal ends all use of the queue pair's memory.
+func (qp *QP) seal() {
+	qp.sendMu.Lock()
+	defer qp.sendMu.Unlock()
+	qp.recvMu.Lock()
+	defer qp.recvMu.Unlock()
+	qp.closed = true
 }

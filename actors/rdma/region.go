@@ -3,6 +3,7 @@ package rdma
 import (
 	"fmt"
 	"os"
+	"sync"
 	"syscall"
 	"unsafe"
 
@@ -19,7 +20,8 @@ type Region struct {
 	bytes  []byte
 	keys   abi.MRResponse
 	// mapped says that the bytes are a mapping of the region's own.
-	mapped bool
+	mapped  bool
+	closing sync.Mutex
 }
 
 // Remote is a place in a peer's region. Peers exchange it as they see fit.
@@ -81,19 +83,25 @@ func (r *Region) Remote(offset int) Remote {
 }
 
 // Close ends all access by the device. Work that still names the region fails.
+// If the device refuses, the region is as it was, and Close may be called again.
 func (r *Region) Close() error {
+	r.closing.Lock()
+	defer r.closing.Unlock()
 	d := r.device
 	if err := d.track(func() error {
 		if _, open := d.regions[r]; !open {
 			return ErrClosed
 		}
-		delete(d.regions, r)
 		return nil
 	}); err != nil {
 		return err
 	}
-	defer r.release()
-	return d.do(&abi.DeregMR{MR: r.keys.MR}, nil)
+	gone, err := d.destroy(&abi.DeregMR{MR: r.keys.MR})
+	// A session that has begun to close releases the memory itself.
+	if gone && d.track(func() error { delete(d.regions, r); return nil }) == nil {
+		r.release()
+	}
+	return err
 }
 
 func (r *Region) release() {

@@ -16,6 +16,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
 	"slices"
@@ -50,6 +51,8 @@ var (
 // Session is a program's use of a stack.
 type Session struct {
 	socket string
+	// opening starts each of its connections.
+	opening []byte
 	// own is the stack, if the session started it.
 	own *stack.Stack
 
@@ -60,6 +63,11 @@ type Session struct {
 	cm      *manager
 }
 
+func newSession(socket string, own *stack.Stack) *Session {
+	opening := abi.Append(nil, abi.Opening{Session: abi.SessionID(rand.Uint64())})
+	return &Session{socket: socket, opening: opening, own: own, devices: map[string]*Device{}}
+}
+
 // Start runs a private stack, which ends with the session. Import
 // drivers/builtin for its drivers.
 func Start(ctx context.Context, options stack.Options) (*Session, error) {
@@ -67,7 +75,7 @@ func Start(ctx context.Context, options stack.Options) (*Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Session{socket: own.Socket(), own: own, devices: map[string]*Device{}}, nil
+	return newSession(own.Socket(), own), nil
 }
 
 // Join uses the stack at socket or, if that is empty, the one that
@@ -82,7 +90,7 @@ func Join(ctx context.Context, socket string) (*Session, error) {
 		}
 		return nil, err
 	}
-	return &Session{socket: socket, devices: map[string]*Device{}}, nil
+	return newSession(socket, nil), nil
 }
 
 // Socket returns the path at which other programs can join the stack.
@@ -163,7 +171,7 @@ func (s *Session) device(ctx context.Context, wanted func(abi.Device) bool) (*De
 	if i < 0 {
 		return nil, ErrNoDevice
 	}
-	d, err := openDevice(ctx, s.socket, answer.Devices[i])
+	d, err := openDevice(ctx, s, answer.Devices[i])
 	if err != nil {
 		return nil, err
 	}

@@ -37,6 +37,15 @@ const ViewSocketSuffix = ".socket"
 // children know it, and nobody else. Zero lets none join.
 type ContextSecret [16]byte
 
+// SessionID tells apart the sessions of one Go program, which are separate clients.
+type SessionID uint64
+
+// Opening may be the body of a connection's first frame.
+type Opening struct {
+	Secret  ContextSecret
+	Session SessionID
+}
+
 // Op is what a frame asks for.
 type Op uint16
 

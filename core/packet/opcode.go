@@ -43,6 +43,10 @@ const (
 	AtomicWrite Opcode = 0x1D
 )
 
+// KDETHPrefix is the top byte of the queue pair numbers that Omni-Path keeps
+// for packets that it places by TID.
+const KDETHPrefix = 0x80
+
 // The opcodes of Omni-Path's TID RDMA. This package only names them.
 const (
 	TIDWriteRequest Opcode = 0xE0 + iota

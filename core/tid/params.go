@@ -1,6 +1,9 @@
 package tid
 
-import "github.com/verbena-rdma/verbena/core/ib"
+import (
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/packet"
+)
 
 const (
 	// PageBytes is the size of a page, and of a data packet's payload.
@@ -13,7 +16,7 @@ const (
 	MaxWindow = 7
 
 	// Prefix is the top byte of the queue pair numbers that KDETH packets go to.
-	Prefix = 0x80
+	Prefix = packet.KDETHPrefix
 	// KernelJKey is the job key that Linux gives TID RDMA.
 	KernelJKey JKey = 32
 

@@ -43,18 +43,13 @@ type base struct {
 	Config
 	self node.Ref
 	path string
-	// current is the request that the program is waiting on, if any.
-	current *request
 }
 
-// request is one frame. It is answered once, even if its device is lost and
-// then an answer from that device's last moments still comes.
+// request is one frame.
 type request struct {
 	abi.Call
 	client *base
 	frame  *msg.Frame
-	// waitsOn is the device that owes the answer.
-	waitsOn *msg.Device
 }
 
 // Spawn starts a client's actor.
@@ -75,35 +70,42 @@ func Spawn(parent actor.Context, c Config) node.Ref {
 	})
 }
 
-func (b *base) begin(f *msg.Frame) *request {
-	b.current = &request{client: b, frame: f}
-	return b.current
+func (b *base) begin(f *msg.Frame) *request { return &request{client: b, frame: f} }
+
+// askDevice makes a request on the program's behalf. If the device stops first,
+// the program gets errno once the device has been removed.
+func askDevice[T any](r *request, d *msg.Device, errno syscall.Errno, request func(node.Reply[T]) node.Message, then func(T)) {
+	b := r.client
+	node.Request(b.self, d.Actor, request, func(answer T, err error) {
+		if err == nil {
+			then(answer)
+			return
+		}
+		b.Root.Send(&msg.AwaitRemoval{Device: d, Reply: node.Then(b.self, func(msg.Done) { r.fail(errRemoved(d, errno)) })})
+	})
 }
 
-// deviceLost fails the request that a device will now never answer.
-func (b *base) deviceLost(d *msg.Device) {
-	if b.current != nil && b.current.waitsOn == d {
-		b.current.fail(msg.Errorf(syscall.EIO, "%s has been removed", d.Name))
-	}
+func errRemoved(d *msg.Device, errno syscall.Errno) error {
+	return msg.Errorf(errno, "%s has been removed", d.Name)
 }
 
 // tell makes a call of a cm_id whose result does not matter.
 func (b *base) tell(d *msg.Device, conn mad.CommID, op msg.ConnOp) {
-	d.Actor.Send(&msg.ConnCall{Client: b.self, ID: conn, Op: op})
+	d.Actor.Send(&msg.ConnCall{Client: b.self, Process: b.Process, ID: conn, Op: op})
 }
 
 // ask makes a call of a cm_id, or with conn zero of a new one, on the program's
 // behalf. After a success, then must answer.
 func (r *request) ask(d *msg.Device, conn mad.CommID, op msg.ConnOp, then func(msg.ConnResult)) {
-	self := r.client.self
-	r.waitsOn = d
-	d.Actor.Send(&msg.ConnCall{Client: self, ID: conn, Op: op, Reply: node.Then(self, func(result msg.ConnResult) {
+	askDevice(r, d, syscall.EIO, func(reply node.Reply[msg.ConnResult]) node.Message {
+		return &msg.ConnCall{Client: r.client.self, Process: r.client.Process, ID: conn, Op: op, Reply: reply}
+	}, func(result msg.ConnResult) {
 		if result.Err != nil {
 			r.fail(result.Err)
 		} else {
 			then(result)
 		}
-	})})
+	})
 }
 
 // refuse destroys the cm_id of a request. If silent, the peer will ask again.
@@ -115,12 +117,7 @@ func (b *base) report(detail string) msg.Report {
 	return msg.Report{Actors: []abi.Actor{{Path: b.path, Kind: abi.KindClient, State: "OPEN", PID: b.Process.PID, Detail: detail}}}
 }
 
-func (r *request) answer(a msg.Answer) {
-	if r.client.current == r {
-		r.client.current = nil
-		r.frame.Reply.Send(a)
-	}
-}
+func (r *request) answer(a msg.Answer) { r.frame.Reply.Send(a) }
 
 func (r *request) ok(response abi.Response) { r.okWith(response, 0) }
 

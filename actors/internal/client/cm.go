@@ -64,7 +64,6 @@ func (c *cmClient) Receive(ctx actor.Context) {
 		}
 	case *msg.DeviceLost:
 		c.prepared.withdraw()
-		c.deviceLost(m.Device)
 		for id := range c.ids.All() {
 			id.deviceLost(m.Device)
 		}

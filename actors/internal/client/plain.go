@@ -64,7 +64,7 @@ func (c *plainClient) Receive(ctx actor.Context) {
 			c.signal()
 		}
 	case *msg.DeviceLost:
-		if c.deviceLost(m.Device); m.Device == c.Device {
+		if m.Device == c.Device {
 			c.lost = true
 			c.signal()
 		}
@@ -109,7 +109,7 @@ func (c *plainClient) frame(f *msg.Frame, r *request) (err error) {
 			id.events = nil
 		}
 	case c.lost:
-		return msg.Errorf(syscall.ENODEV, "%s has been removed", c.Device.Name)
+		return errRemoved(c.Device, syscall.ENODEV)
 	case call.Op == abi.PlainCreate:
 		if id, err = c.newID(); err == nil {
 			r.okJSON(abi.PlainResult{ID: id.handle})
@@ -146,15 +146,16 @@ func (c *plainClient) listen(id *plainID, service mad.ServiceID, r *request) err
 	if id.conn != 0 || c.listeners[id.serial] != nil {
 		return msg.Errorf(syscall.EINVAL, "the id is in use")
 	}
-	r.waitsOn = c.Device
-	c.Device.Actor.Send(&msg.ListenPlain{Owner: c.owner(id), Service: service, Reply: node.Then(c.self, func(l msg.Listening) {
+	askDevice(r, c.Device, syscall.EIO, func(reply node.Reply[msg.Listening]) node.Message {
+		return &msg.ListenIBCM{Owner: c.owner(id), Service: service, Reply: reply}
+	}, func(l msg.Listening) {
 		if l.Err != nil {
 			r.fail(l.Err)
 			return
 		}
 		id.service, c.listeners[id.serial] = l.Service, id
 		r.okJSON(abi.PlainResult{Service: l.Service})
-	})})
+	})
 	return nil
 }
 

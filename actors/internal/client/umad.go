@@ -14,9 +14,9 @@ import (
 // umadClient is one open umad file. The device has its agents.
 type umadClient struct {
 	base
-	// first is the frame that opened it, and latest the one being served.
-	first, latest abi.RequestHeader
-	lost          bool
+	// first is the frame that opened it.
+	first abi.RequestHeader
+	lost  bool
 }
 
 func (c *umadClient) Receive(ctx actor.Context) {
@@ -24,9 +24,7 @@ func (c *umadClient) Receive(ctx actor.Context) {
 	case *msg.Frame:
 		c.frame(m, c.begin(m))
 	case *msg.DeviceLost:
-		if c.lost = c.lost || m.Device == c.Device; c.lost && c.current != nil {
-			c.current.fail(c.removed())
-		}
+		c.lost = c.lost || m.Device == c.Device
 	case *msg.Inspect:
 		m.Reply.Send(c.report(fmt.Sprintf("umad on %s/port/%d", c.Device.Name, c.first.Arg)))
 	}
@@ -34,16 +32,22 @@ func (c *umadClient) Receive(ctx actor.Context) {
 
 func (c *umadClient) frame(f *msg.Frame, r *request) {
 	h, opens := f.Header, c.first.Op == 0
-	if c.latest = h; opens {
+	if opens {
 		c.first = h
+	}
+	removed := syscall.EIO
+	if h.Op == abi.OpIoctl {
+		removed = syscall.EPIPE
 	}
 	switch {
 	case f.File != nil || !opens && h.Op != abi.OpWrite && h.Op != abi.OpIoctl:
 		r.fail(wrongOp(f))
 	case c.lost:
-		r.fail(c.removed())
+		r.fail(errRemoved(c.Device, removed))
 	default:
-		c.Device.Actor.Send(&msg.UmadCall{Client: c.self, Header: h, Body: f.Body, Reply: node.Then(c.self, func(result msg.UmadResult) {
+		askDevice(r, c.Device, removed, func(reply node.Reply[msg.UmadResult]) node.Message {
+			return &msg.UmadCall{Client: c.self, Header: h, Body: f.Body, Reply: reply}
+		}, func(result msg.UmadResult) {
 			if result.Err != nil {
 				r.fail(result.Err)
 				return
@@ -53,14 +57,6 @@ func (c *umadClient) frame(f *msg.Frame, r *request) {
 				reply.Pointer = abi.Pointer(h.Arg)
 			}
 			r.answer(msg.Answer{Frame: append(abi.Append(nil, reply), result.Stored...), Files: result.Files})
-		})})
+		})
 	}
-}
-
-func (c *umadClient) removed() error {
-	errno := syscall.EIO
-	if c.latest.Op == abi.OpIoctl {
-		errno = syscall.EPIPE
-	}
-	return msg.Errorf(errno, "%s has been removed", c.Device.Name)
 }

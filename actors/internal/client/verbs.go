@@ -28,42 +28,45 @@ func (c *verbsClient) Receive(ctx actor.Context) {
 		}
 	case *msg.DeviceLost:
 		c.lost = c.lost || m.Device == c.Device
-		c.deviceLost(m.Device)
 	case *msg.Inspect:
 		m.Reply.Send(c.report("verbs on " + c.Device.Name))
 	}
 }
 
 func (c *verbsClient) frame(f *msg.Frame, r *request) (err error) {
-	device := c.Device.Actor
-	r.waitsOn = c.Device
-	reply := node.Then(c.self, func(result msg.VerbResult) {
-		if result.Err != nil {
-			r.fail(result.Err)
-		} else {
-			r.okWith(result.Response, result.Channel, result.Files...)
-		}
-	})
+	ask := func(request func(node.Reply[msg.VerbResult]) node.Message) {
+		askDevice(r, c.Device, syscall.EIO, request, func(result msg.VerbResult) {
+			if result.Err != nil {
+				r.fail(result.Err)
+			} else {
+				r.okWith(result.Response, result.Channel, result.Files...)
+			}
+		})
+	}
 
 	switch op := f.Header.Op; {
 	case c.lost:
 		fdpass.CloseAll(f.File)
-		return msg.Errorf(syscall.EIO, "%s has been removed", c.Device.Name)
+		return errRemoved(c.Device, syscall.EIO)
 	case op == c.Op && !c.opened:
 		c.opened = true
 		open := &msg.OpenContext{
-			Client: c.self, Context: plugins.ContextID(c.Number), Join: op == abi.OpJoinVerbs, Process: c.Process, Guard: f.Header.Arg, Memory: f.File, Reply: reply,
+			Client: c.self, Context: plugins.ContextID(c.Number), Join: op == abi.OpJoinVerbs, Process: c.Process, Guard: f.Header.Arg, Memory: f.File,
 		}
 		copy(open.Secret[:], f.Body)
-		device.Send(open)
+		ask(func(reply node.Reply[msg.VerbResult]) node.Message { open.Reply = reply; return open })
 	case op == abi.OpWrite:
 		if r.Call, err = abi.DecodeVerb(f.Body); err != nil {
 			fdpass.CloseAll(f.File)
 			return err
 		}
-		device.Send(&msg.Verb{Client: c.self, Command: r.Command, Arg: f.Header.Arg, File: f.File, Reply: reply})
+		ask(func(reply node.Reply[msg.VerbResult]) node.Message {
+			return &msg.Verb{Client: c.self, Command: r.Command, Arg: f.Header.Arg, File: f.File, Reply: reply}
+		})
 	case op == abi.OpCloseChannel && f.File == nil:
-		device.Send(&msg.CloseChannel{Client: c.self, Channel: f.Header.File, Reply: reply})
+		ask(func(reply node.Reply[msg.VerbResult]) node.Message {
+			return &msg.CloseChannel{Client: c.self, Channel: f.Header.File, Reply: reply}
+		})
 	default:
 		return wrongOp(f)
 	}

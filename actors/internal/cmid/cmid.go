@@ -88,23 +88,34 @@ func (a *cmID) entered(before cm.State) {
 func (a *cmID) handle(m node.Message) (destroyed bool) {
 	switch m := m.(type) {
 	case *msg.ConnInbound:
-		a.step(&msg.ConnStep{Effects: a.conn.Receive(time.Now(), m.Inbound, nil)})
+		a.report(a.conn.Receive(time.Now(), m.Inbound, nil))
 	case *msg.ConnStale:
-		a.step(&msg.ConnStep{Effects: a.conn.DisconnectStale(time.Now(), nil)})
+		a.report(a.conn.DisconnectStale(time.Now(), nil))
 	case *wake:
 		a.wakeAt = time.Time{}
-		a.step(&msg.ConnStep{Effects: a.conn.Expire(time.Now(), nil)})
-	case msg.ConnOp:
-		step := a.call(time.Now(), m)
-		destroyed = step.Destroyed
-		a.step(step)
+		a.report(a.conn.Expire(time.Now(), nil))
+	case *msg.CallID:
+		step := a.call(time.Now(), m.Op)
+		step.Conn, destroyed = a.conn, step.Destroyed
+		m.Reply.Send(step)
+	default:
+		return false
+	}
+	if destroyed {
+		a.self.Stop()
+	} else {
+		a.moveTimer()
 	}
 	return destroyed
 }
 
+func (a *cmID) report(effects []cm.Effect) {
+	a.device.Actor.Send(&msg.ConnStep{Conn: a.conn, Effects: effects})
+}
+
 func (a *cmID) call(now time.Time, op msg.ConnOp) *msg.ConnStep {
-	c, result := &a.conn, &msg.ConnResult{ID: a.conn.ID()}
-	step := &msg.ConnStep{Result: result}
+	step := &msg.ConnStep{Result: msg.ConnResult{ID: a.conn.ID()}}
+	c, result := &a.conn, &step.Result
 	switch op := op.(type) {
 	case *msg.SendREQ:
 		step.Effects, result.Err = c.SendREQ(now, op.REQParams, a.attr, nil)
@@ -141,7 +152,8 @@ func (a *cmID) call(now time.Time, op msg.ConnOp) *msg.ConnStep {
 	case *msg.GetQPAttr:
 		result.Attr, result.Mask, result.Err = c.QPAttr(op.State)
 	case *msg.Destroy:
-		if step.Destroyed = true; op.Silent {
+		step.Destroyed = true
+		if op.Silent {
 			c.Discard(now)
 		} else {
 			step.Effects = c.Destroy(now, nil)
@@ -152,13 +164,8 @@ func (a *cmID) call(now time.Time, op msg.ConnOp) *msg.ConnStep {
 	return step
 }
 
-// step reports to the device, and moves the timer to the new deadline.
-func (a *cmID) step(step *msg.ConnStep) {
-	step.Conn = a.conn
-	a.device.Actor.Send(step)
+func (a *cmID) moveTimer() {
 	switch deadline, ok := a.conn.Deadline(); {
-	case step.Destroyed:
-		a.self.Stop()
 	case !ok:
 		a.wakeAt = time.Time{}
 		a.timer.Stop()

@@ -115,6 +115,7 @@ func (d *driver) Receive(ctx actor.Context) {
 	case *msg.Transmit:
 		d.transmit(m)
 	case *msg.Arrival:
+		d.dropped += m.LostBefore
 		if port, ok := d.routes[endpoint{m.Datagram.Device, m.Datagram.Port}]; !ok || m.Datagram.Port == 0 || !port.Offer(m) {
 			d.dropped++
 		}

@@ -69,9 +69,14 @@ func (d *driver) start() {
 // none can be left behind, whenever the actor stops.
 func (d *driver) launch() {
 	self, root, stopping, trial := d.self, d.Root, d.stopping, d.trial()
+	var lost uint64
 	options := host.Options{
 		Loop: d.Loop, Program: d.Program, SocketDir: d.SocketDir, Log: d.Log, Abort: stopping,
-		OnMAD:     func(in plugins.Datagram) { self.Offer(&msg.Arrival{Datagram: in}) },
+		OnMAD: func(in plugins.Datagram) {
+			if lost++; self.Offer(&msg.Arrival{Datagram: in, LostBefore: lost - 1}) {
+				lost = 0
+			}
+		},
 		OnEvent:   func(e plugins.Event) { self.Send(&raised{e}) },
 		AwaitRoom: func() { awaitRoom(self) },
 		OnNotice:  func(n plugins.Notice) { root.Offer(&msg.DriverNotice{Driver: self, Notice: n}) },

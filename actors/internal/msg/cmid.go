@@ -1,9 +1,16 @@
 package msg
 
 import (
+	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/cm"
 	"github.com/verbena-rdma/verbena/core/ib"
 )
+
+// CallID is a device's request to one of its cm_ids.
+type CallID struct {
+	Op    ConnOp
+	Reply node.Reply[*ConnStep]
+}
 
 // ConnOp is a call of a cm_id.
 type ConnOp interface{ connOp() }

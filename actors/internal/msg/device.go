@@ -70,8 +70,8 @@ type PortsChanged struct {
 	Reply  node.Reply[Done]
 }
 
-// Vacate ends the connections on some ports, and tells their peers.
-type Vacate struct {
+// DisconnectPorts ends the connections on some ports, and tells their peers.
+type DisconnectPorts struct {
 	Ports []ib.PortNum
 	Reply node.Reply[Done]
 }
@@ -97,14 +97,14 @@ type AddListener struct {
 	V6Only bool
 }
 
-// ListenPlain directs every request for a service to a plain cm_id.
-type ListenPlain struct {
+// ListenIBCM directs every request for a service to a plain cm_id.
+type ListenIBCM struct {
 	Owner   Owner
 	Service mad.ServiceID
 	Reply   node.Reply[Listening]
 }
 
-// Listening answers ListenPlain.
+// Listening answers ListenIBCM.
 type Listening struct {
 	Service mad.ServiceID
 	Err     error
@@ -116,7 +116,7 @@ type Backlog struct {
 	Full  bool
 }
 
-// RemoveListener undoes AddListener or ListenPlain.
+// RemoveListener undoes AddListener or ListenIBCM.
 type RemoveListener struct {
 	Owner   Owner
 	Service mad.ServiceID
@@ -125,10 +125,11 @@ type RemoveListener struct {
 // ConnCall is a client's call of one of its cm_ids. With ID zero the device
 // makes a new one, which it destroys again if the call fails.
 type ConnCall struct {
-	Client node.Ref
-	ID     mad.CommID
-	Op     ConnOp
-	Reply  node.Reply[ConnResult]
+	Client  node.Ref
+	Process Process
+	ID      mad.CommID
+	Op      ConnOp
+	Reply   node.Reply[ConnResult]
 }
 
 // ConnResult answers ConnCall. It arrives before the events that follow from it.
@@ -144,8 +145,8 @@ type ConnResult struct {
 type ConnStep struct {
 	Conn    cm.Conn
 	Effects []cm.Effect
-	// Result answers the oldest call, if the step was one.
-	Result *ConnResult
+	// Result is that of the call, if the step was one.
+	Result ConnResult
 	// Destroyed says that this is the last step.
 	Destroyed bool
 }

@@ -88,5 +88,5 @@ type Kill struct {
 	Reply node.Reply[[]string]
 }
 
-// Farewell asks a device to end its connections and tell their peers.
-type Farewell struct{ Reply node.Reply[Done] }
+// DisconnectAll asks a device to end its connections and tell their peers.
+type DisconnectAll struct{ Reply node.Reply[Done] }

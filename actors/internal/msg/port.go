@@ -17,8 +17,16 @@ type SendMAD struct {
 	RemoteQP ib.QPN
 }
 
-// CountMAD adds to a port's CM counters.
-type CountMAD struct{ cm.Count }
+// PortCounts is what a device has counted for a port, since that port's actor started.
+type PortCounts struct {
+	CM cm.Counters
+	// Dropped counts the MADs that the port, or a cm_id, was too busy for.
+	Dropped uint64
+}
 
 // Arrival is a datagram on its way from the wire to a port.
-type Arrival struct{ Datagram plugins.Datagram }
+type Arrival struct {
+	Datagram plugins.Datagram
+	// LostBefore counts those since the last that the driver's actor was too busy for.
+	LostBefore uint64
+}

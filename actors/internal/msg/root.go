@@ -50,6 +50,8 @@ type DeviceEvent struct {
 type Process struct {
 	PID     int
 	Program string
+	// Session tells a Go program's sessions apart.
+	Session abi.SessionID
 	// OtherUser says that it does not run as the stack's user.
 	OtherUser bool
 }
@@ -76,6 +78,13 @@ type DropClient struct {
 	// Tidy says that the program has asked for that, so nothing counts as leaked.
 	Tidy  bool
 	Reply node.Reply[Done]
+}
+
+// AwaitRemoval is answered once the driver has let go of a device that has
+// stopped. Only then may programs be told, since they may free their memory at once.
+type AwaitRemoval struct {
+	Device *Device
+	Reply  node.Reply[Done]
 }
 
 // Owner is an RDMA-CM id of a client.

@@ -93,6 +93,11 @@ func (t *Timer) Set(self Ref, wait time.Duration, m Message) {
 	t.timer = time.AfterFunc(wait, func() { self.Send(m) })
 }
 
+// Call is Set for a function, which the actor calls.
+func (t *Timer) Call(self Ref, wait time.Duration, then func()) {
+	t.Set(self, wait, &answerOf[struct{}]{then: func(struct{}) { then() }})
+}
+
 // Stop cancels the timer.
 func (t *Timer) Stop() {
 	if t.timer != nil {

@@ -1,5 +1,5 @@
 // Package port is the actor DEV/port/N. It owns QP 1: every management
-// datagram passes through it, both ways, is counted here, and meets
+// datagram passes through it, both ways, and meets
 // the CM fault rules here.
 package port
 
@@ -37,10 +37,10 @@ type Config struct {
 
 type port struct {
 	Config
-	self     node.Ref
-	path     string
-	attr     *ib.PortAttr
-	counters cm.Counters
+	self   node.Ref
+	path   string
+	attr   *ib.PortAttr
+	counts msg.PortCounts
 	// dropped counts the datagrams that the device or the driver was too busy for.
 	dropped                 uint64
 	lostToRules, lostToLink uint64
@@ -68,8 +68,8 @@ func (p *port) Receive(ctx actor.Context) {
 		p.admit(passage{direction: fault.TX, addr: m.To, mad: m.MAD, remoteQP: m.RemoteQP, conn: m.Conn, qp: m.QP})
 	case *msg.Arrival:
 		p.admit(passage{direction: fault.RX, addr: p.sender(&m.Datagram), mad: m.Datagram.MAD, remoteQP: m.Datagram.RemoteQP})
-	case *msg.CountMAD:
-		p.counters.Add(m.Count)
+	case *msg.PortCounts:
+		p.counts = *m
 	case *msg.Inspect:
 		// Whoever waits for the answer waits for the messages before it too.
 		p.line.Do(func() { m.Reply.Send(p.report()) })
@@ -132,8 +132,8 @@ func (p *port) trace(what string, peer ib.GID, m *mad.MAD) {
 }
 
 func (p *port) report() msg.Report {
-	counters := maps.Collect(p.counters.All())
-	counters["drops/cm_backlog"], counters["drops/cm_fault"], counters["drops/cm_link_down"] = p.dropped, p.lostToRules, p.lostToLink
+	counters := maps.Collect(p.counts.CM.All())
+	counters["drops/cm_backlog"], counters["drops/cm_fault"], counters["drops/cm_link_down"] = p.dropped+p.counts.Dropped, p.lostToRules, p.lostToLink
 	row := abi.Actor{Path: p.path, Kind: abi.KindPort, State: p.attr.State.String(), Restarts: p.Restarts}
 	if addresses := p.attr.Addresses(); len(addresses) > 0 {
 		row.Detail = fmt.Sprintf("%v, MTU %d", addresses[len(addresses)-1], p.attr.MTU.Bytes())

@@ -13,6 +13,12 @@ import (
 	"github.com/verbena-rdma/verbena/core/packet"
 )
 
+// addressTable finds the devices for RDMA-CM's addresses, and keeps its port spaces.
+type addressTable struct {
+	root  *root
+	ports portTable
+}
+
 // endpoint is one address of one port. Any configured address is an ordinary
 // one here, even in 127.0.0.0/8.
 type endpoint struct {
@@ -29,9 +35,9 @@ func (e endpoint) attr() *ib.PortAttr { return e.current.Port(e.port) }
 func (e endpoint) onSubnet() bool { return e.attr().LinkLayer == ib.LinkInfiniBand }
 
 // endpoints yields the address table, in the order of the configuration.
-func (r *root) endpoints() iter.Seq[endpoint] {
+func (t *addressTable) endpoints() iter.Seq[endpoint] {
 	return func(yield func(endpoint) bool) {
-		for _, s := range r.present() {
+		for _, s := range t.root.devices.present() {
 			for i, port := range s.attr().Ports {
 				for _, addr := range port.Addresses() {
 					if !yield(endpoint{s.device, s.attr(), ib.PortNum(i + 1), addr}) {
@@ -44,8 +50,8 @@ func (r *root) endpoints() iter.Seq[endpoint] {
 }
 
 // owner returns the endpoint that has an address. If none has, its device is nil.
-func (r *root) owner(addr netip.Addr) endpoint {
-	for e := range r.endpoints() {
+func (t *addressTable) owner(addr netip.Addr) endpoint {
+	for e := range t.endpoints() {
 		if e.addr == addr.Unmap() {
 			return e
 		}
@@ -76,11 +82,11 @@ func (e endpoint) reaches(dest netip.Addr, target endpoint) bool {
 // anywhere in scope. It prefers a device that does not own dest, so that traffic
 // between two devices of one stack looks like traffic between two hosts. But
 // 127.0.0.1 and ::1 are reached from themselves, as servers check.
-func (r *root) route(scope msg.Scope, source endpoint, dest netip.Addr) (from, target endpoint, err error) {
-	target, dest = r.owner(dest), dest.Unmap()
+func (t *addressTable) route(scope msg.Scope, source endpoint, dest netip.Addr) (from, target endpoint, err error) {
+	target, dest = t.owner(dest), dest.Unmap()
 	hostsChoice := sync.OnceValue(func() netip.Addr { return hostSource(dest) })
 	best := 0
-	for e := range r.endpoints() {
+	for e := range t.endpoints() {
 		if source.device != nil && e != source || !scope.Has(e.device.Name) || !e.reaches(dest, target) {
 			continue
 		}
@@ -111,8 +117,8 @@ func (r *root) route(scope msg.Scope, source endpoint, dest netip.Addr) (from, t
 
 // sharesLID reports whether e's LID is another port's too, as on the virtual
 // functions of one adapter. Only a GRH then tells them apart.
-func (r *root) sharesLID(e endpoint) bool {
-	for other := range r.endpoints() {
+func (t *addressTable) sharesLID(e endpoint) bool {
+	for other := range t.endpoints() {
 		if e.onSubnet() && other.device != e.device && other.attr().LID == e.attr().LID && other.device.Driver == e.device.Driver {
 			return true
 		}
@@ -133,8 +139,8 @@ func hostSource(dest netip.Addr) netip.Addr {
 
 // thisHost returns what an unspecified destination stands for: the source
 // address or, failing that, the first in scope of the same family.
-func (r *root) thisHost(scope msg.Scope, source endpoint, dest netip.Addr) netip.Addr {
-	for e := range r.endpoints() {
+func (t *addressTable) thisHost(scope msg.Scope, source endpoint, dest netip.Addr) netip.Addr {
+	for e := range t.endpoints() {
 		if e == source || source.device == nil && scope.Has(e.device.Name) && e.addr.Is4() == dest.Is4() && !e.addr.IsLinkLocalUnicast() {
 			return e.addr
 		}
@@ -165,9 +171,9 @@ func isLocalhost(addr netip.Addr) bool {
 
 // standInForLocalhost returns the port through which a loopback address that no
 // port has is reached: as in Linux's cma_bind_loopback, the first that is active.
-func (r *root) standInForLocalhost(scope msg.Scope, dest netip.Addr) endpoint {
-	if isLocalhost(dest.Unmap()) && r.owner(dest).device == nil {
-		for e := range r.endpoints() {
+func (t *addressTable) standInForLocalhost(scope msg.Scope, dest netip.Addr) endpoint {
+	if isLocalhost(dest.Unmap()) && t.owner(dest).device == nil {
+		for e := range t.endpoints() {
 			if scope.Has(e.device.Name) && e.attr().State == ib.PortActive && !e.addr.IsLinkLocalUnicast() {
 				return e
 			}
@@ -176,26 +182,25 @@ func (r *root) standInForLocalhost(scope msg.Scope, dest netip.Addr) endpoint {
 	return endpoint{}
 }
 
-func (r *root) bind(m *msg.Bind) (b msg.Bound) {
+func (t *addressTable) bind(m *msg.Bind, scope msg.Scope) (b msg.Bound) {
 	b.Source, b.Dest = m.Source, m.Dest
 	var from endpoint
-	scope := r.scopes[m.Owner.Client]
-	if addr := m.Source.Addr(); isLocalhost(addr) && r.owner(addr).device == nil {
+	if addr := m.Source.Addr(); isLocalhost(addr) && t.owner(addr).device == nil {
 		b.Source = netip.AddrPortFrom(unspecifiedLike(addr), m.Source.Port())
 	} else if !addr.IsUnspecified() {
-		if from = r.owner(addr); from.device == nil || !scope.Has(from.device.Name) {
+		if from = t.owner(addr); from.device == nil || !scope.Has(from.device.Name) {
 			return msg.Bound{Err: msg.Errorf(syscall.EADDRNOTAVAIL, "no device has the address %v", addr)}
 		}
 	}
 	var target endpoint
 	if dest := m.Dest.Addr(); dest.IsValid() {
 		if dest.IsUnspecified() {
-			b.Dest = netip.AddrPortFrom(inFamilyOf(dest, r.thisHost(scope, from, dest)), m.Dest.Port())
+			b.Dest = netip.AddrPortFrom(inFamilyOf(dest, t.thisHost(scope, from, dest)), m.Dest.Port())
 		}
 		var chosen endpoint
-		if chosen = r.standInForLocalhost(scope, dest); from.device == nil && chosen.device != nil {
+		if chosen = t.standInForLocalhost(scope, dest); from.device == nil && chosen.device != nil {
 			from, target, b.StandIn, b.Source = chosen, chosen, chosen.addr, netip.AddrPortFrom(dest, m.Source.Port())
-		} else if chosen, target, b.Unreachable = r.route(scope, from, b.Dest.Addr()); b.Unreachable == nil {
+		} else if chosen, target, b.Unreachable = t.route(scope, from, b.Dest.Addr()); b.Unreachable == nil {
 			from, b.Source = chosen, netip.AddrPortFrom(inFamilyOf(dest, chosen.addr), m.Source.Port())
 		}
 	}
@@ -204,7 +209,7 @@ func (r *root) bind(m *msg.Bind) (b msg.Bound) {
 		b.Device, b.Attr, b.Port, b.MTU = from.device, from.current, from.port, from.attr().MTU
 		if b.Peer, _ = from.attr().Peer(b.Dest.Addr()); target.device != nil {
 			b.MTU, b.Peer = min(b.MTU, target.attr().MTU), target.attr().AsPeer(target.addr)
-			b.Global = r.sharesLID(from) || r.sharesLID(target)
+			b.Global = t.sharesLID(from) || t.sharesLID(target)
 		}
 	}
 
@@ -212,29 +217,29 @@ func (r *root) bind(m *msg.Bind) (b msg.Bound) {
 	if b.Unreachable == nil {
 		claim.dest = b.Dest
 	}
-	b.Err = r.ports.claim(claim)
+	b.Err = t.ports.claim(claim)
 	b.Source = claim.source
 	return b
 }
 
-func (r *root) listen(m *msg.Listen) {
-	b, err := r.ports.listen(m.Owner, m.Type, m.V6Only)
+func (t *addressTable) listen(m *msg.Listen) {
+	b, err := t.ports.listen(m.Owner, m.Type, m.V6Only)
 	// Devices first: a request may come the moment that the program is answered.
 	if err == nil {
-		r.tellDevices(b, b.listener)
+		t.tellDevices(b, b.listener)
 	}
 	m.Reply.Send(msg.Done{Err: err})
 }
 
-func (r *root) unbind(owner msg.Owner) {
-	if b := r.ports.release(owner); b != nil && b.listener != nil {
-		r.tellDevices(b, &msg.RemoveListener{Owner: owner, Service: b.listener.Service})
+func (t *addressTable) unbind(owner msg.Owner) {
+	if b := t.ports.release(owner); b != nil && b.listener != nil {
+		t.tellDevices(b, &msg.RemoveListener{Owner: owner, Service: b.listener.Service})
 	}
 }
 
 // tellDevices sends m to the devices that a binding covers.
-func (r *root) tellDevices(b *binding, m node.Message) {
-	for _, d := range r.devices() {
+func (t *addressTable) tellDevices(b *binding, m node.Message) {
+	for _, d := range t.root.devices.live() {
 		if b.device == nil && b.scope.Has(d.Name) || b.device == d {
 			d.Actor.Send(m)
 		}

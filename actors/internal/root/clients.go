@@ -10,6 +10,13 @@ import (
 	"github.com/verbena-rdma/verbena/core/abi"
 )
 
+// clientTable starts clients' actors, and releases what they held.
+type clientTable struct {
+	root *root
+	byID map[node.ID]*clientChild
+	last client.Number
+}
+
 // clientChild is kept until all that the client held has been released. A
 // client that hangs up and one that is killed take the same path.
 type clientChild struct {
@@ -19,9 +26,9 @@ type clientChild struct {
 	path, program string
 	// device is the one that it has opened, if any.
 	device *msg.Device
-	// releasing is nil while the actor lives, and then holds the devices that
-	// have yet to let go.
-	releasing map[*msg.Device]struct{}
+	scope  msg.Scope
+	// stopped is set once the actor has.
+	stopped bool
 	// waiting are called once all has been released.
 	waiting []func()
 	// hungUp says that the program ended the client and left what it held, and
@@ -29,10 +36,11 @@ type clientChild struct {
 	hungUp, killed, silent bool
 }
 
-func (r *root) newClient(m *msg.NewClient) msg.Client {
-	c := &clientChild{pid: m.Process.PID, program: m.Process.Program}
+func (t *clientTable) add(m *msg.NewClient) msg.Client {
+	r := t.root
+	c := &clientChild{pid: m.Process.PID, program: m.Process.Program, scope: m.Scope}
 	if m.Op == abi.OpOpenVerbs || m.Op == abi.OpJoinVerbs || m.Op == abi.OpOpenPlain || m.Op == abi.OpOpenMAD {
-		devices := r.devices()
+		devices := r.devices.live()
 		i := slices.IndexFunc(devices, func(d *msg.Device) bool { return d.Number == m.Device && m.Scope.Has(d.Name) })
 		if i < 0 {
 			return msg.Client{Err: msg.Errorf(syscall.ENODEV, "device number %d is not present", m.Device)}
@@ -42,61 +50,80 @@ func (r *root) newClient(m *msg.NewClient) msg.Client {
 				"driver %s only carries the MADs of %s, so its verbs are not Verbena's; use libibverbs under `verbena run`", c.device.Driver, c.device.Name)}
 		}
 	}
-	r.lastClient++
-	c.number, c.path = r.lastClient, r.lastClient.Path()
-	c.actor = client.Spawn(r.ctx, client.Config{Number: c.number, Op: m.Op, Process: m.Process, Root: r.self, Device: c.device, Rules: r.inForce, Log: r.Log})
-	r.clients[c.actor.ID()], r.scopes[c.actor] = c, m.Scope
+	t.last++
+	c.number, c.path = t.last, t.last.Path()
+	c.actor = client.Spawn(r.ctx, client.Config{Number: c.number, Op: m.Op, Process: m.Process, Root: r.self, Device: c.device, Rules: r.rules.inForce, Log: r.Log})
+	t.byID[c.actor.ID()] = c
 	return msg.Client{Actor: c.actor}
 }
 
-func (r *root) dropClient(m *msg.DropClient) {
-	if c := r.clients[m.Client.ID()]; c != nil {
-		c.hungUp, c.waiting = c.releasing == nil && !m.Tidy, append(c.waiting, func() { m.Reply.Send(msg.Done{}) })
+func (t *clientTable) drop(m *msg.DropClient) {
+	if c := t.byID[m.Client.ID()]; c != nil {
+		c.hungUp, c.waiting = !c.stopped && !m.Tidy, append(c.waiting, func() { m.Reply.Send(msg.Done{}) })
 		c.actor.Stop()
 	} else {
 		m.Reply.Send(msg.Done{})
 	}
 }
 
-func (r *root) clientGone(c *clientChild) {
+func (t *clientTable) gone(c *clientChild) {
+	r := t.root
 	// Listeners go first, so that no request reaches the client afterwards.
-	for owner := range r.ports.ownedBy(c.actor) {
-		r.unbind(owner)
+	for owner := range r.addresses.ports.ownedBy(c.actor) {
+		r.addresses.unbind(owner)
 	}
-	delete(r.scopes, c.actor)
-	c.releasing = map[*msg.Device]struct{}{}
-	for _, d := range r.devices() {
-		if c.device == nil || c.device == d {
-			c.releasing[d] = struct{}{}
-			d.Actor.Send(&msg.ReleaseClient{Client: c.actor, Silent: c.silent, Reply: node.Then(r.self, func(msg.Done) { r.released(c, d) })})
-		}
-	}
-	if _, held := r.unburied[c.device]; held {
-		c.releasing[c.device] = struct{}{}
-	}
-	r.released(c, nil)
-}
-
-// released notes that a device holds nothing more of a client.
-func (r *root) released(c *clientChild, d *msg.Device) {
-	if delete(c.releasing, d); c.releasing != nil && len(c.releasing) == 0 {
-		delete(r.clients, c.actor.ID())
+	c.stopped = true
+	released := node.NewGroup(func() {
+		delete(t.byID, c.actor.ID())
 		for _, then := range c.waiting {
 			then()
 		}
-		c.waiting = nil
+	})
+	live := r.devices.live()
+	if c.device != nil && !slices.Contains(live, c.device) {
+		r.devices.afterRemoval(c.device, released.Add())
+	}
+	for _, d := range live {
+		if c.device != nil && c.device != d {
+			continue
+		}
+		done := released.Add()
+		node.Request(r.self, d.Actor, func(reply node.Reply[msg.Done]) node.Message {
+			return &msg.ReleaseClient{Client: c.actor, Silent: c.silent, Reply: reply}
+		}, func(_ msg.Done, err error) {
+			if err != nil {
+				r.devices.afterRemoval(d, done)
+			} else {
+				done()
+			}
+		})
+	}
+	released.Close()
+}
+
+func (t *clientTable) tell(m node.Message) {
+	for _, c := range t.byID {
+		c.actor.Send(m)
 	}
 }
 
+// scopeOf returns the devices that a client sees.
+func (t *clientTable) scopeOf(client node.Ref) msg.Scope {
+	if c := t.byID[client.ID()]; c != nil {
+		return c.scope
+	}
+	return msg.Everything
+}
+
 // holdersOf returns the actors that have records of what programs hold on a device.
-func (r *root) holdersOf(index abi.DeviceIndex) (holders []node.Ref) {
-	devices := r.devices()
+func (t *clientTable) holdersOf(index abi.DeviceIndex) (holders []node.Ref) {
+	devices := t.root.devices.live()
 	i := slices.IndexFunc(devices, func(d *msg.Device) bool { return d.Index() == index })
 	if i < 0 {
 		return nil
 	}
-	for _, c := range r.clients {
-		if c.device == nil && c.releasing == nil && r.scopes[c.actor].Has(devices[i].Name) {
+	for _, c := range t.byID {
+		if c.device == nil && !c.stopped && c.scope.Has(devices[i].Name) {
 			holders = append(holders, c.actor)
 		}
 	}

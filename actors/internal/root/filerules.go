@@ -13,8 +13,8 @@ import (
 
 // setFileRules brings the rules that came from the configuration into line with
 // it. They are matched by their text, so moving one in the file changes nothing.
-func (r *root) setFileRules(m *msg.SetFileRules) (result msg.FileRules) {
-	leaving := slices.SortedFunc(maps.Values(r.rules), func(a, b *rule) int { return cmp.Compare(a.ID, b.ID) })
+func (b *ruleBook) setFileRules(m *msg.SetFileRules) (result msg.FileRules) {
+	leaving := slices.SortedFunc(maps.Values(b.byID), func(a, b *rule) int { return cmp.Compare(a.ID, b.ID) })
 	leaving = slices.DeleteFunc(leaving, func(each *rule) bool { return each.written == "" })
 	var coming []int
 	for i, spec := range m.Rules {
@@ -26,7 +26,7 @@ func (r *root) setFileRules(m *msg.SetFileRules) (result msg.FileRules) {
 		}
 	}
 	for n, i := range coming {
-		if err := r.roomFor(m.Rules[i], len(r.rules)-len(leaving)+n, leaving); err != nil {
+		if err := b.roomFor(m.Rules[i], len(b.byID)-len(leaving)+n, leaving); err != nil {
 			return msg.FileRules{Err: err, Index: i}
 		}
 	}
@@ -35,23 +35,23 @@ func (r *root) setFileRules(m *msg.SetFileRules) (result msg.FileRules) {
 	}
 
 	for _, old := range leaving {
-		r.retire(old)
+		b.retire(old)
 		result.Removed = append(result.Removed, old.Name)
 	}
 	for _, i := range coming {
-		name, err := r.addRule(m.Rules[i])
+		name, err := b.add(m.Rules[i])
 		if err != nil {
 			return msg.FileRules{Err: err, Index: i}
 		}
-		r.rules[r.lastRule].written = m.Rules[i].String()
+		b.byID[b.last].written = m.Rules[i].String()
 		result.Added = append(result.Added, name)
 	}
 	return result
 }
 
 // roomFor returns why a rule cannot join count others, once some have left.
-func (r *root) roomFor(spec fault.Rule, count int, leaving []*rule) error {
-	switch namesake := r.ruleNamed(spec.Name); {
+func (b *ruleBook) roomFor(spec fault.Rule, count int, leaving []*rule) error {
+	switch namesake := b.named(spec.Name); {
 	case count >= judge.MaxRules:
 		return &fault.Error{Key: "on", Problem: fmt.Sprint("the stack has its limit of ", judge.MaxRules, " rules"), Remedy: "remove some"}
 	case namesake != nil && !slices.Contains(leaving, namesake):

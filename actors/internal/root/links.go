@@ -18,7 +18,8 @@ import (
 	"github.com/verbena-rdma/verbena/plugins/host"
 )
 
-// This file changes the ports of a live device, for users and for drivers.
+// linkChanger changes the ports of a live device, for users and for drivers.
+type linkChanger struct{ root *root }
 
 // override is what users have made of a port, whatever its driver says.
 type override struct {
@@ -28,30 +29,30 @@ type override struct {
 }
 
 // changePort is the job of taking a link down or up, or of moving its GID.
-func (r *root) changePort(s *slot, num ib.PortNum, action fault.Action, done func(error)) {
+func (l *linkChanger) changePort(s *slot, num ib.PortNum, do fault.Action, done func(error)) {
 	if s.device == nil {
 		done(msg.Errorf(syscall.ENODEV, "%s is not present", s.config.Spec.Name))
 		return
 	}
 	o, port := s.overrides[num], s.attr().Port(num)
 	switch {
-	case action == fault.MoveGID && port.LinkLayer != ib.LinkEthernet:
+	case do == fault.MoveGID && port.LinkLayer != ib.LinkEthernet:
 		done(msg.Errorf(syscall.EOPNOTSUPP, "%s is an InfiniBand port, whose GID is not an address", s.device.PortPath(num)))
-	case action == fault.MoveGID:
+	case do == fault.MoveGID:
 		gone, back := movedGID(port.GIDs)
-		r.setPort(s, num, override{o.down, gone}, ib.EventGIDChange, func(err error) {
+		l.setPort(s, num, override{o.down, gone}, ib.EventGIDChange, func(err error) {
 			if err != nil || s.device == nil {
 				done(err)
 				return
 			}
-			r.setPort(s, num, override{o.down, back}, ib.EventGIDChange, done)
+			l.setPort(s, num, override{o.down, back}, ib.EventGIDChange, done)
 		})
-	case o.down == (action == fault.Down):
+	case o.down == (do == fault.Down):
 		done(nil)
-	case action == fault.Down:
-		r.setPort(s, num, override{true, o.gids}, ib.EventPortError, done)
+	case do == fault.Down:
+		l.setPort(s, num, override{true, o.gids}, ib.EventPortError, done)
 	default:
-		r.setPort(s, num, override{false, o.gids}, ib.EventPortActive, done)
+		l.setPort(s, num, override{false, o.gids}, ib.EventPortActive, done)
 	}
 }
 
@@ -83,11 +84,11 @@ func (o override) apply(port ib.PortAttr) ib.PortAttr {
 	return port
 }
 
-func (r *root) setPort(s *slot, num ib.PortNum, o override, event ib.AsyncEvent, done func(error)) {
+func (l *linkChanger) setPort(s *slot, num ib.PortNum, o override, event ib.AsyncEvent, done func(error)) {
 	info := s.device
 	port := o.apply(s.own[num-1])
 	command := plugins.SetPort{Device: info.ID, Port: num, State: port.State, GIDs: port.GIDs}
-	r.ask(r.driverOf(s), host.Execute{Command: command}, func(reply host.Reply) {
+	l.root.devices.ask(l.root.devices.driverOf(s), host.Execute{Command: command}, func(reply host.Reply) {
 		switch {
 		case errors.Is(reply.Err, syscall.EOPNOTSUPP):
 			done(msg.Errorf(syscall.EOPNOTSUPP, "the data path of %s is not Verbena's, so its links cannot be changed from here", info.Name))
@@ -98,30 +99,30 @@ func (r *root) setPort(s *slot, num ib.PortNum, o override, event ib.AsyncEvent,
 			attr := *s.attr()
 			attr.Ports = slices.Clone(attr.Ports)
 			attr.Ports[num-1] = port
-			r.showPorts(s, &attr, []plugins.Event{{Type: event, Port: num}}, func() { done(nil) })
+			l.showPorts(s, &attr, []plugins.Event{{Type: event, Port: num}}, func() { done(nil) })
 		}
 	})
 }
 
 // showPorts changes the files first, as programs read them on the event.
-func (r *root) showPorts(s *slot, attr *ib.DeviceAttr, events []plugins.Event, done func()) {
+func (l *linkChanger) showPorts(s *slot, attr *ib.DeviceAttr, events []plugins.Event, done func()) {
 	info := s.device
 	s.changed = attr
-	r.publish(func(err error) {
-		if r.logViewError(err); s.device != info {
+	l.root.publisher.publish(func(err error) {
+		if l.root.publisher.logViewError(err); s.device != info {
 			done()
 			return
 		}
-		askDevice(r, s, func(reply node.Reply[msg.Done]) node.Message {
+		node.Request(l.root.self, s.device.Actor, func(reply node.Reply[msg.Done]) node.Message {
 			return &msg.PortsChanged{Attr: attr, Events: events, Reply: reply}
-		}, func(msg.Done) { done() })
+		}, func(msg.Done, error) { done() })
 	})
 }
 
 // deviceEvent acts on a driver's word that a device has failed, or that one of
 // its ports has changed.
-func (r *root) deviceEvent(from string, e plugins.Event) {
-	s, event := r.slotOf(e.Device), plugins.Event{Type: e.Type, Port: e.Port}
+func (l *linkChanger) deviceEvent(from string, e plugins.Event) {
+	s, event := l.root.devices.slotOf(e.Device), plugins.Event{Type: e.Type, Port: e.Port}
 	switch {
 	case s == nil || s.device.Driver != from:
 	case e.Type == ib.EventDeviceFatal:
@@ -129,27 +130,27 @@ func (r *root) deviceEvent(from string, e plugins.Event) {
 		s.device.Actor.Stop()
 	case s.attr().Port(e.Port) != nil:
 		if len(s.reported) == 0 {
-			defer s.enqueue(func(done func()) { r.readPorts(s, done) })
+			defer s.enqueue(func(done func()) { l.readPorts(s, done) })
 		}
 		// Only the latest of a kind is kept, so a flapping link takes no room.
 		s.reported = append(slices.DeleteFunc(s.reported, func(other plugins.Event) bool { return other == event }), event)
 	}
 }
 
-func (r *root) readPorts(s *slot, done func()) {
+func (l *linkChanger) readPorts(s *slot, done func()) {
 	events := s.reported
 	if s.reported = nil; len(events) == 0 {
 		done()
 		return
 	}
-	r.describePorts(s, events, done)
+	l.describePorts(s, events, done)
 }
 
 // describePorts shows programs the ports as the driver now has them.
-func (r *root) describePorts(s *slot, events []plugins.Event, done func()) {
+func (l *linkChanger) describePorts(s *slot, events []plugins.Event, done func()) {
 	info, spec := s.device, s.config.Spec
 	spec.ID = info.ID
-	r.ask(r.driverOf(s), host.Describe{Spec: spec}, func(reply host.Reply) {
+	l.root.devices.ask(l.root.devices.driverOf(s), host.Describe{Spec: spec}, func(reply host.Reply) {
 		if s.device != info {
 			done()
 			return
@@ -164,9 +165,9 @@ func (r *root) describePorts(s *slot, events []plugins.Event, done func()) {
 				attr.Ports[num-1] = o.apply(attr.Ports[num-1])
 			}
 		} else {
-			r.Log.Warn("a port has changed, and its driver cannot say how", zap.String("device", info.Name), zap.Error(reply.Err))
+			l.root.Log.Warn("a port has changed, and its driver cannot say how", zap.String("device", info.Name), zap.Error(reply.Err))
 		}
-		r.showPorts(s, &attr, events, done)
+		l.showPorts(s, &attr, events, done)
 	})
 }
 

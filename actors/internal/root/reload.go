@@ -11,59 +11,41 @@ import (
 	"github.com/verbena-rdma/verbena/plugins/host"
 )
 
-// This file carries out the steps of a reload.
+// reloader carries out the steps of a reload.
+type reloader struct{ root *root }
 
-func (r *root) receiveReload(m node.Message) {
-	switch m := m.(type) {
-	case *msg.RemoveDevice:
-		r.removeDevice(m)
-	case *msg.StopIdleDrivers:
-		r.stopIdleDrivers(m)
-	case *msg.ChangeDriver:
-		r.changeDriver(m)
-	case *msg.SetFileRules:
-		// The drivers forget a rule's tally along with the rule.
-		r.gather(func() { m.Reply.Send(r.setFileRules(m)) })
-	case *msg.LogLevelChanged:
-		waiting := node.NewGroup(func() { m.Reply.Send(msg.Done{}) })
-		for _, d := range r.drivers {
-			done := waiting.Add()
-			r.ask(d, host.SetLogLevel{Level: r.Log.Level()}, func(host.Reply) { done() })
-		}
-		waiting.Close()
-	}
-}
-
-func (r *root) removeDevice(m *msg.RemoveDevice) {
-	s := r.slots[m.Name]
+func (l *reloader) removeDevice(m *msg.RemoveDevice) {
+	r := l.root
+	s := r.devices.slots[m.Name]
 	if s == nil {
 		m.Reply.Send(msg.Done{})
 		return
 	}
 	s.enqueue(func(done func()) {
 		s.removed, s.unplugged = true, true
-		r.dismiss(s, done)
+		r.devices.disconnectAndStop(s, done)
 	})
 	s.whenSettled(func() {
-		delete(r.slots, m.Name)
-		r.order = nil
+		delete(r.devices.slots, m.Name)
+		r.devices.order = nil
 		m.Reply.Send(msg.Done{})
 	})
 }
 
-func (r *root) stopIdleDrivers(m *msg.StopIdleDrivers) {
-	idle := maps.Clone(r.drivers)
-	for _, s := range r.slots {
+func (l *reloader) stopIdleDrivers(m *msg.StopIdleDrivers) {
+	r := l.root
+	idle := maps.Clone(r.devices.drivers)
+	for _, s := range r.devices.slots {
 		delete(idle, s.config.Driver.Name)
 	}
 	// What they have counted is gathered first, since it goes with them.
-	r.gather(func() {
+	r.reporter.gather(func() {
 		waiting := node.NewGroup(func() { m.Reply.Send(msg.Done{}) })
 		for name, d := range idle {
-			delete(r.drivers, name)
+			delete(r.devices.drivers, name)
 			done := waiting.Add()
 			// It still answers the calls that are on their way to it.
-			r.ask(d, ping, func(host.Reply) { d.actor.Stop(); done() })
+			r.devices.ask(d, ping, func(host.Reply) { d.actor.Stop(); done() })
 		}
 		waiting.Close()
 	})
@@ -71,10 +53,10 @@ func (r *root) stopIdleDrivers(m *msg.StopIdleDrivers) {
 
 // changeDriver keeps every other job off the devices whose ports are to change,
 // from before their connections are ended until programs see the new ports.
-func (r *root) changeDriver(m *msg.ChangeDriver) {
+func (l *reloader) changeDriver(m *msg.ChangeDriver) {
 	var releases []func()
 	held := node.NewGroup(func() {
-		r.askDriverToChange(m, func(err error) {
+		l.askDriverToChange(m, func(err error) {
 			for _, release := range releases {
 				release()
 			}
@@ -82,10 +64,10 @@ func (r *root) changeDriver(m *msg.ChangeDriver) {
 		})
 	})
 	for _, spec := range m.Specs {
-		s, ready := r.slots[spec.Name], held.Add()
+		s, ready := l.root.devices.slots[spec.Name], held.Add()
 		s.enqueue(func(done func()) {
 			releases = append(releases, done)
-			r.vacatePorts(s, changedPorts(s.config.Spec, spec), ready)
+			l.disconnectPorts(s, changedPorts(s.config.Spec, spec), ready)
 		})
 	}
 	held.Close()
@@ -100,37 +82,39 @@ func changedPorts(old, spec plugins.DeviceSpec) (nums []ib.PortNum) {
 	return nums
 }
 
-// vacatePorts ends the connections on some ports, while their peers can be told.
-func (r *root) vacatePorts(s *slot, nums []ib.PortNum, then func()) {
+// disconnectPorts ends the connections on some ports, while their peers can be told.
+func (l *reloader) disconnectPorts(s *slot, nums []ib.PortNum, then func()) {
 	if s.device == nil || len(nums) == 0 {
 		then()
 		return
 	}
-	askDevice(r, s, func(reply node.Reply[msg.Done]) node.Message { return &msg.Vacate{Ports: nums, Reply: reply} },
-		func(msg.Done) { r.ask(r.driverOf(s), ping, func(host.Reply) { then() }) })
+	node.Request(l.root.self, s.device.Actor, func(reply node.Reply[msg.Done]) node.Message { return &msg.DisconnectPorts{Ports: nums, Reply: reply} },
+		func(msg.Done, error) {
+			l.root.devices.ask(l.root.devices.driverOf(s), ping, func(host.Reply) { then() })
+		})
 }
 
-func (r *root) askDriverToChange(m *msg.ChangeDriver, then func(error)) {
+func (l *reloader) askDriverToChange(m *msg.ChangeDriver, then func(error)) {
 	change := *m
 	change.Specs = nil
 	for _, spec := range m.Specs {
-		if s := r.slots[spec.Name]; s.device != nil {
+		if s := l.root.devices.slots[spec.Name]; s.device != nil {
 			spec.ID = s.device.ID
 			change.Specs = append(change.Specs, spec)
 		}
 	}
-	change.Reply = node.Then(r.self, func(done msg.Done) {
+	change.Reply = node.Then(l.root.self, func(done msg.Done) {
 		shown := node.NewGroup(func() { then(done.Err) })
 		if done.Err == nil {
-			r.driverChanged(m, shown)
+			l.driverChanged(m, shown)
 		}
 		shown.Close()
 	})
-	r.drivers[m.Program.Name].actor.Send(&change)
+	l.root.devices.drivers[m.Program.Name].actor.Send(&change)
 }
 
-func (r *root) driverChanged(m *msg.ChangeDriver, shown *node.Group) {
-	for name, s := range r.slots {
+func (l *reloader) driverChanged(m *msg.ChangeDriver, shown *node.Group) {
+	for name, s := range l.root.devices.slots {
 		if s.config.Driver.Name != m.Program.Name {
 			continue
 		}
@@ -139,7 +123,7 @@ func (r *root) driverChanged(m *msg.ChangeDriver, shown *node.Group) {
 		if i := slices.IndexFunc(m.Specs, func(spec plugins.DeviceSpec) bool { return spec.Name == name }); i >= 0 {
 			s.config.Spec = m.Specs[i]
 			if s.device != nil {
-				r.describePorts(s, s.renewPorts(old.Spec), shown.Add())
+				l.root.links.describePorts(s, s.renewPorts(old.Spec), shown.Add())
 			}
 		}
 	}
@@ -160,4 +144,13 @@ func (s *slot) renewPorts(old plugins.DeviceSpec) (events []plugins.Event) {
 		delete(s.overrides, num)
 	}
 	return events
+}
+
+func (l *reloader) setLogLevel(m *msg.LogLevelChanged) {
+	waiting := node.NewGroup(func() { m.Reply.Send(msg.Done{}) })
+	for _, d := range l.root.devices.drivers {
+		done := waiting.Add()
+		l.root.devices.ask(d, host.SetLogLevel{Level: l.root.Log.Level()}, func(host.Reply) { done() })
+	}
+	waiting.Close()
 }

@@ -6,51 +6,59 @@ import (
 	"maps"
 	"slices"
 
+	"go.uber.org/zap"
+
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/fault"
 	"github.com/verbena-rdma/verbena/core/fault/judge"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/plugins"
 	"github.com/verbena-rdma/verbena/plugins/host"
 )
 
-// This file collects what `verbena run --report` writes.
+// reporter collects what `verbena run --report` writes.
+type reporter struct {
+	root *root
+	// ended has what is over: errors, leaks, and the traffic of dead devices.
+	ended abi.Report
+}
 
 // maxListed bounds a report's errors, and its leaks.
 const maxListed = 1024
 
 var ping = host.Execute{Command: plugins.Ping{}}
 
-func (r *root) note(path string, kind abi.EventKind, what, detail string) {
-	r.timeline.Offer(msg.Note(path, kind, what, detail))
+func (p *reporter) note(path string, kind abi.EventKind, what, detail string) {
+	p.root.timeline.Offer(msg.Note(path, kind, what, detail))
 }
 
-func (r *root) workFailed(d *msg.Device, n plugins.Notice) {
+func (p *reporter) workFailed(d *msg.Device, n plugins.Notice) {
 	e := abi.WorkError{Device: d.Name, QP: n.QPN, WorkID: n.Work, Cause: n.Text}
 	if n.Status != ib.WCSuccess {
 		e.Status = n.Status.String()
 	}
-	r.note(d.Name, abi.EventFailed, cmp.Or(e.Status, "QP_ERROR"), fmt.Sprintf("QP %d: %s", e.QP, e.Cause))
-	if len(r.report.Errors) < maxListed {
-		r.report.Errors = append(r.report.Errors, e)
+	p.note(d.Name, abi.EventFailed, cmp.Or(e.Status, "QP_ERROR"), fmt.Sprintf("QP %d: %s", e.QP, e.Cause))
+	if len(p.ended.Errors) < maxListed {
+		p.ended.Errors = append(p.ended.Errors, e)
 	} else {
-		r.report.Omitted++
+		p.ended.Omitted++
 	}
 }
 
 // leftovers records a leak, unless it was not the program that ended its client.
-func (r *root) leftovers(m *msg.Leftovers) {
-	switch c := r.clients[m.Client.ID()]; {
+func (p *reporter) leftovers(m *msg.Leftovers) {
+	switch c := p.root.clients.byID[m.Client.ID()]; {
 	case c == nil || c.killed || !c.hungUp || len(m.Objects) == 0:
-	case len(r.report.Leaks) == maxListed:
-		r.report.Omitted++
+	case len(p.ended.Leaks) == maxListed:
+		p.ended.Omitted++
 	default:
 		leak := abi.Leak{PID: c.pid, Program: c.program, Objects: m.Objects}
 		if c.device != nil {
 			leak.Device = c.device.Name
 		}
-		r.report.Leaks = append(r.report.Leaks, leak)
+		p.ended.Leaks = append(p.ended.Leaks, leak)
 	}
 }
 
@@ -72,20 +80,21 @@ func addTraffic(sum *abi.Traffic, t abi.Traffic) {
 }
 
 // gather brings what the drivers count up to date.
-func (r *root) gather(then func()) {
+func (p *reporter) gather(then func()) {
+	r := p.root
 	waiting := node.NewGroup(then)
-	for _, d := range r.drivers {
-		r.ask(d, host.Counters{}, func(reply host.Reply) {
-			for _, s := range r.present() {
-				if reply.Err == nil && r.driverOf(s) == d {
+	for _, d := range r.devices.drivers {
+		r.devices.ask(d, host.Counters{}, func(reply host.Reply) {
+			for _, s := range r.devices.present() {
+				if reply.Err == nil && r.devices.driverOf(s) == d {
 					s.traffic = trafficOf(s.device.ID, reply.Counters)
 				}
 			}
 		})
 		done := waiting.Add()
-		r.ask(d, ping, func(reply host.Reply) {
+		r.devices.ask(d, ping, func(reply host.Reply) {
 			for _, t := range reply.Result.Tallies {
-				if f := r.rules[judge.ID(t.Rule)]; f != nil {
+				if f := r.rules.byID[judge.ID(t.Rule)]; f != nil {
 					f.inDrivers[d] = judge.Tally{Matched: t.Matched, Fired: t.Fired}
 				}
 			}
@@ -95,9 +104,9 @@ func (r *root) gather(then func()) {
 	waiting.Close()
 }
 
-func (r *root) readReport(m *msg.ReadReport) {
-	waiting := node.NewGroup(func() { r.gather(func() { m.Reply.Send(r.currentReport()) }) })
-	for _, c := range r.clients {
+func (p *reporter) read(m *msg.ReadReport) {
+	waiting := node.NewGroup(func() { p.gather(func() { m.Reply.Send(p.current()) }) })
+	for _, c := range p.root.clients.byID {
 		if c.hungUp {
 			c.waiting = append(c.waiting, waiting.Add())
 		}
@@ -105,17 +114,22 @@ func (r *root) readReport(m *msg.ReadReport) {
 	waiting.Close()
 }
 
-func (r *root) currentReport() *abi.Report {
-	report := r.report
+func (p *reporter) current() *abi.Report {
+	report := p.ended
 	report.Errors, report.Leaks = append([]abi.WorkError{}, report.Errors...), append([]abi.Leak{}, report.Leaks...)
 	report.Rules = []abi.RuleReport{}
-	all := slices.AppendSeq(slices.Clone(r.retired), maps.Values(r.rules))
+	all := slices.AppendSeq(slices.Clone(p.root.rules.retired), maps.Values(p.root.rules.byID))
 	slices.SortFunc(all, func(a, b *rule) int { return cmp.Compare(a.ID, b.ID) })
 	for _, each := range all {
 		report.Rules = append(report.Rules, each.report())
 	}
-	for _, s := range r.ordered() {
+	for _, s := range p.root.devices.ordered() {
 		addTraffic(&report.Traffic, s.traffic)
 	}
 	return &report
+}
+
+func (p *reporter) noteFault(path string, do fault.Action, by string) {
+	p.root.Log.Info("fault", zap.String("path", path), zap.String("do", string(do)), zap.String("by", by))
+	p.note(path, abi.EventFault, string(do), by)
 }

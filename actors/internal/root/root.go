@@ -1,5 +1,5 @@
-// Package root is the stack's top actor. It owns the address table, the
-// RDMA-CM port spaces and the fault rules, and is the parent of drivers, devices and clients.
+// Package root is the stack's top actor. It is the parent of drivers, devices and
+// clients, and has a part for each of its jobs.
 package root
 
 import (
@@ -9,7 +9,6 @@ import (
 	"os"
 	"slices"
 
-	"github.com/verbena-rdma/verbena/actors/internal/device"
 	"github.com/verbena-rdma/verbena/actors/internal/sysfs"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/fault/judge"
@@ -18,11 +17,9 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"go.uber.org/zap"
 
-	"github.com/verbena-rdma/verbena/actors/internal/client"
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/actors/internal/timeline"
-	"github.com/verbena-rdma/verbena/plugins"
 )
 
 // Config is what the root starts with.
@@ -51,43 +48,33 @@ type root struct {
 	ctx      actor.Context
 	timeline node.Ref
 
-	drivers map[string]*driverChild
-	// slots holds the configured devices, present or not, by name.
-	slots      map[string]*slot
-	order      []*slot
-	lastDevice plugins.DeviceID
-	// unburied are the dead devices that their drivers have yet to let go of.
-	unburied  map[*msg.Device]device.Remains
+	devices   deviceTable
+	links     linkChanger
+	clients   clientTable
+	addresses addressTable
+	rules     ruleBook
+	injector  injector
+	reporter  reporter
 	publisher publisher
-	// scoped are the files of programs that see one device. They outlast its
-	// slot, since a reload may bring it back.
-	scoped map[msg.Scope]*sysfs.View
+	reloader  reloader
+}
 
-	clients    map[node.ID]*clientChild
-	scopes     map[node.Ref]msg.Scope
-	lastClient client.Number
-	ports      portTable
-
-	rules map[judge.ID]*rule
-	// retired are the latest rules to have been removed.
-	retired  []*rule
-	lastRule judge.ID
-	inForce  *msg.Rules
-	// report has what has ended: errors, leaks, and the traffic of dead devices.
-	report abi.Report
+func newRoot(c Config, self node.Ref) *root {
+	r := &root{Config: c, self: self}
+	r.devices = deviceTable{root: r, drivers: map[string]*driverChild{}, slots: map[string]*slot{}, lives: map[*msg.Device]*life{}}
+	r.clients = clientTable{root: r, byID: map[node.ID]*clientChild{}}
+	r.addresses = addressTable{root: r, ports: newPortTable()}
+	r.rules = ruleBook{root: r, byID: map[judge.ID]*rule{}}
+	// A chosen seed is short, since people copy it.
+	r.reporter = reporter{root: r, ended: abi.Report{Seed: *cmp.Or(c.Seed, new(uint64(rand.Uint32()))), TimeScale: cmp.Or(c.TimeScale, 1)}}
+	r.publisher = publisher{root: r, scoped: map[msg.Scope]*sysfs.View{}}
+	r.links, r.injector, r.reloader = linkChanger{r}, injector{r}, reloader{r}
+	return r
 }
 
 // Spawn starts the root. Stopping it stops every actor.
 func Spawn(system *actor.ActorSystem, c Config) node.Ref {
-	// A chosen seed is short, since people copy it.
-	report := abi.Report{Seed: *cmp.Or(c.Seed, new(uint64(rand.Uint32()))), TimeScale: cmp.Or(c.TimeScale, 1)}
-	return node.SpawnTop(system, c.Loop, c.Log, func(self node.Ref) actor.Actor {
-		return &root{
-			Config: c, self: self, drivers: map[string]*driverChild{}, slots: map[string]*slot{},
-			clients: map[node.ID]*clientChild{}, scoped: map[msg.Scope]*sysfs.View{}, scopes: map[node.Ref]msg.Scope{}, ports: newPortTable(),
-			unburied: map[*msg.Device]device.Remains{}, rules: map[judge.ID]*rule{}, report: report,
-		}
-	})
+	return node.SpawnTop(system, c.Loop, c.Log, func(self node.Ref) actor.Actor { return newRoot(c, self) })
 }
 
 func (r *root) Receive(ctx actor.Context) {
@@ -95,81 +82,84 @@ func (r *root) Receive(ctx actor.Context) {
 	case *actor.Started:
 		r.ctx, r.timeline = ctx, timeline.Spawn(ctx, r.Log)
 	case *msg.AddDevice:
-		r.addDevice(m)
+		r.devices.add(m)
 	case *msg.ListDevices:
-		r.listDevices(m)
+		r.publisher.listDevices(m)
 	case *msg.ListResources:
-		m.Reply.Send(msg.Resources{Next: r.holdersOf(m.Device)})
+		m.Reply.Send(msg.Resources{Next: r.clients.holdersOf(m.Device)})
 	case *msg.OpenView:
-		r.openView(m)
+		r.publisher.openView(m)
 	case *msg.ReadTables:
-		r.readTables(m)
+		r.devices.readTables(m)
 	case *msg.DriverLost:
-		r.driverLost(m.Name)
+		r.devices.driverLost(m.Name)
 	case *msg.DriverReset:
-		r.resetDriver(m.Name)
+		r.devices.resetDriver(m.Name)
 	case *msg.DeviceEvent:
-		r.deviceEvent(m.Driver, m.Event)
+		r.links.deviceEvent(m.Driver, m.Event)
 	case *msg.NewClient:
-		m.Reply.Send(r.newClient(m))
+		m.Reply.Send(r.clients.add(m))
 	case *msg.DropClient:
-		r.dropClient(m)
+		r.clients.drop(m)
 	case *msg.Bind:
-		m.Reply.Send(r.bind(m))
+		m.Reply.Send(r.addresses.bind(m, r.clients.scopeOf(m.Owner.Client)))
 	case *msg.Listen:
-		r.listen(m)
+		r.addresses.listen(m)
 	case *msg.Unbind:
-		r.unbind(m.Owner)
+		r.addresses.unbind(m.Owner)
 	case *msg.Record:
 		r.timeline.Offer(m)
 	case *msg.ReadTimeline:
 		r.timeline.Send(m)
+	case *msg.AddRule:
+		name, err := r.rules.add(m.Rule)
+		m.Reply.Send(msg.Named{Names: []string{name}, Err: err})
+	case *msg.RemoveRule:
+		r.rules.remove(m)
+	case *msg.Act:
+		r.injector.command(m)
+	case *msg.Consult:
+		r.rules.judge(m)
+	case *msg.DriverNotice:
+		r.rules.driverNotice(m)
+	case *msg.Leftovers:
+		r.reporter.leftovers(m)
+	case *msg.ReadReport:
+		r.reporter.read(m)
+	case *msg.RemoveDevice:
+		r.reloader.removeDevice(m)
+	case *msg.StopIdleDrivers:
+		r.reloader.stopIdleDrivers(m)
+	case *msg.ChangeDriver:
+		r.reloader.changeDriver(m)
+	case *msg.SetFileRules:
+		// The drivers forget a rule's tally along with the rule.
+		r.reporter.gather(func() { m.Reply.Send(r.rules.setFileRules(m)) })
+	case *msg.LogLevelChanged:
+		r.reloader.setLogLevel(m)
+	case *msg.AwaitRemoval:
+		r.devices.afterRemoval(m.Device, func() { m.Reply.Send(msg.Done{}) })
 	case *node.Gone:
 		r.childGone(m.Child)
 	case *msg.Inspect:
 		m.Reply.Send(r.inspect())
 	case *actor.Stopped:
 		r.stopped()
-	default:
-		r.receiveFault(m)
-	}
-}
-
-func (r *root) receiveFault(m node.Message) {
-	switch m := m.(type) {
-	case *msg.AddRule:
-		name, err := r.addRule(m.Rule)
-		m.Reply.Send(msg.Named{Names: []string{name}, Err: err})
-	case *msg.RemoveRule:
-		r.removeRule(m)
-	case *msg.Act:
-		r.command(m)
-	case *msg.Consult:
-		r.judge(m)
-	case *msg.DriverNotice:
-		r.driverNotice(m)
-	case *msg.Leftovers:
-		r.leftovers(m)
-	case *msg.ReadReport:
-		r.readReport(m)
-	default:
-		r.receiveReload(m)
 	}
 }
 
 // stopped runs after every child has stopped.
 func (r *root) stopped() {
 	if r.LastReport != nil {
-		r.LastReport <- r.currentReport()
+		r.LastReport <- r.reporter.current()
 	}
-	for _, s := range r.present() {
-		s.remains.Announce()
-		s.remains.Release()
+	for _, d := range r.devices.live() {
+		r.devices.lives[d].Announce()
 	}
-	for _, remains := range r.unburied {
-		remains.Release()
+	for _, l := range r.devices.lives {
+		l.Release()
 	}
-	for _, each := range r.rules {
+	for _, each := range r.rules.byID {
 		if each.timer != nil {
 			each.timer.Stop()
 		}
@@ -177,13 +167,13 @@ func (r *root) stopped() {
 }
 
 func (r *root) childGone(child node.ID) {
-	if c := r.clients[child]; c != nil {
-		r.clientGone(c)
+	if c := r.clients.byID[child]; c != nil {
+		r.clients.gone(c)
 		return
 	}
-	for _, s := range r.slots {
+	for _, s := range r.devices.slots {
 		if s.device != nil && s.device.Actor.ID() == child {
-			r.deviceGone(s)
+			r.devices.gone(s)
 			return
 		}
 	}
@@ -192,36 +182,20 @@ func (r *root) childGone(child node.ID) {
 // inspect lists the drivers last, so that whoever asks each actor in turn sees
 // the effect of everything that was under way when it began.
 func (r *root) inspect() (report msg.Report) {
-	for _, c := range r.clients {
-		if c.releasing == nil {
+	for _, c := range r.clients.byID {
+		if !c.stopped {
 			report.Next = append(report.Next, c.actor)
 		}
 	}
-	for _, s := range r.ordered() {
+	for _, s := range r.devices.ordered() {
 		if s.device != nil {
 			report.Next = append(report.Next, s.device.Actor)
 		} else {
-			report.Actors = append(report.Actors, r.absent(s))
+			report.Actors = append(report.Actors, r.devices.absent(s))
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(r.drivers)) {
-		report.Next = append(report.Next, r.drivers[name].actor)
+	for _, name := range slices.Sorted(maps.Keys(r.devices.drivers)) {
+		report.Next = append(report.Next, r.devices.drivers[name].actor)
 	}
 	return report
-}
-
-// absent describes a device that has no actor at present.
-func (r *root) absent(s *slot) abi.Actor {
-	row := abi.Actor{Path: s.config.Spec.Name, Kind: abi.KindDevice, State: "FAILED", Restarts: s.restarts}
-	switch {
-	case s.unplugged:
-		row.State = "UNPLUGGED"
-	case r.driverOf(s).lost:
-		row.Detail = "its driver has been given up on"
-	case s.busy:
-		row.State = "STARTING"
-	case s.failure != nil:
-		row.Detail = s.failure.Error()
-	}
-	return row
 }

@@ -20,7 +20,15 @@ import (
 	"github.com/verbena-rdma/verbena/plugins/host"
 )
 
-// This file keeps the fault rules, and counts what they match.
+// ruleBook keeps the fault rules, and counts what they match.
+type ruleBook struct {
+	root *root
+	byID map[judge.ID]*rule
+	// retired are the latest rules to have been removed.
+	retired []*rule
+	last    judge.ID
+	inForce *msg.Rules
+}
 
 // rule is a rule that is in force, or has been.
 type rule struct {
@@ -35,8 +43,8 @@ type rule struct {
 	written string
 }
 
-func (r *root) ruleNamed(name string) *rule {
-	for _, each := range r.rules {
+func (b *ruleBook) named(name string) *rule {
+	for _, each := range b.byID {
 		if each.Name == name {
 			return each
 		}
@@ -44,30 +52,30 @@ func (r *root) ruleNamed(name string) *rule {
 	return nil
 }
 
-func (r *root) addRule(spec fault.Rule) (string, error) {
-	if err := cmp.Or(spec.Check(), paths.Check(spec, r.configured()), r.checkDataPath(spec), r.roomFor(spec, len(r.rules), nil)); err != nil {
+func (b *ruleBook) add(spec fault.Rule) (string, error) {
+	if err := cmp.Or(spec.Check(), paths.Check(spec, b.root.devices.configured()), b.checkDataPath(spec), b.roomFor(spec, len(b.byID), nil)); err != nil {
 		return "", err
 	}
 	if spec.Name == "" {
 		stem := fmt.Sprint(spec.On, "-", spec.Do)
 		spec.Name = stem
-		for n := 2; r.ruleNamed(spec.Name) != nil; n++ {
+		for n := 2; b.named(spec.Name) != nil; n++ {
 			spec.Name = fmt.Sprint(stem, "-", n)
 		}
 	}
-	r.lastRule++
-	added := &rule{Rule: judge.Arm(spec, r.lastRule, r.report.Seed), inDrivers: map[*driverChild]judge.Tally{}}
-	r.rules[added.ID] = added
-	r.spreadRules()
+	b.last++
+	added := &rule{Rule: judge.Arm(spec, b.last, b.root.reporter.ended.Seed), inDrivers: map[*driverChild]judge.Tally{}}
+	b.byID[added.ID] = added
+	b.spread()
 	if added.Class == fault.Time {
-		r.startClock(added, cmp.Or(added.After, added.Every))
+		b.startClock(added, cmp.Or(added.After, added.Every))
 	}
 	return spec.Name, nil
 }
 
 // checkDataPath refuses a packet rule that no packet could ever pass.
-func (r *root) checkDataPath(spec fault.Rule) error {
-	if class, _ := spec.On.Split(); class != fault.Packet || slices.ContainsFunc(r.ordered(), func(s *slot) bool {
+func (b *ruleBook) checkDataPath(spec fault.Rule) error {
+	if class, _ := spec.On.Split(); class != fault.Packet || slices.ContainsFunc(b.root.devices.ordered(), func(s *slot) bool {
 		return (spec.Device == "" || spec.Device == s.config.Spec.Name) && (s.device == nil || s.device.Attr.Limits.QPs > 0)
 	}) {
 		return nil
@@ -75,32 +83,32 @@ func (r *root) checkDataPath(spec fault.Rule) error {
 	return &fault.Error{Key: "on", Problem: "the device moves its own data, so its packets do not pass through Verbena", Remedy: "aim at a CM message instead"}
 }
 
-func (r *root) removeRule(m *msg.RemoveRule) {
+func (b *ruleBook) remove(m *msg.RemoveRule) {
 	// The drivers forget a rule's tally along with the rule.
-	r.gather(func() {
-		old := r.ruleNamed(m.Name)
+	b.root.reporter.gather(func() {
+		old := b.named(m.Name)
 		if old == nil {
-			m.Reply.Send(msg.Named{Err: r.noSuchRule(m.Name)})
+			m.Reply.Send(msg.Named{Err: b.noSuchRule(m.Name)})
 			return
 		}
-		r.retire(old)
+		b.retire(old)
 		m.Reply.Send(msg.Named{Names: []string{m.Name}})
 	})
 }
 
-func (r *root) retire(old *rule) {
+func (b *ruleBook) retire(old *rule) {
 	if old.removed = true; old.timer != nil {
 		old.timer.Stop()
 	}
-	delete(r.rules, old.ID)
-	r.retired = append(r.retired[max(0, len(r.retired)+1-judge.MaxRules):], old)
-	r.spreadRules()
+	delete(b.byID, old.ID)
+	b.retired = append(b.retired[max(0, len(b.retired)+1-judge.MaxRules):], old)
+	b.spread()
 }
 
-func (r *root) noSuchRule(name string) error {
+func (b *ruleBook) noSuchRule(name string) error {
 	remedy := "the stack has none"
 	var names []string
-	for _, each := range r.rules {
+	for _, each := range b.byID {
 		names = append(names, each.Name)
 	}
 	if slices.Sort(names); len(names) > 0 {
@@ -109,61 +117,60 @@ func (r *root) noSuchRule(name string) error {
 	return &abi.Failure{Errno: syscall.ENOENT, Text: fmt.Sprintf("there is no rule %.64q; %s", name, remedy)}
 }
 
-// spreadRules tells every actor which rules can still fire.
-func (r *root) spreadRules() {
-	rules := &msg.Rules{Root: r.self, Seed: r.report.Seed}
-	for _, each := range r.rules {
+// spread tells every actor which rules can still fire.
+func (b *ruleBook) spread() {
+	r := b.root
+	rules := &msg.Rules{Root: r.self, Seed: r.reporter.ended.Seed}
+	for _, each := range b.byID {
 		if !each.Spent(each.tally) {
 			rules.Armed = append(rules.Armed, each.Rule)
 		}
 	}
 	slices.SortFunc(rules.Armed, func(a, b *judge.Rule) int { return cmp.Compare(a.ID, b.ID) })
-	r.inForce = rules
-	for _, c := range r.clients {
-		c.actor.Send(rules)
-	}
-	for _, d := range r.devices() {
+	b.inForce = rules
+	r.clients.tell(rules)
+	for _, d := range r.devices.live() {
 		d.Actor.Send(rules)
 	}
-	for _, d := range r.drivers {
+	for _, d := range r.devices.drivers {
 		d.actor.Send(rules)
 	}
 }
 
 // judge returns the fate of a subject at once, and answers once the aimed
 // actions are done.
-func (r *root) judge(m *msg.Consult) (fate judge.Firing) {
+func (b *ruleBook) judge(m *msg.Consult) (fate judge.Firing) {
 	var firings []judge.Firing
-	fate = judge.Judge(r.inForce.Of(m.Subject.Class), &m.Subject,
-		func(armed *judge.Rule) *judge.Tally { return &r.rules[armed.ID].tally },
+	fate = judge.Judge(b.inForce.Of(m.Subject.Class), &m.Subject,
+		func(armed *judge.Rule) *judge.Tally { return &b.byID[armed.ID].tally },
 		func(f judge.Firing) { firings = append(firings, f) })
 	waiting := node.NewGroup(func() { m.Reply.Send(fate) })
 	for _, f := range firings {
-		r.fired(r.rules[f.ID], m.Path, m.What, waiting.Add())
+		b.fired(b.byID[f.ID], m.Path, m.What, waiting.Add())
 	}
 	waiting.Close()
 	return fate
 }
 
 // fired records a firing, and does the action if it is an aimed one.
-func (r *root) fired(f *rule, path, what string, done func()) {
+func (b *ruleBook) fired(f *rule, path, what string, done func()) {
 	if f.Spent(f.tally) {
-		r.spreadRules()
+		b.spread()
 	}
 	by := fmt.Sprintf("rule %s, on %s", f.Name, what)
 	if !f.Do.Aimed() {
-		r.noteFault(path, f.Do, by)
+		b.root.reporter.noteFault(path, f.Do, by)
 		done()
 		return
 	}
 	spec := f.Rule.Rule
 	spec.Target = cmp.Or(spec.Target, path)
-	r.act(spec, by, func(result msg.Named) {
+	b.root.injector.act(spec, by, func(result msg.Named) {
 		if len(result.Names) == 0 {
 			f.missed++
 		}
 		if result.Err != nil {
-			r.Log.Warn("a rule's action has failed", zap.String("rule", f.Name), zap.Error(result.Err))
+			b.root.Log.Warn("a rule's action has failed", zap.String("rule", f.Name), zap.Error(result.Err))
 		}
 		done()
 	})
@@ -171,40 +178,35 @@ func (r *root) fired(f *rule, path, what string, done func()) {
 
 // startClock waits for a time rule. The next wait starts when the action is done,
 // so a slow action cannot pile up.
-func (r *root) startClock(timed *rule, wait time.Duration) {
+func (b *ruleBook) startClock(timed *rule, wait time.Duration) {
 	again := func() {
 		if !timed.removed && !timed.Spent(timed.tally) {
-			r.startClock(timed, timed.Every)
+			b.startClock(timed, timed.Every)
 		}
 	}
-	timed.timer = intercept.After(r.self, wait, func() {
+	timed.timer = intercept.After(b.root.self, wait, func() {
 		if !timed.removed && timed.Fires(&timed.tally) {
-			r.fired(timed, "", "time", again)
+			b.fired(timed, "", "time", again)
 		} else {
 			again()
 		}
 	})
 }
 
-func (r *root) driverNotice(m *msg.DriverNotice) {
-	n, s := m.Notice, r.slotOf(m.Notice.Device)
-	f := r.rules[judge.ID(n.Rule)]
+func (b *ruleBook) driverNotice(m *msg.DriverNotice) {
+	n, s := m.Notice, b.root.devices.slotOf(m.Notice.Device)
+	f := b.byID[judge.ID(n.Rule)]
 	proceed := func() { m.Driver.Send(&msg.DriverCall{Request: host.Execute{Command: plugins.Proceed{}}}) }
 	switch {
 	case s != nil && n.Rule == 0:
-		r.workFailed(s.device, n)
+		b.root.reporter.workFailed(s.device, n)
 	case s == nil || f == nil || f.Class != fault.Packet:
 		proceed()
 	case f.Do.Aimed():
-		r.fired(f, s.device.PortPath(n.Port), n.Text, proceed)
+		b.fired(f, s.device.PortPath(n.Port), n.Text, proceed)
 	default:
-		r.fired(f, s.device.PortPath(n.Port), n.Text, func() {})
+		b.fired(f, s.device.PortPath(n.Port), n.Text, func() {})
 	}
-}
-
-func (r *root) noteFault(path string, action fault.Action, by string) {
-	r.Log.Info("fault", zap.String("path", path), zap.String("do", string(action)), zap.String("by", by))
-	r.note(path, abi.EventFault, string(action), by)
 }
 
 func (f *rule) report() abi.RuleReport {

@@ -6,9 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/verbena-rdma/verbena/actors/internal/device"
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
-	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/plugins"
@@ -37,8 +35,7 @@ type slot struct {
 
 // incarnation is one life of a device. It is zero between lives.
 type incarnation struct {
-	device  *msg.Device
-	remains device.Remains
+	device *msg.Device
 	// changed is nil until a port has changed. What it points to never does.
 	changed *ib.DeviceAttr
 	// own has the ports as the driver last described them.
@@ -47,9 +44,9 @@ type incarnation struct {
 	overrides map[ib.PortNum]override
 	// reported are the driver's events that the ports have yet to be read for.
 	reported []plugins.Event
-	// owed are called if the actor stops before it has answered.
-	owed    map[*func()]struct{}
-	traffic abi.Traffic
+	// afterStop are called once the actor has stopped.
+	afterStop []func()
+	traffic   abi.Traffic
 }
 
 // job is a change that takes several messages. It must call done, once.
@@ -73,36 +70,25 @@ func (s *slot) run() {
 // whenSettled calls then after the jobs so far, and whatever they lead to.
 func (s *slot) whenSettled(then func()) { s.enqueue(func(done func()) { then(); done() }) }
 
-// whenGone calls then once the actor has stopped, unless cancel is called first.
-func (s *slot) whenGone(then func()) (cancel func()) {
-	owed := s.owed
-	owed[&then] = struct{}{}
-	return func() { delete(owed, &then) }
-}
-
-// askDevice sends a request to a device that is present. If the actor stops
-// first, then gets the zero answer.
-func askDevice[T any](r *root, s *slot, request func(node.Reply[T]) node.Message, then func(T)) {
-	cancel := s.whenGone(func() { then(*new(T)) })
-	s.device.Actor.Send(request(node.Then(r.self, func(answer T) { cancel(); then(answer) })))
-}
+// whenStopped calls then once the actor has stopped.
+func (s *slot) whenStopped(then func()) { s.afterStop = append(s.afterStop, then) }
 
 // ordered returns every slot, by number.
-func (r *root) ordered() []*slot {
-	if r.order == nil {
-		r.order = slices.SortedFunc(maps.Values(r.slots), func(a, b *slot) int { return cmp.Compare(a.config.Number, b.config.Number) })
+func (t *deviceTable) ordered() []*slot {
+	if t.order == nil {
+		t.order = slices.SortedFunc(maps.Values(t.slots), func(a, b *slot) int { return cmp.Compare(a.config.Number, b.config.Number) })
 	}
-	return r.order
+	return t.order
 }
 
 // present returns the slots that have a device, by number.
-func (r *root) present() []*slot {
-	return slices.DeleteFunc(slices.Clone(r.ordered()), func(s *slot) bool { return s.device == nil })
+func (t *deviceTable) present() []*slot {
+	return slices.DeleteFunc(slices.Clone(t.ordered()), func(s *slot) bool { return s.device == nil })
 }
 
 // slotOf returns the slot of a device that is present, or nil.
-func (r *root) slotOf(id plugins.DeviceID) *slot {
-	for _, s := range r.ordered() {
+func (t *deviceTable) slotOf(id plugins.DeviceID) *slot {
+	for _, s := range t.ordered() {
 		if s.device != nil && s.device.ID == id {
 			return s
 		}
@@ -110,24 +96,24 @@ func (r *root) slotOf(id plugins.DeviceID) *slot {
 	return nil
 }
 
-// devices returns the devices that are present, by number.
-func (r *root) devices() (devices []*msg.Device) {
-	for _, s := range r.present() {
+// live returns the devices that are present, by number.
+func (t *deviceTable) live() (devices []*msg.Device) {
+	for _, s := range t.present() {
 		devices = append(devices, s.device)
 	}
 	return devices
 }
 
 // described returns the devices that are present as they now are, by number.
-func (r *root) described() (devices []abi.Device) {
-	for _, s := range r.present() {
+func (t *deviceTable) described() (devices []abi.Device) {
+	for _, s := range t.present() {
 		devices = append(devices, abi.Device{Name: s.device.Name, Number: s.device.Number, Index: s.device.Index(), Attr: *s.attr()})
 	}
 	return devices
 }
 
-func (r *root) configured() (configs []*msg.AddDevice) {
-	for _, s := range r.ordered() {
+func (t *deviceTable) configured() (configs []*msg.AddDevice) {
+	for _, s := range t.ordered() {
 		configs = append(configs, s.config)
 	}
 	return configs

@@ -17,44 +17,47 @@ import (
 // publisher has a goroutine write the files that describe the devices. One runs
 // at a time, and the next serves all who asked meanwhile.
 type publisher struct {
+	root *root
+	// scoped are the files of programs that see one device. They outlast its
+	// slot, since a reload may bring it back.
+	scoped  map[msg.Scope]*sysfs.View
 	writing bool
 	waiting []func(error)
 }
 
 // publish calls then once the files show the devices as they are now, or later.
-func (r *root) publish(then func(error)) {
-	if r.View == nil {
+func (p *publisher) publish(then func(error)) {
+	if p.root.View == nil {
 		then(nil)
 		return
 	}
-	r.publisher.waiting = append(r.publisher.waiting, then)
-	r.writeView()
+	p.waiting = append(p.waiting, then)
+	p.writeView()
 }
 
 // listDevices waits for the files, since libibverbs leaves out a device that has none yet.
-func (r *root) listDevices(m *msg.ListDevices) {
-	if devices := r.described(); r.publisher.writing {
-		r.publish(func(error) { m.Reply.Send(devices) })
+func (p *publisher) listDevices(m *msg.ListDevices) {
+	if devices := p.root.devices.described(); p.writing {
+		p.publish(func(error) { m.Reply.Send(devices) })
 	} else {
 		m.Reply.Send(devices)
 	}
 }
 
-func (r *root) writeView() {
-	p := &r.publisher
+func (p *publisher) writeView() {
 	if p.writing || len(p.waiting) == 0 {
 		return
 	}
-	views, devices, served := r.views(), r.described(), p.waiting
+	views, devices, served := p.views(), p.root.devices.described(), p.waiting
 	p.writing, p.waiting = true, nil
-	written := node.Then(r.self, func(err error) {
+	written := node.Then(p.root.self, func(err error) {
 		p.writing = false
 		for _, then := range served {
 			then(err)
 		}
-		r.writeView()
+		p.writeView()
 	})
-	r.Background(func() {
+	p.root.Background(func() {
 		var errs []error
 		for scope, view := range views {
 			errs = append(errs, view.Show(scope.Filter(devices)))
@@ -63,30 +66,31 @@ func (r *root) writeView() {
 	})
 }
 
-func (r *root) views() map[msg.Scope]*sysfs.View {
-	views := map[msg.Scope]*sysfs.View{msg.Everything: r.View}
-	maps.Copy(views, r.scoped)
+func (p *publisher) views() map[msg.Scope]*sysfs.View {
+	views := map[msg.Scope]*sysfs.View{msg.Everything: p.root.View}
+	maps.Copy(views, p.scoped)
 	return views
 }
 
 // openView starts to keep files that show one device, whenever it is present.
-func (r *root) openView(m *msg.OpenView) {
-	if r.slots[string(m.Scope)] == nil {
+func (p *publisher) openView(m *msg.OpenView) {
+	r := p.root
+	if r.devices.slots[string(m.Scope)] == nil {
 		var names []string
-		for _, config := range r.configured() {
+		for _, config := range r.devices.configured() {
 			names = append(names, config.Spec.Name)
 		}
 		m.Reply.Send(msg.View{Err: msg.Errorf(syscall.ENODEV, "%q is not one of %s", m.Scope, strings.Join(names, ", "))})
 		return
 	}
-	if r.scoped[m.Scope] == nil {
-		r.scoped[m.Scope] = &sysfs.View{Root: fmt.Sprint(r.View.Root, len(r.scoped)), Public: r.View.Public}
+	if p.scoped[m.Scope] == nil {
+		p.scoped[m.Scope] = &sysfs.View{Root: fmt.Sprint(r.View.Root, len(p.scoped)), Public: r.View.Public}
 	}
-	r.publish(func(err error) { m.Reply.Send(msg.View{Root: r.scoped[m.Scope].Root, Err: err}) })
+	p.publish(func(err error) { m.Reply.Send(msg.View{Root: p.scoped[m.Scope].Root, Err: err}) })
 }
 
-func (r *root) logViewError(err error) {
+func (p *publisher) logViewError(err error) {
 	if err != nil {
-		r.Log.Error("the files that describe the devices are out of date", zap.Error(err))
+		p.root.Log.Error("the files that describe the devices are out of date", zap.Error(err))
 	}
 }

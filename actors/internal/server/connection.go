@@ -66,7 +66,9 @@ func (s *Server) serve(c *connection, peer access.Peer) {
 
 // serveClient gives a connection an actor. If that stops, it calls end.
 func (s *Server) serveClient(ctx context.Context, end func(), c *connection, frame *msg.Frame) {
-	c.process.Program = programOf(c.process.PID)
+	var opening abi.Opening
+	_, _ = abi.Split(frame.Body, &opening) // Only a Go program sends one.
+	c.process.Program, c.process.Session = programOf(c.process.PID), opening.Session
 	// The root is asked under the longer context, so no actor is ever orphaned.
 	client, err := node.Ask(s.abandoned, s.Root, func(r node.Reply[msg.Client]) node.Message {
 		return &msg.NewClient{Process: c.process, Op: frame.Header.Op, Device: frame.Header.File, Scope: c.door.scope, Reply: r}

@@ -1,4 +1,4 @@
-package device
+package uverbs
 
 import (
 	"cmp"
@@ -50,9 +50,9 @@ func (c *context) createChannel(to reply) error {
 	return nil
 }
 
-// closeChannel ends a channel. One that a queue still uses stays until the
+// CloseChannel ends a channel. One that a queue still uses stays until the
 // context goes, as does one that a forked child closes while others may have it.
-func (d *device) closeChannel(m *msg.CloseChannel) {
+func (d *Device) CloseChannel(m *msg.CloseChannel) {
 	to := reply(m.Reply)
 	p, err := d.callerOf(m.Client)
 	if err != nil {
@@ -76,7 +76,7 @@ func (d *device) closeChannel(m *msg.CloseChannel) {
 
 func (c *context) forgetChannel(ch *channel) {
 	if ch.pipe != nil {
-		c.device.backlog.closePipe(ch.pipe)
+		c.device.Pipes.Close(ch.pipe)
 	}
 	c.files--
 	forget(c, &c.channels, ch)
@@ -100,8 +100,8 @@ func (c *context) createCQEx(cmd *abi.CreateCQEx, channel abi.Handle, to reply) 
 	case cmd.Flags != 0:
 		return msg.Errorf(syscall.EOPNOTSUPP, "completion queue flags %#x", cmd.Flags)
 	}
-	plain := &abi.CreateCQ{Cookie: cmd.Cookie, Entries: cmd.Entries, Vector: cmd.Vector, ChannelFD: cmd.ChannelFD}
-	return c.createCQ(plain, channel, to, func(r *abi.CQResponse) { to.ok(r.Extended()) })
+	basic := &abi.CreateCQ{Cookie: cmd.Cookie, Entries: cmd.Entries, Vector: cmd.Vector, ChannelFD: cmd.ChannelFD}
+	return c.createCQ(basic, channel, to, func(r *abi.CQResponse) { to.ok(r.Extended()) })
 }
 
 func (c *context) createCQ(cmd *abi.CreateCQ, channel abi.Handle, to reply, answer func(*abi.CQResponse)) error {
@@ -160,7 +160,7 @@ func (c *context) destroyCQ(cmd *abi.DestroyCQ, to reply) error {
 		response := &abi.DestroyCQResponse{CompletionEvents: r.EventsSent, AsyncEvents: c.settleEvents(&cq.eventSource, cqKind)}
 		if r.EventsSent > 0 && cq.channel != nil {
 			response.CompletionEvents -= uint32(cq.channel.pipe.Withdraw(func(r []byte) bool { return abi.CookieOf(r) == cq.cookie }))
-			c.device.backlog.watch(c.device.self, cq.channel.pipe)
+			c.device.Pipes.Watch(c.device.Self, cq.channel.pipe)
 		}
 		c.forgetCQ(cq)
 		to.ok(response)

@@ -1,4 +1,4 @@
-package device
+package uverbs
 
 import (
 	"math/rand/v2"
@@ -65,7 +65,7 @@ func checkRegistration(cmd *abi.RegMR) error {
 }
 
 // giveKey ends each key in a random byte, so that a stale one is unlikely to work again.
-func (d *device) giveKey(r *region) { r.key = ib.Key(d.keys.Add(r))<<8 | ib.Key(rand.UintN(256)) }
+func (d *Device) giveKey(r *region) { r.key = ib.Key(d.keys.Add(r))<<8 | ib.Key(rand.UintN(256)) }
 
 // regMR takes over backing unless it returns an error.
 func (c *context) regMR(cmd *abi.RegMR, unusable bool, backing *os.File, to reply) error {

@@ -1,4 +1,4 @@
-package device
+package ibcm
 
 import (
 	"net/netip"
@@ -11,13 +11,22 @@ import (
 	"github.com/verbena-rdma/verbena/core/mad"
 )
 
-func (d *device) addListener(m *msg.AddListener) {
+// AddListener directs requests to an RDMA-CM id.
+func (d *Manager) AddListener(m *msg.AddListener) {
 	d.listeners[m.Service], d.full[m.Owner] = append(d.listeners[m.Service], m), false
-	delete(d.grace.vacated, m.Service)
+	delete(d.grace.unlistened, m.Service)
 	d.releaseHeld()
 }
 
-func (d *device) listenPlain(m *msg.ListenPlain) {
+// SetBacklog notes whether a listener has room.
+func (d *Manager) SetBacklog(m *msg.Backlog) {
+	if _, listens := d.full[m.Owner]; listens {
+		d.full[m.Owner] = m.Full
+	}
+}
+
+// Listen directs a service's requests to a cm_id that has no RDMA-CM on top.
+func (d *Manager) Listen(m *msg.ListenIBCM) {
 	service, err := d.services.Resolve(m.Service)
 	switch _, _, isPort := cm.SplitServiceID(service); {
 	case err != nil:
@@ -29,11 +38,12 @@ func (d *device) listenPlain(m *msg.ListenPlain) {
 	// The answer goes first, since a request may be waiting.
 	if m.Reply.Send(msg.Listening{Service: service, Err: err}); err == nil {
 		d.holdingsOf(m.Owner.Client).services[m.Owner] = service
-		d.addListener(&msg.AddListener{Owner: m.Owner, Service: service})
+		d.AddListener(&msg.AddListener{Owner: m.Owner, Service: service})
 	}
 }
 
-func (d *device) removeListener(m *msg.RemoveListener) {
+// RemoveListener undoes AddListener or Listen.
+func (d *Manager) RemoveListener(m *msg.RemoveListener) {
 	if h := d.clients[m.Owner.Client]; h != nil {
 		delete(h.services, m.Owner)
 	}
@@ -41,19 +51,19 @@ func (d *device) removeListener(m *msg.RemoveListener) {
 	rest := slices.DeleteFunc(d.listeners[m.Service], func(l *msg.AddListener) bool { return l.Owner == m.Owner })
 	if d.listeners[m.Service] = rest; len(rest) == 0 {
 		delete(d.listeners, m.Service)
-		d.grace.vacate(m.Service)
+		d.grace.noteUnlistened(m.Service)
 	}
 }
 
 // listenerSearch is the cm.Host for one received MAD.
 type listenerSearch struct {
 	*ib.DeviceAttr
-	device *device
-	found  *msg.AddListener
+	manager *Manager
+	found   *msg.AddListener
 }
 
 func (s *listenerSearch) Lookup(r cm.Request) cm.Verdict {
-	candidates := s.device.listeners[r.ServiceID]
+	candidates := s.manager.listeners[r.ServiceID]
 	if len(candidates) == 0 {
 		return cm.Verdict{Reject: mad.RejectBadServiceID}
 	}
@@ -67,7 +77,7 @@ func (s *listenerSearch) Lookup(r cm.Request) cm.Verdict {
 		}
 		s.found = candidates[i]
 	}
-	return cm.Verdict{Drop: s.device.full[s.found.Owner] || s.found.Owner.Client.Busy()}
+	return cm.Verdict{Drop: s.manager.full[s.found.Owner] || s.found.Owner.Client.Busy()}
 }
 
 func isFromItself(a cm.Addr) bool {

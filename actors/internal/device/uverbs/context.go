@@ -1,4 +1,4 @@
-package device
+package uverbs
 
 import (
 	"fmt"
@@ -26,7 +26,7 @@ const maxFiles = 1024
 // context is one program's use of the device. It owns every file in it.
 type context struct {
 	id     plugins.ContextID
-	device *device
+	device *Device
 	number msg.ResourceNumber
 	secret abi.ContextSecret
 
@@ -64,21 +64,22 @@ func (r reply) send(result msg.VerbResult) { node.Reply[msg.VerbResult](r).Send(
 func (r reply) ok(response abi.Response)   { r.send(msg.VerbResult{Response: response}) }
 func (r reply) fail(err error)             { r.send(msg.VerbResult{Err: err}) }
 
-func (d *device) openContext(m *msg.OpenContext) {
+// OpenContext makes a context, or lets a forked child join one.
+func (d *Device) OpenContext(m *msg.OpenContext) {
 	if m.Join {
 		d.joinContext(m)
 		return
 	}
 	c, to := &context{id: m.Context, device: d, number: d.nextContext, secret: m.Secret, spareRings: map[uint64]struct{}{}}, reply(m.Reply)
 	d.nextContext++
-	c.opener = &process{context: c, pid: m.Process.PID, memory: m.Memory}
+	c.opener = &process{context: c, pid: m.Process.PID, session: m.Process.Session, memory: m.Memory}
 	c.processes = map[*process]struct{}{c.opener: {}}
 	if err := c.makeFiles(); err != nil {
 		c.release()
 		to.fail(err)
 		return
 	}
-	d.contexts[c.id], d.holdingsOf(m.Client).process = c, c.opener
+	d.contexts[c.id], d.clients[m.Client] = c, c.opener
 	open := plugins.OpenContext{
 		Context: c.id, Device: d.Info.ID, Queues: c.queues, Doorbell: c.doorbell, PID: pidForDriver(m.Process), Guard: m.Guard, Memory: m.Memory,
 	}
@@ -151,7 +152,7 @@ func (c *context) release() {
 		forget(c, &c.pds, pd)
 	}
 	if c.async != nil {
-		c.device.backlog.closePipe(c.async)
+		c.device.Pipes.Close(c.async)
 	}
 	for p := range c.processes {
 		fdpass.CloseAll(p.memory)

@@ -1,4 +1,4 @@
-package device
+package uverbs
 
 import (
 	"crypto/subtle"
@@ -18,8 +18,9 @@ import (
 type process struct {
 	context *context
 	// id is zero for the opener.
-	id  plugins.ProcessID
-	pid int
+	id      plugins.ProcessID
+	pid     int
+	session abi.SessionID
 	// memory is kept open for the driver's successors.
 	memory *os.File
 	// unreachable says why the driver cannot use a child's memory.
@@ -35,7 +36,7 @@ func pidForDriver(p msg.Process) int {
 	return p.PID
 }
 
-func (d *device) contextWith(secret abi.ContextSecret) (*context, error) {
+func (d *Device) contextWith(secret abi.ContextSecret) (*context, error) {
 	for _, c := range d.contexts {
 		if !c.closing && secret != (abi.ContextSecret{}) && subtle.ConstantTimeCompare(c.secret[:], secret[:]) == 1 {
 			return c, nil
@@ -44,7 +45,7 @@ func (d *device) contextWith(secret abi.ContextSecret) (*context, error) {
 	return nil, msg.Errorf(syscall.EIO, "the context that the parent opened has been closed")
 }
 
-func (d *device) joinContext(m *msg.OpenContext) {
+func (d *Device) joinContext(m *msg.OpenContext) {
 	c, err := d.contextWith(m.Secret)
 	if err == nil {
 		err = c.takeFile()
@@ -54,8 +55,8 @@ func (d *device) joinContext(m *msg.OpenContext) {
 		reply(m.Reply).fail(err)
 		return
 	}
-	p := &process{context: c, id: plugins.ProcessID(m.Context), pid: m.Process.PID, memory: m.Memory}
-	c.processes[p], d.holdingsOf(m.Client).process = struct{}{}, p
+	p := &process{context: c, id: plugins.ProcessID(m.Context), pid: m.Process.PID, session: m.Process.Session, memory: m.Memory}
+	c.processes[p], d.clients[m.Client] = struct{}{}, p
 	d.execute(plugins.AddProcess{Context: c.id, Process: p.id, PID: pidForDriver(m.Process), Guard: m.Guard, Memory: p.memory}, func(r host.Reply) {
 		if r.Err != nil {
 			p.unreachable = fmt.Errorf("driver %s cannot reach a forked child's memory; open the device after the fork: %w", d.Info.Driver, r.Err)

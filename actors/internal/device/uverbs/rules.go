@@ -1,6 +1,7 @@
-package device
+package uverbs
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/verbena-rdma/verbena/actors/internal/intercept"
@@ -17,37 +18,25 @@ import (
 // maxHeldEvents bounds the events that wait behind a delayed one.
 const maxHeldEvents = 1 << 16
 
-func (d *device) setRules(rules *msg.Rules) {
-	concernsIDs := len(d.Rules.Of(fault.State))+len(rules.Of(fault.State)) > 0
-	d.Rules = rules
-	for _, p := range d.ports {
-		p.actor.Send(rules)
-	}
-	if concernsIDs {
-		for _, c := range d.children {
-			c.actor.Send(rules)
-		}
-	}
-}
-
-// admitVerb needs no shared line: a client has one command under way at most.
-func (d *device) admitVerb(m *msg.Verb) {
+// Verb starts a command, unless a rule fails it. It needs no shared line: a
+// client has one command under way at most.
+func (d *Device) Verb(m *msg.Verb) {
 	if len(d.Rules.Of(fault.Verb)) == 0 {
 		d.verb(m)
 		return
 	}
 	line := new(intercept.Line)
-	line.Ask(d.self, d.Rules, fault.Verb, func() *msg.Consult { return d.describeVerb(m) }, func(fate judge.Firing) {
+	line.Ask(d.Self, d.Rules, fault.Verb, func() *msg.Consult { return d.describeVerb(m) }, func(fate judge.Firing) {
 		if fate.Does(fault.Fail) {
 			fdpass.CloseAll(m.File)
 			reply(m.Reply).fail(msg.Errorf(fate.Errno, "rule %s has fired", fate.Name))
 			return
 		}
-		line.Delayed(d.self, fate, func() { d.verb(m) })
+		line.Delayed(d.Self, fate, func() { d.verb(m) })
 	})
 }
 
-func (d *device) describeVerb(m *msg.Verb) *msg.Consult {
+func (d *Device) describeVerb(m *msg.Verb) *msg.Consult {
 	subject := judge.Subject{Name: abi.Word(m.Command), Device: d.Info.Name}
 	if reg, ok := m.Command.(*abi.RegMR); ok {
 		subject.Length = reg.Length
@@ -61,40 +50,33 @@ func (d *device) describeVerb(m *msg.Verb) *msg.Consult {
 }
 
 // admitEvent calls raise in its turn, unless a rule drops the event.
-func (d *device) admitEvent(event ib.AsyncEvent, port ib.PortNum, qp ib.QPN, raise func()) {
+func (d *Device) admitEvent(event ib.AsyncEvent, port ib.PortNum, qp ib.QPN, raise func()) {
 	if d.events.Waiting() == maxHeldEvents {
 		return
 	}
-	d.events.Ask(d.self, d.Rules, fault.Event, func() *msg.Consult {
+	d.events.Ask(d.Self, d.Rules, fault.Event, func() *msg.Consult {
 		return &msg.Consult{
 			Subject: judge.Subject{Name: strings.ToLower(event.String()), Device: d.Info.Name, Port: port, QP: qp},
 			Path:    d.eventPath(port), What: event.String(),
 		}
 	}, func(fate judge.Firing) {
 		if !fate.Does(fault.Drop) {
-			d.events.Delayed(d.self, fate, func() { d.noteEvent(event, port, qp); raise() })
+			d.events.Delayed(d.Self, fate, func() { d.noteEvent(event, port, qp); raise() })
 		}
 	})
 }
 
-func (d *device) eventPath(port ib.PortNum) string {
+func (d *Device) eventPath(port ib.PortNum) string {
 	if port != 0 {
 		return d.Info.PortPath(port)
 	}
 	return d.Info.Name
 }
 
-// portsChanged has the children work with the new attributes, and tells programs.
-func (d *device) portsChanged(m *msg.PortsChanged) {
-	d.attr = m.Attr
-	for _, p := range d.ports {
-		p.actor.Send(m)
+func (d *Device) noteEvent(event ib.AsyncEvent, port ib.PortNum, qp ib.QPN) {
+	var detail string
+	if qp != 0 {
+		detail = fmt.Sprint("QP ", qp)
 	}
-	for _, c := range d.children {
-		c.actor.Send(m)
-	}
-	for _, e := range m.Events {
-		d.broadcast(e.Type, e.Port)
-	}
-	m.Reply.Send(msg.Done{})
+	d.Timeline.Offer(msg.Note(d.eventPath(port), abi.EventRaised, event.String(), detail))
 }

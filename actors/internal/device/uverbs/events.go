@@ -1,13 +1,8 @@
-package device
+package uverbs
 
 import (
-	"maps"
-	"time"
-
 	"go.uber.org/zap"
 
-	"github.com/verbena-rdma/verbena/actors/internal/eventpipe"
-	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/plugins"
@@ -35,7 +30,7 @@ func subjectOf(event ib.AsyncEvent) kind {
 
 // sourceOf returns the queue that an event is about, or nil. The library
 // follows its cookie, so it must be the right one.
-func (d *device) sourceOf(e plugins.Event) (*eventSource, ib.QPN) {
+func (d *Device) sourceOf(e plugins.Event) (*eventSource, ib.QPN) {
 	c, about, h := d.contexts[e.Context], subjectOf(e.Type), abi.Handle(e.Handle)
 	if c == nil {
 		return nil, 0
@@ -50,7 +45,8 @@ func (d *device) sourceOf(e plugins.Event) (*eventSource, ib.QPN) {
 	return nil, 0
 }
 
-func (d *device) driverEvent(e plugins.Event) {
+// DriverEvent passes on an event of a queue.
+func (d *Device) DriverEvent(e plugins.Event) {
 	source, qp := d.sourceOf(e)
 	if source == nil {
 		return
@@ -64,8 +60,8 @@ func (d *device) driverEvent(e plugins.Event) {
 	})
 }
 
-// broadcast tells every context of an event of a port.
-func (d *device) broadcast(event ib.AsyncEvent, port ib.PortNum) {
+// Broadcast tells every context of an event of a port.
+func (d *Device) Broadcast(event ib.AsyncEvent, port ib.PortNum) {
 	d.admitEvent(event, port, 0, func() {
 		for _, c := range d.contexts {
 			c.post(abi.AsyncRecord{Element: uint64(port), Event: event})
@@ -77,7 +73,7 @@ func (c *context) post(record abi.AsyncRecord) bool {
 	if c.async == nil || !c.async.Post(abi.Append(nil, record)) {
 		return false
 	}
-	c.device.backlog.watch(c.device.self, c.async)
+	c.device.Pipes.Watch(c.device.Self, c.async)
 	return true
 }
 
@@ -92,40 +88,6 @@ func (c *context) settleEvents(source *eventSource, k kind) uint32 {
 		_, err := abi.Split(b, &r)
 		return err == nil && r.Element == source.cookie && subjectOf(r.Event) == k
 	})
-	c.device.backlog.watch(c.device.self, c.async)
+	c.device.Pipes.Watch(c.device.Self, c.async)
 	return source.posted - min(source.posted, uint32(unread))
-}
-
-// backlog retries the pipes that are full. Many programs never read their
-// events, so the longer that lasts the more rarely it tries.
-type backlog struct {
-	pipes map[*eventpipe.Pipe]struct{}
-	wait  time.Duration
-	timer node.Timer
-}
-
-type flushBacklog struct{}
-
-func (b *backlog) watch(self node.Ref, p *eventpipe.Pipe) {
-	if _, watched := b.pipes[p]; watched || p.Flush() {
-		return
-	}
-	if b.pipes == nil {
-		b.pipes = map[*eventpipe.Pipe]struct{}{}
-	}
-	b.pipes[p], b.wait = struct{}{}, time.Millisecond
-	b.timer.Set(self, b.wait, &flushBacklog{})
-}
-
-func (b *backlog) flush(self node.Ref) {
-	maps.DeleteFunc(b.pipes, func(p *eventpipe.Pipe, _ struct{}) bool { return p.Flush() })
-	if len(b.pipes) > 0 {
-		b.wait = min(2*b.wait, 100*time.Millisecond)
-		b.timer.Set(self, b.wait, &flushBacklog{})
-	}
-}
-
-func (b *backlog) closePipe(p *eventpipe.Pipe) {
-	delete(b.pipes, p)
-	p.Close()
 }

@@ -1,4 +1,4 @@
-package device
+package uverbs
 
 import (
 	"cmp"
@@ -7,8 +7,9 @@ import (
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/packet"
+	transport "github.com/verbena-rdma/verbena/core/qp"
 	"github.com/verbena-rdma/verbena/core/queue"
-	"github.com/verbena-rdma/verbena/core/tid"
 	"github.com/verbena-rdma/verbena/plugins"
 	"github.com/verbena-rdma/verbena/plugins/host"
 )
@@ -24,7 +25,7 @@ type queuePair struct {
 
 func checkQP(cmd *abi.CreateQP, l ib.Limits) error {
 	switch c := cmd.Cap; {
-	case cmd.Type != ib.RC && cmd.Type != ib.UC && cmd.Type != ib.UD:
+	case !transport.Supports(cmd.Type):
 		return msg.Errorf(syscall.EOPNOTSUPP, "queue pairs of type %d", cmd.Type)
 	case max(c.SendWRs, c.RecvWRs) > l.WorkRequests:
 		return msg.Errorf(syscall.EINVAL, "a work queue holds at most %d requests, not %d", l.WorkRequests, max(c.SendWRs, c.RecvWRs))
@@ -38,13 +39,12 @@ func checkQP(cmd *abi.CreateQP, l ib.Limits) error {
 
 // freeQPN returns the next unused number. They go round, so that a late packet
 // does not meet a new queue pair.
-func (d *device) freeQPN() ib.QPN {
+func (d *Device) freeQPN() ib.QPN {
 	for {
 		if d.lastQPN++; d.lastQPN < ib.FirstQPN || d.lastQPN >= ib.MulticastQPN {
 			d.lastQPN = ib.FirstQPN
 		}
-		// Omni-Path keeps these for packets that it places by TID.
-		if d.qps[d.lastQPN] == nil && d.lastQPN>>16 != tid.Prefix {
+		if d.qps[d.lastQPN] == nil && d.lastQPN>>16 != packet.KDETHPrefix {
 			return d.lastQPN
 		}
 	}
@@ -108,7 +108,7 @@ func (c *context) createQP(cmd abi.CreateQP, to reply, answer func(*abi.CreateQP
 }
 
 // modify leaves the checks to the driver, which alone knows the state.
-func (d *device) modify(qp *queuePair, attr ib.QPAttr, mask ib.QPAttrMask, then func(host.Reply)) {
+func (d *Device) modify(qp *queuePair, attr ib.QPAttr, mask ib.QPAttrMask, then func(host.Reply)) {
 	d.lastModify++
 	d.execute(plugins.ModifyQP{Context: qp.spec.Context, QP: qp.name(), Attr: attr, Mask: mask, Serial: d.lastModify}, then)
 }

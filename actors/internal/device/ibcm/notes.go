@@ -1,10 +1,7 @@
-package device
+package ibcm
 
 import (
-	"fmt"
 	"time"
-
-	"github.com/verbena-rdma/verbena/core/ib"
 
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/core/abi"
@@ -14,21 +11,24 @@ import (
 
 // This file tells the timeline what the connection manager does.
 
-func (d *device) entry(id mad.CommID, kind abi.EventKind) msg.Entry {
+func (d *Manager) entry(id mad.CommID, kind abi.EventKind) msg.Entry {
 	return msg.Entry{Time: time.Now(), Device: d.Info, ID: id, Kind: kind}
 }
 
-func (d *device) madEntry(id mad.CommID, kind abi.EventKind, addr cm.Addr, m *mad.MAD) msg.Entry {
+func (d *Manager) madEntry(id mad.CommID, kind abi.EventKind, addr cm.Addr, m *mad.MAD) msg.Entry {
 	e := d.entry(id, kind)
 	e.What, e.Port, e.Peer = m.Attribute(), addr.Port, addr.RemoteGID
-	if rej := new(mad.REJ); m.Attribute() == mad.AttrREJ && mad.DecodeInto(rej, m) == nil {
+	if m.Attribute() != mad.AttrREJ {
+		return e
+	}
+	if rej := new(mad.REJ); mad.DecodeInto(rej, m) == nil {
 		e.Reason = rej.Reason
 	}
 	return e
 }
 
 // noteStep records what a cm_id, or with id 0 the table, has done.
-func (d *device) noteStep(entries []msg.Entry, id mad.CommID, from, to cm.State, effects []cm.Effect) {
+func (d *Manager) noteStep(entries []msg.Entry, id mad.CommID, from, to cm.State, effects []cm.Effect) {
 	for _, effect := range effects {
 		switch e := effect.(type) {
 		case cm.Send:
@@ -53,7 +53,7 @@ func (d *device) noteStep(entries []msg.Entry, id mad.CommID, from, to cm.State,
 }
 
 // noteArrival records a MAD under the id that the table found for it.
-func (d *device) noteArrival(m *msg.ReceivedMAD, effects []cm.Effect) {
+func (d *Manager) noteArrival(m *msg.ReceivedMAD, effects []cm.Effect) {
 	var (
 		id    mad.CommID
 		state cm.State
@@ -67,12 +67,4 @@ func (d *device) noteArrival(m *msg.ReceivedMAD, effects []cm.Effect) {
 		}
 	}
 	d.noteStep([]msg.Entry{d.madEntry(id, abi.EventReceived, m.From, &m.MAD)}, id, cm.Idle, state, effects)
-}
-
-func (d *device) noteEvent(event ib.AsyncEvent, port ib.PortNum, qp ib.QPN) {
-	var detail string
-	if qp != 0 {
-		detail = fmt.Sprint("QP ", qp)
-	}
-	d.Timeline.Offer(msg.Note(d.eventPath(port), abi.EventRaised, event.String(), detail))
 }

@@ -1,4 +1,4 @@
-package device
+package uverbs
 
 import (
 	"os"
@@ -12,14 +12,14 @@ import (
 )
 
 // callerOf returns the process behind a client that has a context.
-func (d *device) callerOf(client node.Ref) (*process, error) {
-	if h := d.clients[client]; h != nil && h.process != nil {
-		return h.process, nil
+func (d *Device) callerOf(client node.Ref) (*process, error) {
+	if p := d.clients[client]; p != nil {
+		return p, nil
 	}
 	return nil, msg.Errorf(syscall.EIO, "the context is not open")
 }
 
-func (d *device) verb(m *msg.Verb) {
+func (d *Device) verb(m *msg.Verb) {
 	p, err := d.callerOf(m.Client)
 	if err == nil {
 		p.context.caller = p
@@ -39,7 +39,7 @@ func (c *context) verb(m *msg.Verb, to reply) error {
 	if _, first := m.Command.(*abi.GetContext); first != (c.async == nil) {
 		return msg.Errorf(syscall.EINVAL, "GetContext must come first, and only once")
 	}
-	attr := c.device.attr
+	attr := c.device.Attr
 	switch cmd := m.Command.(type) {
 	case *abi.GetContext:
 		return c.getContext(to)
@@ -88,15 +88,6 @@ func (c *context) verb(m *msg.Verb, to reply) error {
 		return c.queryQP(cmd, to)
 	case *abi.DestroyQP:
 		return c.destroyQP(cmd, to)
-	default:
-		return c.optionalVerb(cmd, to)
-	}
-	return nil
-}
-
-// optionalVerb is verb for the objects that a device may lack.
-func (c *context) optionalVerb(command abi.Command, to reply) error {
-	switch cmd := command.(type) {
 	case *abi.CreateSRQ:
 		return c.createSRQ(cmd, to)
 	case *abi.CreateTypedSRQ:
@@ -118,8 +109,10 @@ func (c *context) optionalVerb(command abi.Command, to reply) error {
 		return c.attachMulticast(cmd, to)
 	case *abi.DetachMulticast:
 		return c.detachMulticast(cmd, to)
+	default:
+		return msg.Errorf(syscall.EOPNOTSUPP, "%s", abi.Name(cmd))
 	}
-	return msg.Errorf(syscall.EOPNOTSUPP, "%s", abi.Name(command))
+	return nil
 }
 
 func (c *context) getContext(to reply) (err error) {

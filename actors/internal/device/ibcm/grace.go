@@ -1,4 +1,4 @@
-package device
+package ibcm
 
 import (
 	"maps"
@@ -22,8 +22,8 @@ const (
 )
 
 type grace struct {
-	// vacated holds when each service lost its last listener.
-	vacated map[mad.ServiceID]time.Time
+	// unlistened holds when each service lost its last listener.
+	unlistened map[mad.ServiceID]time.Time
 	// held is in order of arrival.
 	held  []heldREQ
 	timer node.Timer
@@ -35,45 +35,47 @@ type heldREQ struct {
 	until   time.Time
 }
 
-type graceOver struct{}
-
-func (g *grace) vacate(service mad.ServiceID) {
-	if g.vacated == nil {
-		g.vacated = map[mad.ServiceID]time.Time{}
+func (g *grace) noteUnlistened(service mad.ServiceID) {
+	if g.unlistened == nil {
+		g.unlistened = map[mad.ServiceID]time.Time{}
 	}
-	if len(g.vacated) == maxGraced {
-		maps.DeleteFunc(g.vacated, func(_ mad.ServiceID, when time.Time) bool { return time.Since(when) > graceWindow })
+	if len(g.unlistened) == maxGraced {
+		maps.DeleteFunc(g.unlistened, func(_ mad.ServiceID, when time.Time) bool { return time.Since(when) > graceWindow })
 	}
-	if len(g.vacated) < maxGraced {
-		g.vacated[service] = time.Now()
+	if len(g.unlistened) < maxGraced {
+		g.unlistened[service] = time.Now()
 	}
 }
 
 // hold keeps m for later, if it is such a REQ.
-func (g *grace) hold(self node.Ref, m *msg.ReceivedMAD) bool {
-	var req mad.REQ
-	if len(g.vacated) == 0 || len(g.held) == maxGraced || m.MAD.Attribute() != mad.AttrREQ || mad.DecodeInto(&req, &m.MAD) != nil {
+func (d *Manager) hold(m *msg.ReceivedMAD) bool {
+	g := &d.grace
+	if len(g.unlistened) == 0 || len(g.held) == maxGraced || m.MAD.Attribute() != mad.AttrREQ {
 		return false
 	}
-	if when, ok := g.vacated[req.ServiceID]; !ok || time.Since(when) > graceWindow {
+	var req mad.REQ
+	if mad.DecodeInto(&req, &m.MAD) != nil {
+		return false
+	}
+	if when, ok := g.unlistened[req.ServiceID]; !ok || time.Since(when) > graceWindow {
 		return false
 	}
 	g.held = append(g.held, heldREQ{m, req.ServiceID, time.Now().Add(graceWait)})
-	g.timer.Set(self, time.Until(g.held[0].until), &graceOver{})
+	g.timer.Call(d.Self, time.Until(g.held[0].until), d.releaseHeld)
 	return true
 }
 
 // releaseHeld lets the REQs go on that have a listener, or have waited enough.
-func (d *device) releaseHeld() {
+func (d *Manager) releaseHeld() {
 	g := &d.grace
 	g.held = slices.DeleteFunc(g.held, func(h heldREQ) bool {
 		due := len(d.listeners[h.service]) > 0 || !time.Now().Before(h.until)
 		if due {
-			d.receiveMAD(h.ReceivedMAD)
+			d.dispatch(h.ReceivedMAD)
 		}
 		return due
 	})
 	if len(g.held) > 0 {
-		g.timer.Set(d.self, time.Until(g.held[0].until), &graceOver{})
+		g.timer.Call(d.Self, time.Until(g.held[0].until), d.releaseHeld)
 	}
 }

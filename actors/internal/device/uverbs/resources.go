@@ -1,4 +1,4 @@
-package device
+package uverbs
 
 import (
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
@@ -8,9 +8,9 @@ import (
 	"github.com/verbena-rdma/verbena/plugins/host"
 )
 
-// listResources answers for the objects as they are now. A queue pair that is
+// ListResources answers for the objects as they are now. A queue pair that is
 // destroyed meanwhile has no attributes.
-func (d *device) listResources(m *msg.ListResources) {
+func (d *Device) ListResources(m *msg.ListResources) {
 	var rows []msg.Resource
 	queries := node.NewGroup(func() { m.Reply.Send(msg.Resources{Rows: rows}) })
 	for _, c := range d.contexts {

@@ -1,4 +1,4 @@
-package device
+package uverbs
 
 import (
 	"maps"
@@ -15,7 +15,10 @@ import (
 // Remains is what a device leaves to its parent, which may use it only once
 // the actor has stopped. The files stay open until the driver has let go, since
 // a successor of the driver needs them to flush the work.
-type Remains struct{ device *device }
+type Remains struct{ device *Device }
+
+// Remains returns them.
+func (d *Device) Remains() Remains { return Remains{d} }
 
 // Announce tells every program that the device has failed.
 func (r Remains) Announce() {
@@ -87,8 +90,8 @@ func (c *context) flushRing(memory []byte, work *queue.Ring, to plugins.Handle, 
 	}
 }
 
-// census counts the context's objects, by what programs call them.
-func (c *context) census() map[string]int {
+// countObjects counts the context's objects, by what programs call them.
+func (c *context) countObjects() map[string]int {
 	counts := map[string]int{
 		"pd": c.pds.Len(), "mr": c.mrs.Len(), "mw": c.mws.Len(), "ah": c.ahs.Len(), "comp_channel": c.channels.Len(),
 		"cq": c.cqs.Len(), "qp": c.qps.Len(), "srq": c.srqs.Len(),

@@ -1,4 +1,4 @@
-package device
+package uverbs
 
 import (
 	"slices"
@@ -11,7 +11,7 @@ import (
 )
 
 // admitToGroup says why the device cannot have one more member of a group.
-func (d *device) admitToGroup(group ib.GID) error {
+func (d *Device) admitToGroup(group ib.GID) error {
 	members := map[ib.GID]uint32{group: 1}
 	for _, c := range d.contexts {
 		for joined, count := range c.groups {
