@@ -52,6 +52,18 @@ func TestScenario03_AnMRAMakesTheMappingThatTheREPUses(t *testing.T) {
 	})
 }
 
+func TestAnMRAThatItsREPHasOvertakenLeavesTheMappingAlone(t *testing.T) {
+	on(t, bothLinks, func(r *rig) {
+		late := &mad.MRA{LocalID: 5, RemoteID: 90, ServiceTimeout: 24}
+		r.unchanged(r.peer, r.vf2, r.peer.req(r.vf2, 90))
+		wire := senderID(r.arrives(r.vf2, r.peer, r.vf2.rep(5, 90)))
+		r.equal("the MRA's id", senderID(r.arrives(r.vf2, r.peer, late)), wire)
+		r.equal("the RTU's id", receiverID(r.arrives(r.peer, r.vf2, &mad.RTU{LocalID: 90, RemoteID: wire})), 5)
+		r.equal("the MRA's id once established", senderID(r.arrives(r.vf2, r.peer, late)), wire)
+		r.holds(r.vf2, 1, 0)
+	})
+}
+
 func TestScenario04_WhatCannotBeRoutedIsDropped(t *testing.T) {
 	on(t, bothLinks, func(r *rig) {
 		nobody := newStation(r.Link, 1, 9)

@@ -185,7 +185,17 @@ func (o *outgoing) hasAcknowledged(peerID mad.CommID) bool {
 	return o.known != nil && o.known.Stage == MRASent && o.known.PeerID == peerID && o.known.hearsFrom(o.to)
 }
 
+// hasAccepted reports whether the known mapping's REP answered that REQ.
+func (o *outgoing) hasAccepted(peerID mad.CommID) bool {
+	k := o.known
+	return k != nil && !k.Dying && (k.Stage == REPSent || k.Stage == Established) && k.PeerID == peerID && k.hearsFrom(o.to)
+}
+
 func (o *outgoing) mra(mra *mad.MRA) Counter {
+	// The REP has overtaken it, and the peer knows the connection by that mapping.
+	if mra.Subject == mad.SubjectREQ && o.hasAccepted(mra.RemoteID) {
+		return o.pass(o.known.Entry)
+	}
 	if request := o.requestOf(mra.RemoteID); request != nil && mra.Subject == mad.SubjectREQ {
 		e := request.Entry
 		o.acknowledge(o.now, &e, mra.ServiceTimeout)

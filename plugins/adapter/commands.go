@@ -17,6 +17,9 @@ func noSuch(kind string, h plugins.Handle) error {
 // execute carries out a command. Making what exists and destroying what does
 // not both succeed, which is what lets the stack repeat a command.
 func (e *engine) execute(command plugins.Command) (result plugins.Result, err error) {
+	// The stack takes any answer to mean that its earlier MADs have left.
+	e.flushLinks()
+
 	// in runs f on a context. A file that f is not there to take is closed.
 	in := func(id plugins.ContextID, f func(*context) error) error {
 		if c := e.contexts[id]; c != nil {
@@ -42,7 +45,6 @@ func (e *engine) execute(command plugins.Command) (result plugins.Result, err er
 			}
 		}
 	case plugins.Ping:
-		e.flushLinks() // The stack takes the answer to mean that its MADs have left.
 		result.Tallies = e.tallies()
 	case plugins.SetRules:
 		err = e.setRules(cmd)

@@ -77,6 +77,8 @@ type driver struct {
 type (
 	answered struct {
 		call  callID
+		// madsBefore counts those that the process was given before the call.
+		madsBefore uint64
 		reply host.Reply
 	}
 	raised struct{ event plugins.Event }
@@ -151,8 +153,8 @@ func (d *driver) call(m *msg.DriverCall) {
 }
 
 func (d *driver) submit(id callID) {
-	self := d.self
-	d.process.Submit(d.unanswered[id].Request, func(r host.Reply) { self.Send(&answered{id, r}) })
+	self, madsBefore := d.self, d.outbox.count()
+	d.process.Submit(d.unanswered[id].Request, func(r host.Reply) { self.Send(&answered{id, madsBefore, r}) })
 }
 
 func (d *driver) answered(m *answered) {
@@ -163,6 +165,7 @@ func (d *driver) answered(m *answered) {
 	delete(d.unanswered, m.call)
 	d.watchdog.silent = 0
 	if m.reply.Err == nil {
+		d.outbox.settle(m.madsBefore)
 		d.ledger.Record(call.Request)
 		switch r := call.Request.(type) {
 		case host.AddDevice:

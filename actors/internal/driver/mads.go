@@ -12,7 +12,8 @@ import (
 
 // A restart takes milliseconds, and the connection manager seconds to repeat
 // what is lost. So a datagram is kept until the process is known to have sent
-// it, and otherwise goes to the successor. At worst it is then sent twice.
+// it, which the answer to any later request shows. Otherwise it goes to the
+// successor, and at worst is sent twice.
 const (
 	maxKept      = 1024
 	confirmAfter = 5 * time.Millisecond
@@ -51,6 +52,9 @@ func repeatable(m *mad.MAD) bool {
 	return m.CheckCM() == nil && m.Attribute() != mad.AttrLAP && m.Attribute() != mad.AttrSIDRREQ
 }
 
+// count returns how many datagrams have ever been kept.
+func (o *outbox) count() uint64 { return o.settled + uint64(len(o.kept)) }
+
 // settle forgets the datagrams up to a count.
 func (o *outbox) settle(count uint64) {
 	if count > o.settled {
@@ -71,7 +75,7 @@ func (d *driver) confirm() {
 		return
 	}
 	o := &d.outbox
-	count := o.settled + uint64(len(o.kept))
+	count := o.count()
 	d.ping(func() {
 		o.settle(count)
 		o.confirming = false
@@ -83,7 +87,7 @@ func (d *driver) confirm() {
 func (d *driver) resend() {
 	o := &d.outbox
 	kept := slices.Clone(o.kept)
-	o.settle(o.settled + uint64(len(kept)))
+	o.settle(o.count())
 	o.confirming = false
 	for _, m := range kept {
 		d.transmit(m)
