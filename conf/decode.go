@@ -60,7 +60,8 @@ func decodeDevice(t table) Device {
 	d.Node, _ = t.text("node")
 	d.Driver, _ = t.text("driver")
 	if text, ok := t.text("guid"); ok {
-		switch d.GUID, ok = parseGUID(text); {
+		d.GUID, ok = parseGUID(text)
+		switch {
 		case !ok:
 			t.reject("guid", fmt.Sprintf("%q is not a GUID", text), `write 16 hex digits, as in "0002:c903:0000:0001"`)
 		case d.GUID == 0:
@@ -124,7 +125,8 @@ func decodeDriver(t table) Driver {
 	decodeRecovery(t, &d)
 	if text, ok := t.text("sha256"); ok {
 		var err error
-		if d.SHA256, err = hex.DecodeString(strings.TrimPrefix(strings.ToLower(text), "sha256:")); err != nil {
+		d.SHA256, err = hex.DecodeString(strings.TrimPrefix(strings.ToLower(text), "sha256:"))
+		if err != nil {
 			t.reject("sha256", fmt.Sprintf("%q is not a SHA-256 digest", text), digestRemedy)
 		}
 	}

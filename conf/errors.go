@@ -92,7 +92,8 @@ func (r *report) add(key, problem, remedy string) {
 		return
 	}
 	r.settle(key)
-	if r.count++; r.count <= maxReported {
+	r.count++
+	if r.count <= maxReported {
 		r.errs = append(r.errs, &Error{Source: r.source, Key: shorten(key), Problem: shorten(problem), Remedy: shorten(remedy)})
 	}
 }

@@ -41,13 +41,15 @@ func Load(path string) (*Config, error) {
 		}
 		// Absolute, so that a restarted driver is found after a chdir and a
 		// bare name is never looked up in PATH.
-		if driver.Path, err = filepath.Abs(filepath.Join(filepath.Dir(path), driver.Path)); err != nil {
+		driver.Path, err = filepath.Abs(filepath.Join(filepath.Dir(path), driver.Path))
+		if err != nil {
 			return nil, fmt.Errorf("%s: %s: %w; give an absolute path", path, driverPlace(name).key("path"), err)
 		}
 		c.Drivers[name] = driver
 	}
 	if dir := c.TLS.Directory; dir != "" && !filepath.IsAbs(dir) {
-		if c.TLS.Directory, err = filepath.Abs(filepath.Join(filepath.Dir(path), dir)); err != nil {
+		c.TLS.Directory, err = filepath.Abs(filepath.Join(filepath.Dir(path), dir))
+		if err != nil {
 			return nil, fmt.Errorf("%s: tls: directory: %w; give an absolute path", path, err)
 		}
 	}

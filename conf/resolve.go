@@ -68,12 +68,14 @@ func (r resolver) device(index int, d Device) Device {
 	d.Node = foldName(d.Node)
 	at := r.names.next(index, d.Node, d.Name)
 	r.checkDeviceName(at, index, d.Node, d.Name)
-	if d.Driver = cmp.Or(foldName(d.Driver), defaultDriver); !validName(d.Driver) {
+	d.Driver = cmp.Or(foldName(d.Driver), defaultDriver)
+	if !validName(d.Driver) {
 		r.add(at.key("driver"), fmt.Sprintf("%q is not a valid name", d.Driver),
 			`use "roce", another built-in driver, or the NAME of a [driver.NAME] table`)
 	}
 	var err error
-	if d.Options, err = d.Options.throughTOML(); err != nil {
+	d.Options, err = d.Options.throughTOML()
+	if err != nil {
 		r.add(at.key("options"), oneLine(err.Error()), "use only text, numbers, booleans, lists and tables")
 	}
 	d.Ports, d.Peers = r.ports(at, d.Ports), r.peers(at, d.Peers)

@@ -45,7 +45,8 @@ func (r resolver) peers(device place, peers []ib.Peer) (resolved []ib.Peer) {
 	r.addresses = map[netip.Addr]place{}
 	for i, p := range peers {
 		at := device.peer(i)
-		if p.Address = r.address(at, p.Address); p.GID.IsZero() {
+		p.Address = r.address(at, p.Address)
+		if p.GID.IsZero() {
 			p.GID = ib.GIDOf(p.Address)
 		}
 		if r.checkLID(at, p.LID); p.LID == 0 {

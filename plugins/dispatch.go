@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/verbena-rdma/verbena/core/human"
@@ -22,20 +23,20 @@ func (s *server) dispatch(request *pb.Request, files []*os.File) (reply *pb.Repl
 		reply.Identity = identify(s.driver)
 	case *pb.Request_Describe:
 		var attr ib.DeviceAttr
-		if attr, err = s.driver.Describe(wire.Decode(body.Describe, convertSpec)); !hasVerbs {
+		if attr, err = s.driver.Describe(wire.Decode[DeviceSpec](body.Describe)); !hasVerbs {
 			attr.Limits.QPs = 0
 		}
-		reply.Device = wire.Encode(attr, wire.DeviceAttr)
+		reply.Device = wire.Encode[pb.DeviceAttr](attr)
 	case *pb.Request_SetLogLevel:
 		err = s.level.UnmarshalText([]byte(body.SetLogLevel))
 	case *pb.Request_Start:
 		err = s.start(body.Start, files)
 	case *pb.Request_AddDevice:
-		err = s.driver.AddDevice(wire.Decode(body.AddDevice, convertSpec))
+		err = s.driver.AddDevice(wire.Decode[DeviceSpec](body.AddDevice))
 	case *pb.Request_RemoveDevice:
 		err = s.driver.RemoveDevice(DeviceID(body.RemoveDevice))
 	case *pb.Request_SendMad:
-		s.driver.SendMAD(wire.Decode(body.SendMad, convertDatagram))
+		s.driver.SendMAD(wire.Decode[Datagram](body.SendMad))
 	case *pb.Request_List:
 		if listing, ok := s.driver.(Listing); ok {
 			reply.Tables = toTables(listing.List(DeviceID(body.List)))
@@ -43,17 +44,17 @@ func (s *server) dispatch(request *pb.Request, files []*os.File) (reply *pb.Repl
 	case *pb.Request_Counters:
 		if counting, ok := s.driver.(Counting); ok {
 			for _, port := range counting.Counters() {
-				reply.Counters = append(reply.Counters, wire.Encode(port, convertCounters))
+				reply.Counters = append(reply.Counters, wire.Encode[pb.PortCounters](port))
 			}
 		}
 	default:
-		if !hasVerbs || !wire.IsCommand(request) {
+		if !hasVerbs || commandIn(request) == nil {
 			fdpass.CloseAll(files...)
 			return reply, fmt.Errorf("the driver has no such command: %w", syscall.EOPNOTSUPP)
 		}
 		var result Result
-		result, err = verbs.Execute(wire.DecodeCommand(request, files).(Command))
-		reply = wire.Encode(result, convertResult)
+		result, err = verbs.Execute(wire.DecodeCommand[Command](commandIn(request), request, files))
+		reply = wire.Encode[pb.Reply](result)
 	}
 	return reply, err
 }
@@ -99,16 +100,16 @@ func (s *server) start(m *pb.Start, files []*os.File) error {
 
 // ReceiveMAD implements Stack.
 func (s *server) ReceiveMAD(d Datagram) bool {
-	return s.out.Offer(&pb.Response{Body: &pb.Response_Mad{Mad: wire.Encode(d, convertDatagram)}})
+	return s.out.Offer(&pb.Response{Body: &pb.Response_Mad{Mad: wire.Encode[pb.Datagram](d)}})
 }
 
 // Raise implements Stack.
 func (s *server) Raise(e Event) {
-	s.out.Put(&pb.Response{Body: &pb.Response_Event{Event: wire.Encode(e, convertEvent)}})
+	s.out.Put(&pb.Response{Body: &pb.Response_Event{Event: wire.Encode[pb.Event](e)}})
 }
 
 func (s *server) notify(n Notice) {
-	s.out.Offer(&pb.Response{Body: &pb.Response_Notice{Notice: wire.Encode(n, convertNotice)}})
+	s.out.Offer(&pb.Response{Body: &pb.Response_Notice{Notice: wire.Encode[pb.Notice](n)}})
 }
 
 func toFailure(err error) *pb.Failure {
@@ -128,4 +129,23 @@ func toFailure(err error) *pb.Failure {
 		errno = syscall.EIO
 	}
 	return &pb.Failure{Errno: uint32(errno), Message: wire.ValidText(err.Error())}
+}
+
+// identify says what a driver is. Its version is the one that the go command
+// stamped on its program, from the module or its repository's tag.
+func identify(driver Driver) *pb.Identity {
+	identity := new(pb.Identity)
+	if info, ok := debug.ReadBuildInfo(); ok {
+		identity.Version = info.Main.Version
+	}
+	if _, ok := driver.(Verbs); ok {
+		identity.Capabilities = append(identity.Capabilities, wire.CapabilityVerbs)
+	}
+	if _, ok := driver.(Counting); ok {
+		identity.Capabilities = append(identity.Capabilities, "counters")
+	}
+	if _, ok := driver.(Listing); ok {
+		identity.Capabilities = append(identity.Capabilities, "tables")
+	}
+	return identity
 }

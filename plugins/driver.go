@@ -15,8 +15,6 @@ import (
 
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/packet"
-	"github.com/verbena-rdma/verbena/plugins/internal/pb"
-	"github.com/verbena-rdma/verbena/plugins/internal/wire"
 )
 
 // Driver describes devices and carries their management datagrams.
@@ -61,13 +59,6 @@ type PortCounters struct {
 	Values map[string]uint64
 }
 
-var convertCounters = wire.Define(func(x *wire.Conversion, c *PortCounters, field **pb.PortCounters) {
-	m := wire.Part(field)
-	wire.Number(x, &c.Device, &m.Device)
-	wire.Number(x, &c.Port, &m.Port)
-	wire.Same(x, &c.Values, &m.Values)
-})
-
 // DeviceID names a device for as long as its stack runs. It is never reused.
 type DeviceID uint32
 
@@ -91,20 +82,6 @@ type PortSpec struct {
 	// LID is zero unless the user gave one. Only InfiniBand ports have it.
 	LID ib.LID
 }
-
-var convertSpec = wire.Define(func(x *wire.Conversion, d *DeviceSpec, field **pb.Device) {
-	m := wire.Part(field)
-	wire.Number(x, &d.ID, &m.Id)
-	wire.Text(x, &d.Name, &m.Name)
-	wire.Number(x, &d.GUID, &m.Guid)
-	wire.Text(x, &d.Options, &m.Options)
-	wire.List(x, &d.Peers, &m.Peers, wire.Peer)
-	wire.List(x, &d.Ports, &m.Ports, func(x *wire.Conversion, p *PortSpec, field **pb.Port) {
-		wire.IP(x, &p.Address, &wire.Part(field).Address)
-		wire.Number(x, &p.MTU, &wire.Part(field).Mtu)
-		wire.Number(x, &p.LID, &wire.Part(field).Lid)
-	})
-})
 
 // Env is what a stack gives its driver.
 type Env struct {
@@ -150,16 +127,6 @@ type Datagram struct {
 	MAD      [MADLen]byte
 }
 
-var convertDatagram = wire.Define(func(x *wire.Conversion, d *Datagram, field **pb.Datagram) {
-	m := wire.Part(field)
-	wire.Number(x, &d.Device, &m.Device)
-	wire.Number(x, &d.Port, &m.Port)
-	wire.Route(x, &d.Route, &m.Route)
-	wire.Number(x, &d.RemoteQP, &m.RemoteQp)
-	wire.Number(x, &d.PKey, &m.Pkey)
-	wire.Array(x, d.MAD[:], &m.Mad)
-})
-
 // Event is something that happened to a device, a port or a queue. After an
 // event of a port the stack calls Describe again, to learn what has changed.
 // After [ib.EventDeviceFatal] it removes the device, and tries once to add it.
@@ -168,18 +135,9 @@ type Event struct {
 	Device DeviceID
 	// Port is set for a port's event, and Context and Handle for a queue's.
 	Port    ib.PortNum
-	Context ContextID
-	Handle  Handle
+	Context ContextID `wire:"Object.Context"`
+	Handle  Handle    `wire:"Object.Handle"`
 	// Serial counts a driver's events from 1 across its restarts, so that
 	// [Resume] can say which have arrived. It is zero if they are not counted.
 	Serial uint64
 }
-
-var convertEvent = wire.Define(func(x *wire.Conversion, e *Event, field **pb.Event) {
-	m := wire.Part(field)
-	wire.Number(x, &e.Type, &m.Type)
-	wire.Number(x, &e.Device, &m.Device)
-	wire.Number(x, &e.Port, &m.Port)
-	object(x, &e.Context, &e.Handle, &m.Object)
-	wire.Number(x, &e.Serial, &m.Serial)
-})

@@ -2,8 +2,6 @@ package plugins
 
 import (
 	"github.com/verbena-rdma/verbena/core/ib"
-	"github.com/verbena-rdma/verbena/plugins/internal/pb"
-	"github.com/verbena-rdma/verbena/plugins/internal/wire"
 )
 
 // This file has what lets users break a driver's data path. Package adapter
@@ -13,23 +11,12 @@ import (
 // driver that gives none is killed.
 type Ping struct{}
 
-var _ = wire.DefineCommand(func(_ *wire.Conversion, _ *Ping, body *pb.Request_Ping) { wire.Part(&body.Ping) })
-
 // SetRules replaces the packet rules. A rule that stays keeps its tally, even
 // across a restart.
 type SetRules struct {
 	Seed  uint64
 	Rules []Rule
 }
-
-var _ = wire.DefineCommand(func(x *wire.Conversion, c *SetRules, body *pb.Request_SetRules) {
-	m := wire.Part(&body.SetRules)
-	wire.Number(x, &c.Seed, &m.Seed)
-	wire.List(x, &c.Rules, &m.Rules, func(x *wire.Conversion, r *Rule, field **pb.Rule) {
-		wire.Number(x, &r.ID, &wire.Part(field).Id)
-		wire.Text(x, &r.Text, &wire.Part(field).Text)
-	})
-})
 
 // RuleID names a rule for as long as its stack runs. It is never zero.
 type RuleID uint32
@@ -50,8 +37,6 @@ type Tally struct {
 // aimed at a target, so the packets that waited for it may go on.
 type Proceed struct{}
 
-var _ = wire.DefineCommand(func(_ *wire.Conversion, _ *Proceed, body *pb.Request_Proceed) { wire.Part(&body.Proceed) })
-
 // SetPort overrides a port's state and GID table.
 type SetPort struct {
 	Device DeviceID
@@ -59,14 +44,6 @@ type SetPort struct {
 	State  ib.PortState
 	GIDs   []ib.GID
 }
-
-var _ = wire.DefineCommand(func(x *wire.Conversion, c *SetPort, body *pb.Request_SetPort) {
-	m := wire.Part(&body.SetPort)
-	wire.Number(x, &c.Device, &m.Device)
-	wire.Number(x, &c.Port, &m.Port)
-	wire.Number(x, &c.State, &m.State)
-	wire.List(x, &c.GIDs, &m.Gids, wire.GID)
-})
 
 func (Ping) command()     {}
 func (SetRules) command() {}
@@ -87,14 +64,3 @@ type Notice struct {
 	// Text describes the packet, or gives the cause.
 	Text string
 }
-
-var convertNotice = wire.Define(func(x *wire.Conversion, n *Notice, field **pb.Notice) {
-	m := wire.Part(field)
-	wire.Number(x, &n.Device, &m.Device)
-	wire.Number(x, &n.Port, &m.Port)
-	wire.Number(x, &n.QPN, &m.Qpn)
-	wire.Number(x, &n.Rule, &m.Rule)
-	wire.Number(x, &n.Status, &m.Status)
-	wire.Number(x, &n.Work, &m.Work)
-	wire.Text(x, &n.Text, &m.Text)
-})

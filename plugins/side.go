@@ -71,7 +71,7 @@ func (s *sideSession) read() {
 func (s *sideSession) serveCommands() bool {
 	served := 0
 	for _, r := range s.pending {
-		if r.GetSendMad() == nil && !wire.IsCommand(r.Request) {
+		if r.GetSendMad() == nil && commandIn(r.Request) == nil {
 			break
 		}
 		s.handle(r.Request, r.files)

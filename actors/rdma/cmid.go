@@ -23,7 +23,7 @@ import (
 //
 // A call in the wrong state fails with EINVAL, and changes nothing.
 type CMID struct {
-	plain  *plainCM
+	ibcm   *ibcmLink
 	handle abi.Handle
 
 	mu     sync.Mutex
@@ -38,8 +38,8 @@ type CMEvent struct {
 	Request *CMID
 }
 
-// plainCM is a device's connection for its CMIDs.
-type plainCM struct {
+// ibcmLink is a device's connection for its CMIDs.
+type ibcmLink struct {
 	link    *link.Link
 	signals *net.UnixConn
 	stopped chan struct{}
@@ -52,15 +52,15 @@ type plainCM struct {
 // NewCMID makes an idle id.
 func (d *Device) NewCMID(ctx context.Context) (*CMID, error) {
 	if err := d.track(func() (err error) {
-		if d.plain == nil {
-			d.plain, err = openPlainCM(ctx, d.session, d.info.Number)
+		if d.ibcm == nil {
+			d.ibcm, err = openIBCM(ctx, d.session, d.info.Number)
 		}
 		return err
 	}); err != nil {
 		return nil, err
 	}
-	id := &CMID{plain: d.plain}
-	result, err := id.call(abi.PlainCall{Op: abi.PlainCreate})
+	id := &CMID{ibcm: d.ibcm}
+	result, err := id.call(abi.IBCMCall{Op: abi.IBCMCreate})
 	if err != nil {
 		return nil, err
 	}
@@ -68,13 +68,13 @@ func (d *Device) NewCMID(ctx context.Context) (*CMID, error) {
 	return id, nil
 }
 
-func openPlainCM(ctx context.Context, s *Session, device abi.Handle) (*plainCM, error) {
+func openIBCM(ctx context.Context, s *Session, device abi.Handle) (*ibcmLink, error) {
 	l, err := link.Dial(ctx, s.socket)
 	if err != nil {
 		return nil, errors.Join(ErrLost, err)
 	}
-	p := &plainCM{link: l, stopped: make(chan struct{}), changed: make(chan struct{})}
-	reply, err := l.Exchange(abi.RequestHeader{Op: abi.OpOpenPlain, File: device}, s.opening, nil)
+	p := &ibcmLink{link: l, stopped: make(chan struct{}), changed: make(chan struct{})}
+	reply, err := l.Exchange(abi.RequestHeader{Op: abi.OpOpenIBCM, File: device}, s.opening, nil)
 	if err == nil {
 		p.signals, err = fdpass.Conn(reply.Files[0])
 	}
@@ -86,7 +86,7 @@ func openPlainCM(ctx context.Context, s *Session, device abi.Handle) (*plainCM, 
 	return p, nil
 }
 
-func (p *plainCM) watch() {
+func (p *ibcmLink) watch() {
 	defer close(p.stopped)
 	token := make([]byte, 1)
 	for _, err := p.signals.Read(token); err == nil; _, err = p.signals.Read(token) {
@@ -94,48 +94,48 @@ func (p *plainCM) watch() {
 	}
 }
 
-func (p *plainCM) wakeAll() {
+func (p *ibcmLink) wakeAll() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	close(p.changed)
 	p.changed = make(chan struct{})
 }
 
-func (p *plainCM) close() {
+func (p *ibcmLink) close() {
 	p.link.Close()
 	p.signals.Close()
 	<-p.stopped
 }
 
-func (id *CMID) call(call abi.PlainCall) (result abi.PlainResult, err error) {
+func (id *CMID) call(call abi.IBCMCall) (result abi.IBCMResult, err error) {
 	id.mu.Lock()
 	defer id.mu.Unlock()
 	if id.closed {
 		return result, ErrClosed
 	}
-	call.ID, id.closed = id.handle, call.Op == abi.PlainDestroy
-	if err = id.plain.link.Call(call, &result); errors.Is(err, syscall.ENODEV) {
+	call.ID, id.closed = id.handle, call.Op == abi.IBCMDestroy
+	if err = id.ibcm.link.Call(call, &result); errors.Is(err, syscall.ENODEV) {
 		err = fmt.Errorf("%w: %w", ErrLost, err)
 	}
 	return result, err
 }
 
-func (id *CMID) do(call abi.PlainCall) error {
+func (id *CMID) do(call abi.IBCMCall) error {
 	_, err := id.call(call)
 	return err
 }
 
 // Next waits for the id's next event.
 func (id *CMID) Next(ctx context.Context) (CMEvent, error) {
-	for p := id.plain; ; {
+	for p := id.ibcm; ; {
 		p.mu.Lock()
 		changed := p.changed
 		p.mu.Unlock()
-		result, err := id.call(abi.PlainCall{Op: abi.PlainNext})
+		result, err := id.call(abi.IBCMCall{Op: abi.IBCMNext})
 		if !errors.Is(err, syscall.EAGAIN) {
 			event := CMEvent{PlainEvent: result.Event}
 			if result.ID != 0 {
-				event.Request = &CMID{plain: p, handle: result.ID}
+				event.Request = &CMID{ibcm: p, handle: result.ID}
 			}
 			return event, err
 		}
@@ -152,70 +152,70 @@ func (id *CMID) Next(ctx context.Context) (CMEvent, error) {
 // returns that service's id: a new one for cm.AssignServiceID. The ids of
 // RDMA-CM's ports belong to [Listener].
 func (id *CMID) Listen(service mad.ServiceID) (mad.ServiceID, error) {
-	result, err := id.call(abi.PlainCall{Op: abi.PlainListen, Service: service})
+	result, err := id.call(abi.IBCMCall{Op: abi.IBCMListen, Service: service})
 	return result.Service, err
 }
 
 // QPAttr returns what takes the caller's queue pair to INIT, RTR or RTS. Before
 // SendREP, the accepting side must put in its own RecvPSN and read depths.
 func (id *CMID) QPAttr(state ib.QPState) (ib.QPAttr, ib.QPAttrMask, error) {
-	result, err := id.call(abi.PlainCall{Op: abi.PlainQPAttr, State: state})
+	result, err := id.call(abi.IBCMCall{Op: abi.IBCMQPAttr, State: state})
 	return result.Attr, result.Mask, err
 }
 
 // SendREQ asks for a connection.
-func (id *CMID) SendREQ(p cm.REQParams) error { return id.do(abi.PlainCall{Op: abi.PlainREQ, REQ: p}) }
+func (id *CMID) SendREQ(p cm.REQParams) error { return id.do(abi.IBCMCall{Op: abi.IBCMREQ, REQ: p}) }
 
 // SendMRA asks for more time to answer a REQ, a REP or a LAP.
-func (id *CMID) SendMRA(p cm.MRAParams) error { return id.do(abi.PlainCall{Op: abi.PlainMRA, MRA: p}) }
+func (id *CMID) SendMRA(p cm.MRAParams) error { return id.do(abi.IBCMCall{Op: abi.IBCMMRA, MRA: p}) }
 
 // SendREJ refuses or gives up a connection that is not yet established.
-func (id *CMID) SendREJ(p cm.REJParams) error { return id.do(abi.PlainCall{Op: abi.PlainREJ, REJ: p}) }
+func (id *CMID) SendREJ(p cm.REJParams) error { return id.do(abi.IBCMCall{Op: abi.IBCMREJ, REJ: p}) }
 
 // SendREP accepts a REQ.
-func (id *CMID) SendREP(p cm.REPParams) error { return id.do(abi.PlainCall{Op: abi.PlainREP, REP: p}) }
+func (id *CMID) SendREP(p cm.REPParams) error { return id.do(abi.IBCMCall{Op: abi.IBCMREP, REP: p}) }
 
 // SendRTU answers a REP, which establishes the connection.
 func (id *CMID) SendRTU(private []byte) error {
-	return id.do(abi.PlainCall{Op: abi.PlainRTU, Private: private})
+	return id.do(abi.IBCMCall{Op: abi.IBCMRTU, Private: private})
 }
 
 // Establish tells the accepting side that data has come, in case the RTU is lost.
-func (id *CMID) Establish() error { return id.do(abi.PlainCall{Op: abi.PlainEstablish}) }
+func (id *CMID) Establish() error { return id.do(abi.IBCMCall{Op: abi.IBCMEstablish}) }
 
 // SendDREQ starts to end a connection.
 func (id *CMID) SendDREQ(private []byte) error {
-	return id.do(abi.PlainCall{Op: abi.PlainDREQ, Private: private})
+	return id.do(abi.IBCMCall{Op: abi.IBCMDREQ, Private: private})
 }
 
 // SendDREP answers a DREQ.
 func (id *CMID) SendDREP(private []byte) error {
-	return id.do(abi.PlainCall{Op: abi.PlainDREP, Private: private})
+	return id.do(abi.IBCMCall{Op: abi.IBCMDREP, Private: private})
 }
 
 // SendSIDRREQ asks which queue pair offers a datagram service.
 func (id *CMID) SendSIDRREQ(p cm.SIDRREQParams) error {
-	return id.do(abi.PlainCall{Op: abi.PlainSIDRREQ, SIDRREQ: p})
+	return id.do(abi.IBCMCall{Op: abi.IBCMSIDRREQ, SIDRREQ: p})
 }
 
 // SendSIDRREP answers a SIDR_REQ.
 func (id *CMID) SendSIDRREP(p cm.SIDRREPParams) error {
-	return id.do(abi.PlainCall{Op: abi.PlainSIDRREP, SIDRREP: p})
+	return id.do(abi.IBCMCall{Op: abi.IBCMSIDRREP, SIDRREP: p})
 }
 
 // SendLAP offers the peer an alternate path. RoCE ports have none, and refuse.
 func (id *CMID) SendLAP(path cm.Path, private []byte) error {
-	return id.do(abi.PlainCall{Op: abi.PlainLAP, Path: path, Private: private})
+	return id.do(abi.IBCMCall{Op: abi.IBCMLAP, Path: path, Private: private})
 }
 
 // SendAPR answers a LAP.
-func (id *CMID) SendAPR(p cm.APRParams) error { return id.do(abi.PlainCall{Op: abi.PlainAPR, APR: p}) }
+func (id *CMID) SendAPR(p cm.APRParams) error { return id.do(abi.IBCMCall{Op: abi.IBCMAPR, APR: p}) }
 
 // Migrate says that the queue pair has moved to the alternate path.
-func (id *CMID) Migrate() error { return id.do(abi.PlainCall{Op: abi.PlainMigrate}) }
+func (id *CMID) Migrate() error { return id.do(abi.IBCMCall{Op: abi.IBCMMigrate}) }
 
 // Close destroys the id in any state, and tells the peer what that state calls for.
 func (id *CMID) Close() error {
-	defer id.plain.wakeAll()
-	return id.do(abi.PlainCall{Op: abi.PlainDestroy})
+	defer id.ibcm.wakeAll()
+	return id.do(abi.IBCMCall{Op: abi.IBCMDestroy})
 }

@@ -162,7 +162,7 @@ func (e *Endpoint) Accept(ctx context.Context, p Params) (err error) {
 	if err := e.makeReady(qp, &param); err != nil {
 		return err
 	}
-	_, err = e.step(ctx, &abi.Accept{ID: e.id, Cookie: e.cookie, Param: param})
+	_, err = e.step(ctx, &abi.Accept{ID: e.id, UserHandle: e.userHandle, Param: param})
 	return err
 }
 

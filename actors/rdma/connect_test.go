@@ -11,6 +11,7 @@ import (
 	"github.com/verbena-rdma/verbena/actors/rdma"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 func wantRejection(t *testing.T, err error, reason int) (private []byte) {
@@ -30,15 +31,15 @@ func TestParamsReachThePeer(t *testing.T) {
 
 	client, server, connected := r.request(l, rdma.Params{PrivateData: asked, ReadDepth: 3})
 	wantError(t, "197 bytes", server.Accept(r.ctx, rdma.Params{PrivateData: make([]byte, 197)}), syscall.EINVAL)
-	check(server.Accept(r.ctx, rdma.Params{PrivateData: answered}))
-	check(connected())
+	must.Do(server.Accept(r.ctx, rdma.Params{PrivateData: answered}))
+	must.Do(connected())
 	wantBytes(t, "request", server.PrivateData(), asked)
 	wantBytes(t, "acceptance", client.PrivateData(), answered)
 	if client.LocalAddr() != server.RemoteAddr() || client.RemoteAddr() != l.Addr() || server.LocalAddr() != l.Addr() {
 		t.Errorf("%v to %v is seen as %v to %v", client.LocalAddr(), client.RemoteAddr(), server.RemoteAddr(), server.LocalAddr())
 	}
 	for _, e := range []*rdma.Endpoint{client, server} {
-		if attr := must(e.QP().Query()); attr.State != ib.QPReadyToSend || attr.MaxReads != 3 || attr.MaxServedReads != 3 {
+		if attr := must.Get(e.QP().Query()); attr.State != ib.QPReadyToSend || attr.MaxReads != 3 || attr.MaxServedReads != 3 {
 			t.Errorf("%v has %+v", e.LocalAddr(), attr)
 		}
 	}
@@ -50,15 +51,15 @@ func TestRejections(t *testing.T) {
 
 	l, why := r.listen(addr1), fill(make([]byte, 148), 1)
 	client, server, connected := r.request(l, rdma.Params{})
-	check(client.QP().PostRecv(0))
+	must.Do(client.QP().PostRecv(0))
 	wantError(t, "149 bytes", server.Reject(make([]byte, 149)), syscall.EINVAL)
-	check(server.Reject(why))
+	must.Do(server.Reject(why))
 	wantRejection(t, server.Err(), 28)
 	wantBytes(t, "refusal", wantRejection(t, connected(), 28), why)
-	wantError(t, "the refused end's receive", errorOf(client.QP().RecvCQ().Next(r.ctx)), ib.WCFlushed)
+	wantError(t, "the refused end's receive", must.ErrorOf(client.QP().RecvCQ().Next(r.ctx)), ib.WCFlushed)
 
 	_, server, connected = r.request(l, rdma.Params{})
-	check(server.Close())
+	must.Do(server.Close())
 	wantRejection(t, connected(), 28)
 }
 
@@ -68,7 +69,7 @@ func TestClosingAListenerRefusesUnreadRequests(t *testing.T) {
 	client := r.dial(l.Addr())
 	connected := background(func() error { return client.Connect(r.ctx, rdma.Params{}) })
 	r.eventually("both cm_ids exist", func() bool { return len(r.actors(abi.KindCMID)) == 2 })
-	check(l.Close())
+	must.Do(l.Close())
 	wantRejection(t, connected(), 28)
 }
 
@@ -78,23 +79,23 @@ func TestListenersCoverTheirAddresses(t *testing.T) {
 	for addr, devices := range map[netip.Addr][]string{addr0: {"vb0", "vb0"}, addr1: {"vb0", "vb1"}} {
 		client := r.dial(netip.AddrPortFrom(addr, everywhere.Addr().Port()))
 		connected := background(func() error { return client.Connect(r.ctx, rdma.Params{}) })
-		server := must(everywhere.Next(r.ctx))
+		server := must.Get(everywhere.Next(r.ctx))
 		if got := []string{client.Device().Name(), server.Device().Name()}; !slices.Equal(got, devices) || server.LocalAddr().Addr() != addr {
 			t.Errorf("a request for %v went over %v to %v", addr, got, server.LocalAddr())
 		}
-		check(server.Close())
+		must.Do(server.Close())
 		wantRejection(t, connected(), 28)
 	}
 
 	one := r.listen(addr1)
 	otherAddr := netip.AddrPortFrom(addr0, one.Addr().Port())
 	wantRejection(t, r.dial(otherAddr).Connect(r.ctx, rdma.Params{}), 8)
-	r.connectTo(must(r.NewListener(r.ctx, otherAddr)))
+	r.connectTo(must.Get(r.NewListener(r.ctx, otherAddr)))
 
-	wantError(t, "the same address", errorOf(r.join().NewListener(r.ctx, one.Addr())), syscall.EADDRINUSE)
-	wantError(t, "a foreign address", errorOf(r.NewListener(r.ctx, netip.MustParseAddrPort("127.0.0.9:1"))), syscall.EADDRNOTAVAIL)
-	check(one.Close())
-	r.connectTo(must(r.NewListener(r.ctx, one.Addr())))
+	wantError(t, "the same address", must.ErrorOf(r.join().NewListener(r.ctx, one.Addr())), syscall.EADDRINUSE)
+	wantError(t, "a foreign address", must.ErrorOf(r.NewListener(r.ctx, netip.MustParseAddrPort("127.0.0.9:1"))), syscall.EADDRNOTAVAIL)
+	must.Do(one.Close())
+	r.connectTo(must.Get(r.NewListener(r.ctx, one.Addr())))
 }
 
 func TestAnAddressOffTheWireIsUnreachable(t *testing.T) {
@@ -116,15 +117,15 @@ func TestEveryWayToEndFlushesBothEnds(t *testing.T) {
 	} {
 		for range 5 {
 			client, server := r.connect()
-			check(errors.Join(client.QP().PostRecv(0), server.QP().PostRecv(0), client.Err(), server.Err()))
-			check(end(client, server))
+			must.Do(errors.Join(client.QP().PostRecv(0), server.QP().PostRecv(0), client.Err(), server.Err()))
+			must.Do(end(client, server))
 			for _, e := range []*rdma.Endpoint{client, server} {
 				<-e.Done()
 				wantError(t, name, e.Err(), rdma.ErrDisconnected)
-				if out := make([]rdma.Completion, 2); must(e.QP().RecvCQ().Poll(out)) != 1 || out[0].Status != ib.WCFlushed {
+				if out := make([]rdma.Completion, 2); must.Get(e.QP().RecvCQ().Poll(out)) != 1 || out[0].Status != ib.WCFlushed {
 					t.Errorf("%s: once done, the queue holds %+v", name, out)
 				}
-				check(errors.Join(e.Disconnect(r.ctx), e.Close()))
+				must.Do(errors.Join(e.Disconnect(r.ctx), e.Close()))
 			}
 		}
 	}
@@ -133,13 +134,13 @@ func TestEveryWayToEndFlushesBothEnds(t *testing.T) {
 func TestAPeerThatLeavesDisconnects(t *testing.T) {
 	r := newRig(t)
 	client, server := r.connect()
-	check(client.Close())
+	must.Do(client.Close())
 	<-server.Done()
 	wantError(t, "after Close", server.Err(), rdma.ErrDisconnected)
 
 	guest := r.join()
 	_, server = guest.connectTo(r.listen(addr1))
-	check(guest.Close())
+	must.Do(guest.Close())
 	<-server.Done()
 	wantError(t, "after its session's Close", server.Err(), rdma.ErrDisconnected)
 }
@@ -147,20 +148,20 @@ func TestAPeerThatLeavesDisconnects(t *testing.T) {
 func TestCallsOutOfOrder(t *testing.T) {
 	r := newRig(t)
 	l := r.listen(addr1)
-	bare := must(r.Resolve(r.ctx, addr0, l.Addr()))
+	bare := must.Get(r.Resolve(r.ctx, addr0, l.Addr()))
 	_, unanswered, connected := r.request(l, rdma.Params{})
 	for what, err := range map[string]error{
 		"Connect without a QP":      bare.Connect(r.ctx, rdma.Params{}),
 		"Disconnect before Connect": bare.Disconnect(r.ctx),
 		"Reject without a request":  bare.Reject(nil),
-		"a UD queue pair":           errorOf(bare.NewQP(ud)),
-		"a second queue pair":       errorOf(unanswered.NewQP(rc)),
+		"a UD queue pair":           must.ErrorOf(bare.NewQP(ud)),
+		"a second queue pair":       must.ErrorOf(unanswered.NewQP(rc)),
 		"Disconnect before Accept":  unanswered.Disconnect(r.ctx),
 	} {
 		wantError(t, what, err, syscall.EINVAL)
 	}
-	check(unanswered.Accept(r.ctx, rdma.Params{}))
-	check(connected())
+	must.Do(unanswered.Accept(r.ctx, rdma.Params{}))
+	must.Do(connected())
 }
 
 func TestCancellingEndsEveryWait(t *testing.T) {
@@ -169,10 +170,10 @@ func TestCancellingEndsEveryWait(t *testing.T) {
 	idle, unread, d := r.listen(addr1), r.listen(addr1), r.device("vb0")
 	client := r.dial(unread.Addr())
 	waits := map[string]func() error{
-		"Listener.Next":        background(func() error { return errorOf(idle.Next(ctx)) }),
-		"second Listener.Next": background(func() error { return errorOf(idle.Next(ctx)) }),
-		"CQ.Next":              background(func() error { return errorOf(client.QP().SendCQ().Next(ctx)) }),
-		"NextEvent":            background(func() error { return errorOf(d.NextEvent(ctx)) }),
+		"Listener.Next":        background(func() error { return must.ErrorOf(idle.Next(ctx)) }),
+		"second Listener.Next": background(func() error { return must.ErrorOf(idle.Next(ctx)) }),
+		"CQ.Next":              background(func() error { return must.ErrorOf(client.QP().SendCQ().Next(ctx)) }),
+		"NextEvent":            background(func() error { return must.ErrorOf(d.NextEvent(ctx)) }),
 		"Connect":              background(func() error { return client.Connect(ctx, rdma.Params{}) }),
 	}
 	r.eventually("the request arrives", func() bool { return len(r.actors(abi.KindCMID)) == 2 })
@@ -180,7 +181,7 @@ func TestCancellingEndsEveryWait(t *testing.T) {
 	for what, wait := range waits {
 		wantError(t, what, wait(), context.Canceled)
 	}
-	wantError(t, "Status", errorOf(r.Status(ctx)), context.Canceled)
-	wantError(t, "Join", errorOf(rdma.Join(ctx, r.Socket())), context.Canceled)
+	wantError(t, "Status", must.ErrorOf(r.Status(ctx)), context.Canceled)
+	wantError(t, "Join", must.ErrorOf(rdma.Join(ctx, r.Socket())), context.Canceled)
 	r.connectTo(idle)
 }

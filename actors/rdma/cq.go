@@ -50,10 +50,10 @@ func (c *Completion) Err() error {
 
 // CQ is a completion queue.
 type CQ struct {
-	device *Device
-	handle abi.Handle
-	cookie uint64
-	wake   chan struct{}
+	device     *Device
+	handle     abi.Handle
+	userHandle uint64
+	wake       chan struct{}
 
 	mu     sync.Mutex
 	closed bool
@@ -67,15 +67,15 @@ func (d *Device) NewCQ(entries int) (*CQ, error) {
 	if entries < 1 || entries > int(d.Attr().Limits.CQEntries) {
 		return nil, fmt.Errorf("%s: a completion queue has 1 to %d entries, not %d: %w", d.Name(), d.Attr().Limits.CQEntries, entries, syscall.EINVAL)
 	}
-	cq := &CQ{device: d, cookie: d.cookies.Add(1), wake: make(chan struct{}, 1)}
+	cq := &CQ{device: d, userHandle: d.userHandles.Add(1), wake: make(chan struct{}, 1)}
 	var made abi.CQResponse
-	if _, err := d.exchange(&abi.CreateCQ{Cookie: cq.cookie, Entries: uint32(entries)}, d.channel, &made); err != nil {
+	if _, err := d.exchange(&abi.CreateCQ{UserHandle: cq.userHandle, Entries: uint32(entries)}, d.channel, &made); err != nil {
 		return nil, err
 	}
 	shape := queue.CompletionShape(made.Entries)
 	cq.handle, shape.Offset = made.CQ, made.Ring.Offset
 	if err := d.track(func() (err error) {
-		d.cqs[cq.cookie] = cq
+		d.cqs[cq.userHandle] = cq
 		cq.ring, err = queue.OpenCompletion(d.memory, shape)
 		return err
 	}); err != nil {
@@ -177,7 +177,7 @@ func (cq *CQ) Close() error {
 	}
 	cq.closed = true
 	cq.poke()
-	return d.track(func() error { delete(d.cqs, cq.cookie); return nil })
+	return d.track(func() error { delete(d.cqs, cq.userHandle); return nil })
 }
 
 // seal ends all use of the queue's memory.

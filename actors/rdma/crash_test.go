@@ -18,8 +18,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/verbena-rdma/verbena/core/packet"
-
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
@@ -28,6 +26,8 @@ import (
 	"github.com/verbena-rdma/verbena/conf"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/must"
+	"github.com/verbena-rdma/verbena/core/packet"
 )
 
 // kills is how often the driver is killed under traffic, on each wire.
@@ -110,10 +110,10 @@ func (x *traffic) round() error {
 // makeAndDestroy uses every command that leaves something in the driver.
 func (r *rig) makeAndDestroy() error {
 	a, b := r.device("vb0"), r.device("vb1")
-	one, two := must(a.NewQP(ud)), must(b.NewQP(ud))
+	one, two := must.Get(a.NewQP(ud)), must.Get(b.NewQP(ud))
 	bringUp(one, ib.UD, 0, ib.Address{}, 0)
-	check(one.Modify(ib.QPAttr{State: ib.QPReset}, ib.AttrState))
-	address, h, from, to := must(a.NewAddress(addressOf(b))), r.handMade(rc, rc, 0), private(a, 64), shared(b, 64)
+	must.Do(one.Modify(ib.QPAttr{State: ib.QPReset}, ib.AttrState))
+	address, h, from, to := must.Get(a.NewAddress(addressOf(b))), r.handMade(rc, rc, 0), private(a, 64), shared(b, 64)
 	fill(from.Bytes(), rand.Uint64())
 	_, err := r.run(h.a, rdma.Work{Op: ib.WRWrite, Local: span(from, 0, 64), Remote: to.Remote(0)})
 	if !bytes.Equal(from.Bytes(), to.Bytes()) {
@@ -143,7 +143,7 @@ func newUDPRig(t *testing.T) (*rig, netip.Addr) {
 			Name: "vb0", Options: conf.Options{"wire": "udp"}, Ports: []conf.Port{{Address: addr}},
 		}}}}
 		if probe, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(addr, packet.UDPPort))); !errors.Is(err, syscall.EADDRINUSE) {
-			check(errors.Join(err, probe.Close()))
+			must.Do(errors.Join(err, probe.Close()))
 			return newRigWith(t, options), addr
 		}
 	}
@@ -189,7 +189,7 @@ func killUnderTraffic(t *testing.T, r, far *rig, addr netip.Addr, commands ...fu
 		s, l := r.join(), far.join().listen(addr)
 		repeat(&dialled, func() error {
 			client, server := s.connectTo(l)
-			return errors.Join(errorOf(r.run(client.QP(), rdma.Work{Op: ib.WRWrite})), client.Close(), server.Close())
+			return errors.Join(must.ErrorOf(r.run(client.QP(), rdma.Work{Op: ib.WRWrite})), client.Close(), server.Close())
 		})
 	}
 
@@ -198,20 +198,20 @@ func killUnderTraffic(t *testing.T, r, far *rig, addr netip.Addr, commands ...fu
 	for len(pauses) < kills && !t.Failed() {
 		time.Sleep(rand.N(40 * time.Millisecond))
 		began := time.Now()
-		must([]*rig{r, far}[rand.IntN(2)].Kill(r.ctx, "driver/roce"))
-		must(r.run(probe.QP(), rdma.Work{Op: ib.WRWrite}))
+		must.Get([]*rig{r, far}[rand.IntN(2)].Kill(r.ctx, "driver/roce"))
+		must.Get(r.run(probe.QP(), rdma.Work{Op: ib.WRWrite}))
 		pauses = append(pauses, time.Since(began))
 	}
 	stop.Store(true)
 	running.Wait()
 
 	for _, x := range flows {
-		check(x.round())
+		must.Do(x.round())
 		if sum := binary.NativeEndian.Uint64(x.sum.Bytes()); sum != x.adds {
 			t.Errorf("%d adds left %d", x.adds, sum)
 		}
 		for _, cq := range []*rdma.CQ{x.client.SendCQ(), x.server.RecvCQ()} {
-			if out := make([]rdma.Completion, 1); must(cq.Poll(out)) != 0 {
+			if out := make([]rdma.Completion, 1); must.Get(cq.Poll(out)) != 0 {
 				t.Errorf("a spare completion: %+v", out)
 			}
 		}
@@ -234,7 +234,7 @@ func newScriptedRig(t *testing.T, command string, log *zap.Logger) *rig {
 	config := conf.Default()
 	config.Drivers = map[string]conf.Driver{"scripted": {Path: "/bin/sh", Args: []string{
 		"-c", `if test -e "$0"; then ` + command + `; fi; : >"$0"; VERBENA_BUILTIN_DRIVER=roce exec "$1"`,
-		filepath.Join(t.TempDir(), "started"), must(os.Executable()),
+		filepath.Join(t.TempDir(), "started"), must.Get(os.Executable()),
 	}}}
 	for i := range config.Devices {
 		config.Devices[i].Driver = "scripted"
@@ -249,12 +249,12 @@ func TestARequestWaitsForTheSuccessor(t *testing.T) {
 	r := newScriptedRig(t, "until test -e "+gate+"; do sleep 0.01; done", zap.New(core))
 	l := r.listen(addr1)
 	client := r.dial(l.Addr())
-	check(syscall.Kill(r.driverPID(), syscall.SIGKILL))
+	must.Do(syscall.Kill(r.driverPID(), syscall.SIGKILL))
 	r.eventually("the death is noticed", func() bool { return logged.FilterMessage("starting a successor").Len() > 0 })
 	connected := background(func() error { return client.Connect(r.ctx, rdma.Params{}) })
 	r.eventually("the request leaves its port", func() bool { return logged.FilterMessage("sent").Len() > 0 })
-	check(os.WriteFile(gate, nil, 0o600))
-	check(must(l.Next(r.ctx)).Reject(nil))
+	must.Do(os.WriteFile(gate, nil, 0o600))
+	must.Do(must.Get(l.Next(r.ctx)).Reject(nil))
 	wantError(t, "Connect", connected(), rdma.ErrRejected)
 	if lost := r.counter("driver/scripted", "drops/mad_undelivered"); lost != 0 {
 		t.Errorf("%d MADs were dropped", lost)
@@ -273,23 +273,23 @@ func TestADriverThatKeepsDyingIsGivenUpOn(t *testing.T) {
 
 func testGivingUp(t *testing.T, r *rig) {
 	client, _ := r.connect()
-	check(client.QP().PostRecv(7))
+	must.Do(client.QP().PostRecv(7))
 	l := r.listen(addr1)
-	check(syscall.Kill(r.driverPID(), syscall.SIGKILL))
-	r.eventually("commands fail", func() bool { return errorOf(client.QP().Query()) != nil })
-	wantError(t, "a command", errorOf(client.Device().NewCQ(1)), rdma.ErrLost)
+	must.Do(syscall.Kill(r.driverPID(), syscall.SIGKILL))
+	r.eventually("commands fail", func() bool { return must.ErrorOf(client.QP().Query()) != nil })
+	wantError(t, "a command", must.ErrorOf(client.Device().NewCQ(1)), rdma.ErrLost)
 	// There is no driver to flush it, so the stack must.
 	if c, err := client.QP().RecvCQ().Next(r.ctx); c.ID != 7 || !errors.Is(err, ib.WCFlushed) {
 		t.Errorf("the receive ended as %+v, %v", c, err)
 	}
-	wantError(t, "a wait", errorOf(client.QP().RecvCQ().Next(r.ctx)), rdma.ErrLost)
+	wantError(t, "a wait", must.ErrorOf(client.QP().RecvCQ().Next(r.ctx)), rdma.ErrLost)
 	wantError(t, "a post", client.QP().PostRecv(0), rdma.ErrLost)
-	wantError(t, "a listener", errorOf(l.Next(r.ctx)), rdma.ErrLost)
-	wantError(t, "the listener again", errorOf(l.Next(r.ctx)), rdma.ErrLost)
+	wantError(t, "a listener", must.ErrorOf(l.Next(r.ctx)), rdma.ErrLost)
+	wantError(t, "the listener again", must.ErrorOf(l.Next(r.ctx)), rdma.ErrLost)
 	<-client.Done()
 	wantError(t, "the connection", client.Err(), rdma.ErrLost)
 	if driver := r.actors(abi.KindDriver)[0]; driver.State != "FAILED" || !strings.Contains(driver.Detail, "crashed 11 times in a row") {
 		t.Errorf("the driver is %+v", driver)
 	}
-	wantError(t, "opening the device", errorOf(r.Device(r.ctx, "vb0")), rdma.ErrNoDevice)
+	wantError(t, "opening the device", must.ErrorOf(r.Device(r.ctx, "vb0")), rdma.ErrNoDevice)
 }

@@ -48,13 +48,13 @@ type Device struct {
 	lost     chan struct{}
 	loseOnce sync.Once
 	// abandoned is set some time after lost, if nothing has flushed the work.
-	abandoned atomic.Bool
-	cookies   atomic.Uint64
+	abandoned   atomic.Bool
+	userHandles atomic.Uint64
 
 	mu     sync.Mutex
 	closed bool
-	// plain is nil until the first CMID.
-	plain *plainCM
+	// ibcm is nil until the first CMID.
+	ibcm *ibcmLink
 	// The maps also keep registered memory from the garbage collector.
 	regions map[*Region]struct{}
 	cqs     map[uint64]*CQ
@@ -73,7 +73,8 @@ func openDevice(ctx context.Context, s *Session, info abi.Device) (_ *Device, er
 		info: info, session: s, events: make(chan Event, eventBacklog), lost: make(chan struct{}),
 		regions: map[*Region]struct{}{}, cqs: map[uint64]*CQ{}, qps: map[uint64]*QP{},
 	}
-	if d.link, err = link.Dial(ctx, s.socket); err != nil {
+	d.link, err = link.Dial(ctx, s.socket)
+	if err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -89,7 +90,8 @@ func openDevice(ctx context.Context, s *Session, info abi.Device) (_ *Device, er
 	if _, err := d.openEvents(&abi.GetContext{}, d.readAsync); err != nil {
 		return nil, err
 	}
-	if d.channel, err = d.openEvents(&abi.CreateChannel{}, d.readCompletion); err != nil {
+	d.channel, err = d.openEvents(&abi.CreateChannel{}, d.readCompletion)
+	if err != nil {
 		return nil, err
 	}
 	if err := d.do(&abi.AllocPD{}, &pd); err != nil {
@@ -101,7 +103,8 @@ func openDevice(ctx context.Context, s *Session, info abi.Device) (_ *Device, er
 
 // share lets the driver reach this process's memory, and maps the queues.
 func (d *Device) share() (err error) {
-	if d.guard, err = mapGuard(); err != nil {
+	d.guard, err = mapGuard()
+	if err != nil {
 		return err
 	}
 	if pid := d.link.StackPID(); pid > 0 {
@@ -119,7 +122,8 @@ func (d *Device) share() (err error) {
 	queues := reply.Files[0]
 	defer queues.Close()
 	d.doorbell = reply.Files[1]
-	if d.memory, err = fdpass.Map(queues, queue.ContextBytes); err == nil {
+	d.memory, err = fdpass.Map(queues, queue.ContextBytes)
+	if err == nil {
 		d.control = queue.OpenControl(d.memory)
 	}
 	return err
@@ -244,8 +248,8 @@ func (d *Device) close() {
 	d.mu.Unlock()
 	d.lose()
 
-	if d.plain != nil {
-		d.plain.close()
+	if d.ibcm != nil {
+		d.ibcm.close()
 	}
 	// Nothing is unmapped until the driver, and every goroutine, has let go.
 	// The queues go first, so that no waiter sees the flush that closing causes.

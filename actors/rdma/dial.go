@@ -95,9 +95,9 @@ type accepted struct {
 }
 
 func (l *streamListener) serve() {
-	for seats := make(chan struct{}, acceptBacklog); ; {
+	for backlog := make(chan struct{}, acceptBacklog); ; {
 		select {
-		case seats <- struct{}{}:
+		case backlog <- struct{}{}:
 		case <-l.open.Done():
 			return
 		}
@@ -108,7 +108,7 @@ func (l *streamListener) serve() {
 		}
 		l.working.Go(func() {
 			l.answer(e, err)
-			<-seats
+			<-backlog
 		})
 	}
 }
@@ -117,11 +117,12 @@ func (l *streamListener) serve() {
 func (l *streamListener) answer(e *Endpoint, err error) {
 	result := accepted{err: err}
 	if err == nil {
-		if _, isStream := parseGreeting(e.PrivateData()); !isStream {
+		if _, isStream := parseStreamHeader(e.PrivateData()); !isStream {
 			e.Close() // This rejects it.
 			return
 		}
-		if result.conn, err = openStream(l.open, e, e.Accept); err != nil {
+		result.conn, err = openStream(l.open, e, e.Accept)
+		if err != nil {
 			return // The peer is told, and the listener goes on.
 		}
 	}

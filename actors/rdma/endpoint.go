@@ -22,7 +22,7 @@ type Endpoint struct {
 	qpGone, idGone bool
 
 	manager       *manager
-	cookie        uint64
+	userHandle    uint64
 	id            abi.Handle
 	device        *Device
 	local, remote netip.AddrPort
@@ -43,10 +43,10 @@ type Endpoint struct {
 }
 
 func (m *manager) newEndpoint() *Endpoint {
-	e := &Endpoint{manager: m, cookie: m.cookies.Add(1), steps: make(chan *abi.CMEvent, 4), done: make(chan struct{})}
+	e := &Endpoint{manager: m, userHandle: m.userHandles.Add(1), steps: make(chan *abi.CMEvent, 4), done: make(chan struct{})}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.endpoints[e.cookie] = e
+	m.endpoints[e.userHandle] = e
 	return e
 }
 
@@ -67,7 +67,7 @@ func (s *Session) Resolve(ctx context.Context, local netip.Addr, remote netip.Ad
 
 func (e *Endpoint) resolve(ctx context.Context, local netip.Addr, remote netip.AddrPort) error {
 	var id abi.HandleResponse
-	if err := e.do(&abi.CreateID{Cookie: e.cookie, Space: cm.PortSpaceTCP}, &id); err != nil {
+	if err := e.do(&abi.CreateID{UserHandle: e.userHandle, Space: cm.PortSpaceTCP}, &id); err != nil {
 		return err
 	}
 	e.id = id.Handle
@@ -220,7 +220,7 @@ func (e *Endpoint) Close() error {
 	e.end(ErrClosed)
 	m := e.manager
 	m.mu.Lock()
-	delete(m.endpoints, e.cookie)
+	delete(m.endpoints, e.userHandle)
 	m.mu.Unlock()
 
 	var qpErr, idErr error

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/actors/rdma/internal/link"
-
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
@@ -80,7 +79,8 @@ func (d *Device) readAsync(b []byte) {
 	}
 	e := Event{Type: record.Event}
 	if e.Type >= ib.EventDeviceFatal {
-		if e.Port = ib.PortNum(record.Element); e.Type.OfPort() {
+		e.Port = ib.PortNum(record.Element)
+		if e.Type.OfPort() {
 			d.readPorts()
 		}
 	} else {
@@ -112,7 +112,7 @@ func (d *Device) readPorts() {
 
 func (d *Device) readCompletion(b []byte) {
 	d.mu.Lock()
-	cq := d.cqs[abi.CookieOf(b)]
+	cq := d.cqs[abi.UserHandleOf(b)]
 	d.mu.Unlock()
 	if cq != nil {
 		cq.poke()

@@ -11,6 +11,7 @@ import (
 	"github.com/verbena-rdma/verbena/actors/rdma"
 	"github.com/verbena-rdma/verbena/actors/stack"
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/must"
 	_ "github.com/verbena-rdma/verbena/drivers/builtin"
 )
 
@@ -18,28 +19,28 @@ import (
 // examples, must and check panic on an error.
 func Example() {
 	ctx := context.Background()
-	session := must(rdma.Start(ctx, stack.Options{}))
+	session := must.Get(rdma.Start(ctx, stack.Options{}))
 	defer session.Close()
-	listener := must(session.NewListener(ctx, netip.MustParseAddrPort("127.0.0.2:7471")))
+	listener := must.Get(session.NewListener(ctx, netip.MustParseAddrPort("127.0.0.2:7471")))
 
 	received := make(chan string)
 	go func() {
-		server := must(listener.Next(ctx))
-		qp := must(server.NewQP(rdma.QPConfig{}))
-		buffer := must(server.Device().Alloc(4096, ib.AccessLocalWrite))
-		check(qp.PostRecv(1, buffer.Span(0, 4096)))
-		check(server.Accept(ctx, rdma.Params{}))
-		completion := must(qp.RecvCQ().Next(ctx))
+		server := must.Get(listener.Next(ctx))
+		qp := must.Get(server.NewQP(rdma.QPConfig{}))
+		buffer := must.Get(server.Device().Alloc(4096, ib.AccessLocalWrite))
+		must.Do(qp.PostRecv(1, buffer.Span(0, 4096)))
+		must.Do(server.Accept(ctx, rdma.Params{}))
+		completion := must.Get(qp.RecvCQ().Next(ctx))
 		received <- fmt.Sprintf("%s received %q", server.Device().Name(), buffer.Bytes()[:completion.Bytes])
 	}()
 
-	client := must(session.Resolve(ctx, netip.Addr{}, listener.Addr()))
-	qp := must(client.NewQP(rdma.QPConfig{}))
-	check(client.Connect(ctx, rdma.Params{}))
-	check(qp.Post(rdma.Work{Op: ib.WRSend, Inline: []byte("hello")}))
-	fmt.Println(client.Device().Name(), "completed", must(qp.SendCQ().Next(ctx)).Opcode)
+	client := must.Get(session.Resolve(ctx, netip.Addr{}, listener.Addr()))
+	qp := must.Get(client.NewQP(rdma.QPConfig{}))
+	must.Do(client.Connect(ctx, rdma.Params{}))
+	must.Do(qp.Post(rdma.Work{Op: ib.WRSend, Inline: []byte("hello")}))
+	fmt.Println(client.Device().Name(), "completed", must.Get(qp.SendCQ().Next(ctx)).Opcode)
 	fmt.Println(<-received)
-	check(client.Disconnect(ctx))
+	must.Do(client.Disconnect(ctx))
 	// Output:
 	// vb0 completed SEND
 	// vb1 received "hello"
@@ -49,49 +50,49 @@ func Example() {
 // private data, and takes no further part.
 func Example_writeAndRead() {
 	ctx := context.Background()
-	session := must(rdma.Start(ctx, stack.Options{}))
+	session := must.Get(rdma.Start(ctx, stack.Options{}))
 	defer session.Close()
-	listener := must(session.NewListener(ctx, netip.MustParseAddrPort("127.0.0.2:7471")))
+	listener := must.Get(session.NewListener(ctx, netip.MustParseAddrPort("127.0.0.2:7471")))
 
 	accepted := make(chan error)
 	go func() {
-		server := must(listener.Next(ctx))
-		must(server.NewQP(rdma.QPConfig{}))
-		memory := must(server.Device().Alloc(4096, ib.AccessLocalWrite|ib.AccessRemoteWrite|ib.AccessRemoteRead))
+		server := must.Get(listener.Next(ctx))
+		must.Get(server.NewQP(rdma.QPConfig{}))
+		memory := must.Get(server.Device().Alloc(4096, ib.AccessLocalWrite|ib.AccessRemoteWrite|ib.AccessRemoteRead))
 		copy(memory.Bytes(), "hello, -----")
-		where := must(binary.Append(nil, binary.BigEndian, memory.Remote(0)))
+		where := must.Get(binary.Append(nil, binary.BigEndian, memory.Remote(0)))
 		accepted <- server.Accept(ctx, rdma.Params{PrivateData: where})
 	}()
 
-	client := must(session.Resolve(ctx, netip.Addr{}, listener.Addr()))
-	qp := must(client.NewQP(rdma.QPConfig{}))
-	check(client.Connect(ctx, rdma.Params{}))
-	check(<-accepted)
+	client := must.Get(session.Resolve(ctx, netip.Addr{}, listener.Addr()))
+	qp := must.Get(client.NewQP(rdma.QPConfig{}))
+	must.Do(client.Connect(ctx, rdma.Params{}))
+	must.Do(<-accepted)
 	var remote rdma.Remote
-	must(binary.Decode(client.PrivateData(), binary.BigEndian, &remote))
+	must.Get(binary.Decode(client.PrivateData(), binary.BigEndian, &remote))
 
-	local := must(client.Device().Alloc(4096, ib.AccessLocalWrite))
+	local := must.Get(client.Device().Alloc(4096, ib.AccessLocalWrite))
 	size := copy(local.Bytes(), "world")
-	check(qp.Post(rdma.Work{
+	must.Do(qp.Post(rdma.Work{
 		Op: ib.WRWrite, Local: []ib.SGE{local.Span(0, size)}, Remote: rdma.Remote{Addr: remote.Addr + 7, Key: remote.Key},
 	}))
-	must(qp.SendCQ().Next(ctx))
-	check(qp.Post(rdma.Work{Op: ib.WRRead, Local: []ib.SGE{local.Span(0, 12)}, Remote: remote}))
-	read := must(qp.SendCQ().Next(ctx))
+	must.Get(qp.SendCQ().Next(ctx))
+	must.Do(qp.Post(rdma.Work{Op: ib.WRRead, Local: []ib.SGE{local.Span(0, 12)}, Remote: remote}))
+	read := must.Get(qp.SendCQ().Next(ctx))
 	fmt.Printf("%s\n", local.Bytes()[:read.Bytes])
 	// Output: hello, world
 }
 
 func ExampleJoin() {
 	ctx := context.Background()
-	running := must(stack.Start(ctx, stack.Options{}))
+	running := must.Get(stack.Start(ctx, stack.Options{}))
 	defer running.Close()
 
 	// Under `verbena run`, pass "" for the socket.
-	session := must(rdma.Join(ctx, running.Socket()))
+	session := must.Get(rdma.Join(ctx, running.Socket()))
 	defer session.Close()
-	for _, name := range must(session.Devices(ctx)) {
-		port := must(session.Device(ctx, name)).Attr().Port(1)
+	for _, name := range must.Get(session.Devices(ctx)) {
+		port := must.Get(session.Device(ctx, name)).Attr().Port(1)
 		fmt.Println(name, port.State, port.GIDs[1].Addr())
 	}
 	// Output:
@@ -101,23 +102,23 @@ func ExampleJoin() {
 
 func ExampleRejectError() {
 	ctx := context.Background()
-	session := must(rdma.Start(ctx, stack.Options{}))
+	session := must.Get(rdma.Start(ctx, stack.Options{}))
 	defer session.Close()
-	listener := must(session.NewListener(ctx, netip.MustParseAddrPort("127.0.0.2:7471")))
+	listener := must.Get(session.NewListener(ctx, netip.MustParseAddrPort("127.0.0.2:7471")))
 
 	refused := make(chan error)
 	go func() {
-		request := must(listener.Next(ctx))
+		request := must.Get(listener.Next(ctx))
 		refused <- errors.Join(request.Reject([]byte("too busy")), request.Close())
 	}()
 
-	client := must(session.Resolve(ctx, netip.Addr{}, listener.Addr()))
+	client := must.Get(session.Resolve(ctx, netip.Addr{}, listener.Addr()))
 	defer client.Close()
-	must(client.NewQP(rdma.QPConfig{}))
+	must.Get(client.NewQP(rdma.QPConfig{}))
 	err := client.Connect(ctx, rdma.Params{})
 	if refusal, ok := errors.AsType[*rdma.RejectError](err); ok {
 		fmt.Printf("reason %d: %s\n", refusal.Reason, bytes.TrimRight(refusal.PrivateData, "\x00"))
 	}
-	check(<-refused)
+	must.Do(<-refused)
 	// Output: reason 28: too busy
 }

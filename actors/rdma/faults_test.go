@@ -18,6 +18,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/fault"
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 // newQuickRig has timers of a twentieth, so a lost packet costs 0.1 s.
@@ -30,21 +31,23 @@ func newQuickRig(t *testing.T, change ...func(*conf.Config)) *rig {
 	return newRigWith(t, stack.Options{Config: config, Logger: zap.NewNop()})
 }
 
-func (r *rig) fault(text string) string { return must(r.AddFault(r.ctx, must(fault.Parse(text)))) }
+func (r *rig) fault(text string) string {
+	return must.Get(r.AddFault(r.ctx, must.Get(fault.Parse(text))))
+}
 
 func (r *rig) inject(action fault.Action, target string) {
-	must(r.Inject(r.ctx, fault.Rule{Do: action, Target: target}))
+	must.Get(r.Inject(r.ctx, fault.Rule{Do: action, Target: target}))
 }
 
 func (r *rig) rule(name string) abi.RuleReport {
-	rules := must(r.Report(r.ctx)).Rules
+	rules := must.Get(r.Report(r.ctx)).Rules
 	return rules[slices.IndexFunc(rules, func(rule abi.RuleReport) bool { return rule.Name == name })]
 }
 
 func (r *rig) wantEvents(d *rdma.Device, want ...ib.AsyncEvent) {
 	r.t.Helper()
 	for _, event := range want {
-		if got := must(d.NextEvent(r.ctx)); got.Type != event {
+		if got := must.Get(d.NextEvent(r.ctx)); got.Type != event {
 			r.t.Errorf("got %+v, want %v", got, event)
 		}
 	}
@@ -76,14 +79,14 @@ func TestTheTransportRecoversFromPacketRules(t *testing.T) {
 		before, name := r.counter(device+"/port/1", counter), r.fault(rule)
 		fill(from.Bytes(), uint64(len(rule))+before)
 		clear(to.Bytes())
-		check(server.QP().PostRecv(0, to.Span(0, size)))
+		must.Do(server.QP().PostRecv(0, to.Span(0, size)))
 		_, sendErr := r.run(client.QP(), rdma.Work{Op: ib.WRSend, Local: span(from, 0, size)})
-		wantError(t, rule, errors.Join(sendErr, errorOf(server.QP().RecvCQ().Next(r.ctx))), nil)
+		wantError(t, rule, errors.Join(sendErr, must.ErrorOf(server.QP().RecvCQ().Next(r.ctx))), nil)
 		wantBytes(t, rule, to.Bytes(), from.Bytes())
-		if report := must(r.Report(r.ctx)).Rules; report[len(report)-1].Unfired() != nil || r.counter(device+"/port/1", counter) == before {
+		if report := must.Get(r.Report(r.ctx)).Rules; report[len(report)-1].Unfired() != nil || r.counter(device+"/port/1", counter) == before {
 			t.Errorf("%s: no %s, and the rule is %+v", rule, evidence, report[len(report)-1])
 		}
-		check(r.RemoveFault(r.ctx, name))
+		must.Do(r.RemoveFault(r.ctx, name))
 	}
 }
 
@@ -109,19 +112,19 @@ func TestARuleFailsOnlyTheRequestThatItNames(t *testing.T) {
 		// With the first two unanswered, the third is not the oldest when it is hit.
 		rules := []string{r.fault("on=packet.write_only,length=3," + c.keys), r.fault("on=packet.ack,nth=1,do=delay,delay=1ms")}
 		for size := 1; size <= 4; size++ {
-			check(h.a.Post(rdma.Work{ID: uint64(size), Op: ib.WRWrite, Local: span(from, 0, size), Remote: to.Remote(0)}))
+			must.Do(h.a.Post(rdma.Work{ID: uint64(size), Op: ib.WRWrite, Local: span(from, 0, size), Remote: to.Remote(0)}))
 		}
 		for i, want := range []ib.WCStatus{ib.WCSuccess, ib.WCSuccess, c.want, ib.WCFlushed} {
 			if got, _ := h.a.SendCQ().Next(r.ctx); got.ID != uint64(i+1) || got.Status != want {
 				t.Errorf("%s: request %d ended as %+v, want %v", c.keys, i+1, got, want)
 			}
 		}
-		if errs := must(r.Report(r.ctx)).Errors; !slices.ContainsFunc(errs, func(e abi.WorkError) bool {
+		if errs := must.Get(r.Report(r.ctx)).Errors; !slices.ContainsFunc(errs, func(e abi.WorkError) bool {
 			return e.Device == "vb0" && e.QP == h.a.Number() && e.WorkID == 3 && e.Status == c.want.String() && e.Cause != ""
 		}) {
 			t.Errorf("%s: the report has %+v", c.keys, errs)
 		}
-		check(errors.Join(r.RemoveFault(r.ctx, rules[0]), r.RemoveFault(r.ctx, rules[1])))
+		must.Do(errors.Join(r.RemoveFault(r.ctx, rules[0]), r.RemoveFault(r.ctx, rules[1])))
 	}
 }
 
@@ -131,7 +134,7 @@ func TestSilentCorruptionReachesTheProgramAndSparesItsSource(t *testing.T) {
 	client, server := r.connect()
 	from, to := shared(client.Device(), 20_000), shared(server.Device(), 20_000)
 	r.fault("on=packet.write_middle,count=2,do=corrupt,silent")
-	must(r.run(client.QP(), rdma.Work{Op: ib.WRWrite, Local: span(from, 0, 20_000), Remote: to.Remote(0)}))
+	must.Get(r.run(client.QP(), rdma.Work{Op: ib.WRWrite, Local: span(from, 0, 20_000), Remote: to.Remote(0)}))
 	flipped := 0
 	for _, b := range to.Bytes() {
 		flipped += bits.OnesCount8(b)
@@ -147,17 +150,17 @@ func TestASeedRepeatsItsChoices(t *testing.T) {
 	arrivals := func(seed uint64, killHalfway bool) (arrived []byte) {
 		r := newQuickRig(t, func(c *conf.Config) { c.Seed = &seed })
 		h := r.handMade(ud, ud, 0)
-		inbox, to := shared(h.deviceB, 64), rdma.Destination{Address: must(h.deviceA.NewAddress(addressOf(h.deviceB))), QP: h.b.Number(), QKey: qkey}
+		inbox, to := shared(h.deviceB, 64), rdma.Destination{Address: must.Get(h.deviceA.NewAddress(addressOf(h.deviceB))), QP: h.b.Number(), QKey: qkey}
 		name := r.fault("on=packet,probability=0.5,do=drop")
 		for n := range byte(64) {
 			if killHalfway && n == 32 {
 				r.inject(fault.Kill, "driver/roce")
 			}
-			check(h.b.PostRecv(0, inbox.Span(0, 64)))
-			must(r.run(h.a, rdma.Work{Op: ib.WRSendImm, Immediate: ib.Immediate{n}, To: to}))
+			must.Do(h.b.PostRecv(0, inbox.Span(0, 64)))
+			must.Get(r.run(h.a, rdma.Work{Op: ib.WRSendImm, Immediate: ib.Immediate{n}, To: to}))
 		}
 		completions := make([]rdma.Completion, 64)
-		for _, c := range completions[:must(h.b.RecvCQ().Poll(completions))] {
+		for _, c := range completions[:must.Get(h.b.RecvCQ().Poll(completions))] {
 			arrived = append(arrived, c.Immediate[0])
 		}
 		if rule := r.rule(name); rule.Matched != 64 || int(rule.Fired) != 64-len(arrived) {
@@ -187,11 +190,11 @@ func TestAnOverrunQueueTakesNoMore(t *testing.T) {
 	r := newQuickRig(t)
 	h := r.handMade(rc, rc, 0)
 	r.fault("on=packet.send_only,direction=rx,nth=2,do=overrun")
-	check(errors.Join(h.b.PostRecv(1), h.b.PostRecv(2)))
-	must(r.run(h.a, rdma.Work{Op: ib.WRSend}))
-	wantError(t, "the second SEND", errorOf(r.run(h.a, rdma.Work{Op: ib.WRSend})), ib.WCRetryExceeded)
+	must.Do(errors.Join(h.b.PostRecv(1), h.b.PostRecv(2)))
+	must.Get(r.run(h.a, rdma.Work{Op: ib.WRSend}))
+	wantError(t, "the second SEND", must.ErrorOf(r.run(h.a, rdma.Work{Op: ib.WRSend})), ib.WCRetryExceeded)
 	r.wantEvents(h.deviceB, ib.EventCQError, ib.EventQPFatal)
-	if got := make([]rdma.Completion, 2); must(h.b.RecvCQ().Poll(got)) != 1 {
+	if got := make([]rdma.Completion, 2); must.Get(h.b.RecvCQ().Poll(got)) != 1 {
 		t.Errorf("the queue holds %+v", got)
 	}
 }
@@ -203,17 +206,17 @@ func TestRulesOnVerbsCountAcrossClients(t *testing.T) {
 	r.fault("on=verb.reg_mr,length=1000..,nth=3,count=2,do=fail,errno=ENOSPC")
 	var got []error
 	for i := range 6 {
-		must(devices[i%2].Alloc(999, 0))
-		got = append(got, errorOf(devices[i%2].Alloc(1000, 0)))
+		must.Get(devices[i%2].Alloc(999, 0))
+		got = append(got, must.ErrorOf(devices[i%2].Alloc(1000, 0)))
 	}
 	for i, want := range []error{nil, nil, syscall.ENOSPC, syscall.ENOSPC, nil, nil} {
 		wantError(t, fmt.Sprint("registration ", i+1), got[i], want)
 	}
 
-	spared, doomed := must(devices[0].NewQP(rc)), must(devices[0].NewQP(rc))
+	spared, doomed := must.Get(devices[0].NewQP(rc)), must.Get(devices[0].NewQP(rc))
 	r.fault(fmt.Sprint("on=verb.query_qp,do=fail,errno=EPERM,device=vb0,qp=", doomed.Number()))
-	wantError(t, "another queue pair", errorOf(spared.Query()), nil)
-	wantError(t, "the one named", errorOf(doomed.Query()), syscall.EPERM)
+	wantError(t, "another queue pair", must.ErrorOf(spared.Query()), nil)
+	wantError(t, "the one named", must.ErrorOf(doomed.Query()), syscall.EPERM)
 }
 
 func TestRulesOnAsynchronousEvents(t *testing.T) {
@@ -227,7 +230,7 @@ func TestRulesOnAsynchronousEvents(t *testing.T) {
 	r.inject(fault.Kill, "vb0/port/1")
 	r.wantEvents(d, ib.EventPortActive, ib.EventPortError, ib.EventPortActive)
 	r.inject(fault.Kill, "vb0")
-	wantError(t, "the next event", errorOf(d.NextEvent(r.ctx)), rdma.ErrLost)
+	wantError(t, "the next event", must.ErrorOf(d.NextEvent(r.ctx)), rdma.ErrLost)
 }
 
 func TestTimeRules(t *testing.T) {
@@ -258,12 +261,12 @@ func TestALinkGoesDownAndComesBack(t *testing.T) {
 	r.inject(fault.Down, "vb1/port/*")
 	r.inject(fault.Kill, "driver/roce")
 	r.inject(fault.Kill, "vb1/port/1")
-	check(client.QP().Post(rdma.Work{Op: ib.WRWrite}))
+	must.Do(client.QP().Post(rdma.Work{Op: ib.WRWrite}))
 	r.eventually("the WRITE is lost", func() bool { return r.counter("vb1/port/1", "drops/link_down") > 0 })
-	wantError(t, "resolving from it", errorOf(r.Resolve(r.ctx, addr1, netip.AddrPortFrom(addr0, 1))), rdma.ErrUnreachable)
+	wantError(t, "resolving from it", must.ErrorOf(r.Resolve(r.ctx, addr1, netip.AddrPortFrom(addr0, 1))), rdma.ErrUnreachable)
 	r.inject(fault.Up, "vb1/port/1")
 	r.wantEvents(server.Device(), ib.EventPortError, ib.EventPortActive)
-	wantError(t, "the WRITE", errorOf(client.QP().SendCQ().Next(r.ctx)), nil)
+	wantError(t, "the WRITE", must.ErrorOf(client.QP().SendCQ().Next(r.ctx)), nil)
 }
 
 func TestAGIDReturnsAtAnotherIndex(t *testing.T) {
@@ -275,13 +278,13 @@ func TestAGIDReturnsAtAnotherIndex(t *testing.T) {
 	if gids := old.Device().Attr().Port(1).GIDs; !gids[1].IsZero() || gids[2].Addr() != addr0 {
 		t.Errorf("after the events the table is %v", gids)
 	}
-	wantError(t, "a WRITE from the old index", errorOf(r.run(old.QP(), rdma.Work{Op: ib.WRWrite})), ib.WCLocalQPError)
+	wantError(t, "a WRITE from the old index", must.ErrorOf(r.run(old.QP(), rdma.Work{Op: ib.WRWrite})), ib.WCLocalQPError)
 
 	for _, index := range []uint8{2, 1} {
 		r.inject(fault.Kill, "driver/roce")
 		client, _ := r.connect()
-		must(r.run(client.QP(), rdma.Work{Op: ib.WRWrite}))
-		if got := must(client.QP().Query()).Address.SGIDIndex; got != index || r.join().device("vb0").Attr().Port(1).GIDs[index].Addr() != addr0 {
+		must.Get(r.run(client.QP(), rdma.Work{Op: ib.WRWrite}))
+		if got := must.Get(client.QP().Query()).Address.SGIDIndex; got != index || r.join().device("vb0").Attr().Port(1).GIDs[index].Addr() != addr0 {
 			t.Errorf("a new connection has GID index %d, want %d", got, index)
 		}
 		r.inject(fault.MoveGID, "vb0/port/1")
@@ -293,24 +296,24 @@ func TestUnplugTellsPeersUnlessSilent(t *testing.T) {
 	r := newQuickRig(t)
 	for _, silent := range []bool{false, true} {
 		client, server := r.connect()
-		check(server.QP().PostRecv(0))
-		must(r.Inject(r.ctx, fault.Rule{Do: fault.Unplug, Target: "vb1", Silent: silent}))
+		must.Do(server.QP().PostRecv(0))
+		must.Get(r.Inject(r.ctx, fault.Rule{Do: fault.Unplug, Target: "vb1", Silent: silent}))
 		r.wantEvents(server.Device(), ib.EventDeviceFatal)
-		wantError(t, "the receive", errorOf(server.QP().RecvCQ().Next(r.ctx)), ib.WCFlushed)
+		wantError(t, "the receive", must.ErrorOf(server.QP().RecvCQ().Next(r.ctx)), ib.WCFlushed)
 		<-server.Done()
 		wantError(t, "the connection", server.Err(), rdma.ErrLost)
 		if silent {
-			wantError(t, "the peer's WRITE", errorOf(r.run(client.QP(), rdma.Work{Op: ib.WRWrite})), ib.WCRetryExceeded)
+			wantError(t, "the peer's WRITE", must.ErrorOf(r.run(client.QP(), rdma.Work{Op: ib.WRWrite})), ib.WCRetryExceeded)
 			wantError(t, "the peer", client.Err(), nil)
 		} else {
 			<-client.Done()
 			wantError(t, "the peer", client.Err(), rdma.ErrDisconnected)
 		}
-		check(client.Close())
-		if devices := r.actors(abi.KindDevice); devices[1].State != "UNPLUGGED" || len(must(r.Devices(r.ctx))) != 1 {
+		must.Do(client.Close())
+		if devices := r.actors(abi.KindDevice); devices[1].State != "UNPLUGGED" || len(must.Get(r.Devices(r.ctx))) != 1 {
 			t.Errorf("the devices are %+v", devices)
 		}
-		wantError(t, "killing it", errorOf(r.Kill(r.ctx, "vb1")), syscall.ENOENT)
+		wantError(t, "killing it", must.ErrorOf(r.Kill(r.ctx, "vb1")), syscall.ENOENT)
 		r.inject(fault.Replug, "vb*")
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/verbena-rdma/verbena/actors/stack"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/must"
 	_ "github.com/verbena-rdma/verbena/drivers/builtin"
 )
 
@@ -29,20 +30,6 @@ func TestMain(m *testing.M) {
 	os.Setenv("GORACE", "atexit_sleep_ms=0 halt_on_error=1") //nolint:errcheck // The name is valid.
 	m.Run()
 }
-
-// must is for set-up, on any goroutine. A panic shows which call failed.
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
-func errorOf[T any](_ T, err error) error { return err }
 
 func wantError(t *testing.T, what string, err, want error) {
 	t.Helper()
@@ -82,28 +69,28 @@ func newRig(t *testing.T) *rig { return newRigWith(t, stack.Options{Logger: zap.
 func newRigWith(t *testing.T, o stack.Options) *rig {
 	ctx, cancel := context.WithTimeout(context.Background(), 4*time.Minute+time.Duration(kills)*time.Second)
 	t.Cleanup(cancel)
-	r := &rig{Session: must(rdma.Start(ctx, o)), t: t, ctx: ctx}
+	r := &rig{Session: must.Get(rdma.Start(ctx, o)), t: t, ctx: ctx}
 	t.Cleanup(func() { r.Close() })
 	return r
 }
 
 // join returns another session of the same stack.
 func (r *rig) join() *rig {
-	other := &rig{Session: must(rdma.Join(r.ctx, r.Socket())), t: r.t, ctx: r.ctx}
+	other := &rig{Session: must.Get(rdma.Join(r.ctx, r.Socket())), t: r.t, ctx: r.ctx}
 	r.t.Cleanup(func() { other.Close() })
 	return other
 }
 
-func (r *rig) device(name string) *rdma.Device { return must(r.Device(r.ctx, name)) }
+func (r *rig) device(name string) *rdma.Device { return must.Get(r.Device(r.ctx, name)) }
 
 func (r *rig) listen(addr netip.Addr) *rdma.Listener {
-	return must(r.NewListener(r.ctx, netip.AddrPortFrom(addr, 0)))
+	return must.Get(r.NewListener(r.ctx, netip.AddrPortFrom(addr, 0)))
 }
 
 // dial returns an endpoint that has a queue pair and has not yet connected.
 func (r *rig) dial(to netip.AddrPort) *rdma.Endpoint {
-	e := must(r.Resolve(r.ctx, netip.Addr{}, to))
-	must(e.NewQP(rdma.QPConfig{}))
+	e := must.Get(r.Resolve(r.ctx, netip.Addr{}, to))
+	must.Get(e.NewQP(rdma.QPConfig{}))
 	return e
 }
 
@@ -111,15 +98,15 @@ func (r *rig) dial(to netip.AddrPort) *rdma.Endpoint {
 func (r *rig) request(l *rdma.Listener, p rdma.Params) (client, server *rdma.Endpoint, connected func() error) {
 	client = r.dial(l.Addr())
 	connected = background(func() error { return client.Connect(r.ctx, p) })
-	server = must(l.Next(r.ctx))
-	must(server.NewQP(rdma.QPConfig{}))
+	server = must.Get(l.Next(r.ctx))
+	must.Get(server.NewQP(rdma.QPConfig{}))
 	return client, server, connected
 }
 
 func (r *rig) connectTo(l *rdma.Listener) (client, server *rdma.Endpoint) {
 	client, server, connected := r.request(l, rdma.Params{})
-	check(server.Accept(r.ctx, rdma.Params{}))
-	check(connected())
+	must.Do(server.Accept(r.ctx, rdma.Params{}))
+	must.Do(connected())
 	return client, server
 }
 
@@ -132,7 +119,7 @@ func (r *rig) connect() (client, server *rdma.Endpoint) {
 
 // run posts work and waits for its completion.
 func (r *rig) run(qp *rdma.QP, w rdma.Work) (rdma.Completion, error) {
-	check(qp.Post(w))
+	must.Do(qp.Post(w))
 	return qp.SendCQ().Next(r.ctx)
 }
 
@@ -148,18 +135,20 @@ func (r *rig) eventually(what string, holds func() bool) {
 }
 
 func (r *rig) actors(kind abi.ActorKind) []rdma.Actor {
-	return slices.DeleteFunc(must(r.Status(r.ctx)).Actors, func(a rdma.Actor) bool { return a.Kind != kind })
+	return slices.DeleteFunc(must.Get(r.Status(r.ctx)).Actors, func(a rdma.Actor) bool { return a.Kind != kind })
 }
 
-func (r *rig) counter(path, name string) uint64 { return must(r.Status(r.ctx)).Counters[path][name] }
+func (r *rig) counter(path, name string) uint64 {
+	return must.Get(r.Status(r.ctx)).Counters[path][name]
+}
 
 // allocator is one of the two ways to get a region.
 type allocator func(d *rdma.Device, size int) *rdma.Region
 
-func shared(d *rdma.Device, size int) *rdma.Region { return must(d.Alloc(size, allAccess)) }
+func shared(d *rdma.Device, size int) *rdma.Region { return must.Get(d.Alloc(size, allAccess)) }
 
 func private(d *rdma.Device, size int) *rdma.Region {
-	return must(d.Register(make([]byte, size), allAccess))
+	return must.Get(d.Register(make([]byte, size), allAccess))
 }
 
 var allocators = map[string]allocator{"Alloc": shared, "Register": private}

@@ -19,6 +19,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/fault"
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 func TestPatternsNameActors(t *testing.T) {
@@ -32,7 +33,7 @@ func TestPatternsNameActors(t *testing.T) {
 		{"*", "vb0 vb1"},
 		{"client/[12]", "client/1 client/2"},
 	} {
-		if got := strings.Join(must(r.Kill(r.ctx, c.pattern)), " "); got != c.want {
+		if got := strings.Join(must.Get(r.Kill(r.ctx, c.pattern)), " "); got != c.want {
 			t.Errorf("%s killed %q, want %q", c.pattern, got, c.want)
 		}
 	}
@@ -43,8 +44,8 @@ func TestAPanicOfADriversActorIsOnlyAPause(t *testing.T) {
 	r := newRig(t)
 	x, old := newTraffic(r, r.listen(addr1), private), r.driverPID()
 	finished := background(x.round)
-	must(r.Inject(r.ctx, fault.Rule{Do: fault.Kill, Target: "driver/roce", Panic: true}))
-	check(errors.Join(finished(), x.round()))
+	must.Get(r.Inject(r.ctx, fault.Rule{Do: fault.Kill, Target: "driver/roce", Panic: true}))
+	must.Do(errors.Join(finished(), x.round()))
 	if driver := r.actors(abi.KindDriver)[0]; driver.Restarts != 1 || driver.PID == old {
 		t.Errorf("the driver is %+v", driver)
 	}
@@ -56,14 +57,14 @@ func TestTheWatchdogReplacesADriverThatHangs(t *testing.T) {
 	config := &conf.Config{Drivers: map[string]conf.Driver{"roce": {Watchdog: time.Second}}}
 	r := newRigWith(t, stack.Options{Config: config, Logger: zap.New(core)})
 	x, pid := newTraffic(r, r.listen(addr1), shared), r.driverPID()
-	check(syscall.Kill(pid, syscall.SIGSTOP))
+	must.Do(syscall.Kill(pid, syscall.SIGSTOP))
 	r.eventually("the hang is logged", func() bool {
 		return slices.ContainsFunc(logged.All(), func(e observer.LoggedEntry) bool {
 			cause, _ := e.ContextMap()["cause"].(string)
 			return strings.Contains(cause, "hung, and gave no answer for 1s")
 		})
 	})
-	check(x.round())
+	must.Do(x.round())
 	wantError(t, "the old process", syscall.Kill(pid, 0), syscall.ESRCH)
 }
 
@@ -76,17 +77,17 @@ func TestAFatalCrashTakesTheDevicesWithIt(t *testing.T) {
 	for life := 1; life <= 2; life++ {
 		client, server := r.connect()
 		to := shared(server.Device(), 1)
-		check(server.QP().PostRecv(0))
+		must.Do(server.QP().PostRecv(0))
 		// A successor that carried on, even for a moment, would send this again.
 		name := r.fault("on=packet.write_only,nth=1,do=delay,delay=1h")
-		check(client.QP().Post(rdma.Work{Op: ib.WRWrite, Inline: []byte{1}, Remote: to.Remote(0)}))
+		must.Do(client.QP().Post(rdma.Work{Op: ib.WRWrite, Inline: []byte{1}, Remote: to.Remote(0)}))
 		r.eventually("the WRITE is held", func() bool { return r.rule(name).Fired == 1 })
 		if life == 1 {
 			r.inject(fault.Kill, "driver/roce")
 		} else {
-			check(syscall.Kill(r.driverPID(), syscall.SIGKILL))
+			must.Do(syscall.Kill(r.driverPID(), syscall.SIGKILL))
 		}
-		wantError(t, "the receive", errorOf(server.QP().RecvCQ().Next(r.ctx)), ib.WCFlushed)
+		wantError(t, "the receive", must.ErrorOf(server.QP().RecvCQ().Next(r.ctx)), ib.WCFlushed)
 		for _, e := range []*rdma.Endpoint{client, server} {
 			<-e.Done()
 			wantError(t, "the connection", e.Err(), rdma.ErrLost)
@@ -103,22 +104,22 @@ func TestOtherDriversOutliveOneThatIsGivenUpOn(t *testing.T) {
 	broken := filepath.Join(t.TempDir(), "broken")
 	config := conf.Default()
 	config.Drivers = map[string]conf.Driver{"frail": {Path: "/bin/sh", Args: []string{
-		"-c", `! test -e "$0" && VERBENA_BUILTIN_DRIVER=roce exec "$1"`, broken, must(os.Executable()),
+		"-c", `! test -e "$0" && VERBENA_BUILTIN_DRIVER=roce exec "$1"`, broken, must.Get(os.Executable()),
 	}}}
 	config.Devices = append(config.Devices, conf.Device{Name: "vb2", Driver: "frail", Ports: []conf.Port{{Address: addr1.Next()}}})
 	r := newRigWith(t, stack.Options{Config: config, Logger: zap.NewNop()})
 	x := newTraffic(r, r.listen(addr1), shared)
 
-	check(os.WriteFile(broken, nil, 0o600))
+	must.Do(os.WriteFile(broken, nil, 0o600))
 	r.inject(fault.Kill, "driver/frail")
 	r.eventually("its device has failed", func() bool { return r.actors(abi.KindDevice)[2].State == "FAILED" })
-	check(x.round())
+	must.Do(x.round())
 	if _, err := r.Inject(r.ctx, fault.Rule{Do: fault.Replug, Target: "vb2"}); err == nil || !strings.Contains(err.Error(), `starting driver "frail"`) {
 		t.Errorf("replugging while it is broken gave %v", err)
 	}
-	check(os.Remove(broken))
+	must.Do(os.Remove(broken))
 	r.inject(fault.Replug, "vb2")
-	must(r.device("vb2").NewQP(rc))
+	must.Get(r.device("vb2").NewQP(rc))
 }
 
 func TestASilentKillTellsThePeerNothing(t *testing.T) {
@@ -132,10 +133,10 @@ func TestASilentKillTellsThePeerNothing(t *testing.T) {
 			target = r.actors(abi.KindClient)[len(before)].Path
 		}
 		client, server := r.connectTo(l)
-		check(server.QP().PostRecv(0))
-		must(r.Inject(r.ctx, fault.Rule{Do: fault.Kill, Target: target, Silent: true}))
-		wantError(t, "the receive", errorOf(server.QP().RecvCQ().Next(r.ctx)), ib.WCFlushed)
-		wantError(t, "the peer's WRITE", errorOf(r.run(client.QP(), rdma.Work{Op: ib.WRWrite})), ib.WCRetryExceeded)
+		must.Do(server.QP().PostRecv(0))
+		must.Get(r.Inject(r.ctx, fault.Rule{Do: fault.Kill, Target: target, Silent: true}))
+		wantError(t, "the receive", must.ErrorOf(server.QP().RecvCQ().Next(r.ctx)), ib.WCFlushed)
+		wantError(t, "the peer's WRITE", must.ErrorOf(r.run(client.QP(), rdma.Work{Op: ib.WRWrite})), ib.WCRetryExceeded)
 		if n := r.counter("vb0/port/1", "cm_rx_msgs/dreq"); client.Err() != nil || n != 0 {
 			t.Errorf("%s: the peer got %d DREQs, and has %v", target, n, client.Err())
 		}
@@ -147,11 +148,11 @@ func TestKillingAnOldIDSparesItsQueuePair(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	client, _ := r.connect()
-	check(client.Disconnect(r.ctx))
-	check(client.QP().Modify(ib.QPAttr{State: ib.QPReset}, ib.AttrState))
+	must.Do(client.Disconnect(r.ctx))
+	must.Do(client.QP().Modify(ib.QPAttr{State: ib.QPReset}, ib.AttrState))
 	bringUp(client.QP(), ib.RC, 99, addressOf(r.device("vb1")), 0)
 	r.inject(fault.Kill, "vb0/cm/*")
-	if state := must(client.QP().Query()).State; state != ib.QPReadyToSend {
+	if state := must.Get(client.QP().Query()).State; state != ib.QPReadyToSend {
 		t.Errorf("the queue pair is in %v", state)
 	}
 }
@@ -161,14 +162,14 @@ func TestKillingTheStackEndsEverything(t *testing.T) {
 	for _, panics := range []bool{false, true} {
 		r := newRig(t)
 		client, _ := r.connect()
-		must(r.run(client.QP(), rdma.Work{Op: ib.WRWrite}))
+		must.Get(r.run(client.QP(), rdma.Work{Op: ib.WRWrite}))
 		pid := r.driverPID()
-		must(r.Inject(r.ctx, fault.Rule{Do: fault.Kill, Target: "stack", Panic: panics}))
+		must.Get(r.Inject(r.ctx, fault.Rule{Do: fault.Kill, Target: "stack", Panic: panics}))
 		<-client.Done()
 		wantError(t, "the connection", client.Err(), rdma.ErrLost)
 		r.wantEvents(client.Device(), ib.EventDeviceFatal)
 		r.eventually("the driver exits", func() bool { return errors.Is(syscall.Kill(pid, 0), syscall.ESRCH) })
-		if traffic := must(r.Report(r.ctx)).Traffic; traffic.RxPackets != 2 {
+		if traffic := must.Get(r.Report(r.ctx)).Traffic; traffic.RxPackets != 2 {
 			t.Errorf("the last report has %+v", traffic)
 		}
 	}
@@ -179,10 +180,10 @@ func TestClosingASessionLeaksNothing(t *testing.T) {
 	r := newRig(t)
 	closed, killed := r.join(), r.join()
 	closed.connect()
-	check(closed.Close())
+	must.Do(closed.Close())
 	killed.connect()
 	r.inject(fault.Kill, "client/*")
-	if leaks := must(r.Report(r.ctx)).Leaks; len(leaks) > 0 {
+	if leaks := must.Get(r.Report(r.ctx)).Leaks; len(leaks) > 0 {
 		t.Errorf("the report has %+v", leaks)
 	}
 }

@@ -38,7 +38,7 @@ func (s *Session) NewListener(ctx context.Context, addr netip.AddrPort) (_ *List
 		id    abi.HandleResponse
 		route abi.RouteResponse
 	)
-	if err = ch.do(&abi.CreateID{Cookie: m.cookies.Add(1), Space: cm.PortSpaceTCP}, &id); err == nil {
+	if err = ch.do(&abi.CreateID{UserHandle: m.userHandles.Add(1), Space: cm.PortSpaceTCP}, &id); err == nil {
 		err = ch.do(&abi.Bind{ID: id.Handle, Addr: abi.SockaddrOf(addr)}, nil)
 	}
 	if err == nil {

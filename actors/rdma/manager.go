@@ -23,10 +23,10 @@ import (
 // goroutine reads. A listener has its own, read only in Next, so that the
 // stack's backlog holds what the program has not asked for.
 type manager struct {
-	session *Session
-	link    *link.Link
-	shared  *eventChannel
-	cookies atomic.Uint64
+	session     *Session
+	link        *link.Link
+	shared      *eventChannel
+	userHandles atomic.Uint64
 	// stopped closes when the goroutine has ended every endpoint.
 	stopped chan struct{}
 
@@ -76,7 +76,7 @@ func (m *manager) dispatch() {
 			return
 		}
 		m.mu.Lock()
-		e := m.endpoints[event.Cookie]
+		e := m.endpoints[event.UserHandle]
 		m.mu.Unlock()
 		if e != nil {
 			e.handle(event)
@@ -129,7 +129,8 @@ func (m *manager) openChannel() (*eventChannel, error) {
 		return nil, err
 	}
 	ch := &eventChannel{manager: m, handle: reply.Channel, turn: make(chan struct{}, 1)}
-	if ch.ready, err = fdpass.Conn(reply.Files[0]); err != nil {
+	ch.ready, err = fdpass.Conn(reply.Files[0])
+	if err != nil {
 		return nil, err
 	}
 	m.mu.Lock()

@@ -28,7 +28,7 @@ type QPConfig struct {
 type QP struct {
 	device         *Device
 	handle         abi.Handle
-	cookie         uint64
+	userHandle     uint64
 	number         ib.QPN
 	kind           ib.QPType
 	capacity       ib.QPCap
@@ -49,21 +49,23 @@ func (d *Device) NewQP(c QPConfig) (_ *QP, err error) {
 	requests, entries := min(127, d.Attr().Limits.WorkRequests), min(4, d.Attr().Limits.SGEs)
 	c.Cap.SendWRs, c.Cap.RecvWRs = cmp.Or(c.Cap.SendWRs, requests), cmp.Or(c.Cap.RecvWRs, requests)
 	c.Cap.SendSGEs, c.Cap.RecvSGEs = cmp.Or(c.Cap.SendSGEs, entries), cmp.Or(c.Cap.RecvSGEs, entries)
-	qp := &QP{device: d, cookie: d.cookies.Add(1), kind: cmp.Or(c.Type, ib.RC)}
+	qp := &QP{device: d, userHandle: d.userHandles.Add(1), kind: cmp.Or(c.Type, ib.RC)}
 	defer func() {
 		if err != nil {
 			_, _ = qp.closeOwnCQs() // The first error says more.
 		}
 	}()
-	if qp.sendCQ, err = qp.useCQ(c.SendCQ, queue.SendShape(c.Cap)); err != nil {
+	qp.sendCQ, err = qp.useCQ(c.SendCQ, queue.SendShape(c.Cap))
+	if err != nil {
 		return nil, err
 	}
-	if qp.recvCQ, err = qp.useCQ(c.RecvCQ, queue.RecvShape(c.Cap)); err != nil {
+	qp.recvCQ, err = qp.useCQ(c.RecvCQ, queue.RecvShape(c.Cap))
+	if err != nil {
 		return nil, err
 	}
 
 	var made abi.CreateQPResponse
-	if err := d.do(&abi.CreateQP{Cookie: qp.cookie, PD: d.pd, SendCQ: qp.sendCQ.handle, RecvCQ: qp.recvCQ.handle, Cap: c.Cap, Type: qp.kind}, &made); err != nil {
+	if err := d.do(&abi.CreateQP{UserHandle: qp.userHandle, PD: d.pd, SendCQ: qp.sendCQ.handle, RecvCQ: qp.recvCQ.handle, Cap: c.Cap, Type: qp.kind}, &made); err != nil {
 		return nil, err
 	}
 	qp.handle, qp.number, qp.capacity = made.QP, made.QPN, made.Cap
@@ -71,7 +73,7 @@ func (d *Device) NewQP(c QPConfig) (_ *QP, err error) {
 	send.Offset, recv.Offset = made.SendRing.Offset, made.RecvRing.Offset
 	if err := d.track(func() error {
 		var sendErr, recvErr error
-		d.qps[qp.cookie] = qp
+		d.qps[qp.userHandle] = qp
 		qp.sendRing, sendErr = queue.OpenSend(d.memory, send)
 		qp.recvRing, recvErr = queue.OpenRecv(d.memory, recv)
 		return cmp.Or(sendErr, recvErr)
@@ -169,7 +171,7 @@ func (qp *QP) destroy() (err error) {
 	if err != nil {
 		return err
 	}
-	return d.track(func() error { delete(d.qps, qp.cookie); return nil })
+	return d.track(func() error { delete(d.qps, qp.userHandle); return nil })
 }
 
 // seal ends all use of the queue pair's memory.

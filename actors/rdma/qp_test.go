@@ -6,6 +6,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/actors/rdma"
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 const qkey ib.QKey = 0x1234
@@ -22,7 +23,7 @@ type handMade struct {
 
 func (r *rig) handMade(a, b rdma.QPConfig, rnrRetry uint8) handMade {
 	h := handMade{deviceA: r.device("vb0"), deviceB: r.device("vb1")}
-	h.a, h.b = must(h.deviceA.NewQP(a)), must(h.deviceB.NewQP(b))
+	h.a, h.b = must.Get(h.deviceA.NewQP(a)), must.Get(h.deviceB.NewQP(b))
 	bringUp(h.a, a.Type, h.b.Number(), addressOf(h.deviceB), rnrRetry)
 	bringUp(h.b, b.Type, h.a.Number(), addressOf(h.deviceA), rnrRetry)
 	return h
@@ -45,7 +46,7 @@ func bringUp(qp *rdma.QP, kind ib.QPType, peer ib.QPN, address ib.Address, rnrRe
 	}
 	for _, mask := range []ib.QPAttrMask{init, rtr, rts} {
 		attr.State++
-		check(qp.Modify(attr, mask|ib.AttrState))
+		must.Do(qp.Modify(attr, mask|ib.AttrState))
 	}
 }
 
@@ -57,28 +58,28 @@ func TestUnreliableConnection(t *testing.T) {
 	h := r.handMade(uc, uc, 0)
 	from, to := private(h.deviceA, size), private(h.deviceB, size)
 	// With no receive posted, this one is lost and its sender is none the wiser.
-	must(r.run(h.a, rdma.Work{Op: ib.WRSend, Local: span(from, 0, 10)}))
+	must.Get(r.run(h.a, rdma.Work{Op: ib.WRSend, Local: span(from, 0, 10)}))
 	for _, op := range []ib.WROpcode{ib.WRSend, ib.WRWriteImm} {
 		fill(from.Bytes(), uint64(op))
-		check(h.b.PostRecv(0, to.Span(0, size)))
-		must(r.run(h.a, rdma.Work{Op: op, Local: span(from, 0, size), Remote: to.Remote(0)}))
-		wantBytes(t, op.String(), to.Bytes()[:must(h.b.RecvCQ().Next(r.ctx)).Bytes], from.Bytes())
+		must.Do(h.b.PostRecv(0, to.Span(0, size)))
+		must.Get(r.run(h.a, rdma.Work{Op: op, Local: span(from, 0, size), Remote: to.Remote(0)}))
+		wantBytes(t, op.String(), to.Bytes()[:must.Get(h.b.RecvCQ().Next(r.ctx)).Bytes], from.Bytes())
 	}
-	wantError(t, "READ", errorOf(r.run(h.a, rdma.Work{Op: ib.WRRead, Local: span(from, 0, 8), Remote: to.Remote(0)})), ib.WCLocalQPError)
+	wantError(t, "READ", must.ErrorOf(r.run(h.a, rdma.Work{Op: ib.WRRead, Local: span(from, 0, 8), Remote: to.Remote(0)})), ib.WCLocalQPError)
 }
 
 func TestDatagrams(t *testing.T) {
 	const header = 40
 	r := newRig(t)
 	h := r.handMade(ud, ud, 0)
-	address, to := must(h.deviceA.NewAddress(addressOf(h.deviceB))), shared(h.deviceB, 100)
+	address, to := must.Get(h.deviceA.NewAddress(addressOf(h.deviceB))), shared(h.deviceB, 100)
 	send := func(text string, key ib.QKey) rdma.Work {
 		return rdma.Work{Op: ib.WRSend, Inline: []byte(text), To: rdma.Destination{Address: address, QP: h.b.Number(), QKey: key}}
 	}
-	check(h.b.PostRecv(0, to.Span(0, 100)))
-	must(r.run(h.a, send("wrong key", qkey+1)))
-	must(r.run(h.a, send("datagram", qkey)))
-	c := must(h.b.RecvCQ().Next(r.ctx))
+	must.Do(h.b.PostRecv(0, to.Span(0, 100)))
+	must.Get(r.run(h.a, send("wrong key", qkey+1)))
+	must.Get(r.run(h.a, send("datagram", qkey)))
+	c := must.Get(h.b.RecvCQ().Next(r.ctx))
 	if c.SourceQP != h.a.Number() || c.Flags&ib.WCWithGRH == 0 {
 		t.Errorf("received %+v", c)
 	}
@@ -86,32 +87,32 @@ func TestDatagrams(t *testing.T) {
 	wantBytes(t, "source address", to.Bytes()[header-8:header-4], addr0.AsSlice())
 
 	wantError(t, "another device's address", h.b.Post(send("x", qkey)), syscall.EINVAL)
-	check(address.Close())
+	must.Do(address.Close())
 	wantError(t, "a closed address", h.a.Post(send("x", qkey)), syscall.EINVAL)
 	wantError(t, "second Close", address.Close(), rdma.ErrClosed)
-	wantError(t, "an address with no GID", errorOf(h.deviceA.NewAddress(ib.Address{Port: 1})), syscall.EINVAL)
+	wantError(t, "an address with no GID", must.ErrorOf(h.deviceA.NewAddress(ib.Address{Port: 1})), syscall.EINVAL)
 }
 
 func TestRetries(t *testing.T) {
 	r := newRig(t)
 	send := rdma.Work{Op: ib.WRSend}
 	patient := r.handMade(rc, rc, ib.RetryForever)
-	check(patient.a.Post(send))
+	must.Do(patient.a.Post(send))
 	r.eventually("more RNR NAKs than any count allows", func() bool { return r.counter("vb1/port/1", "tx_rnr_naks") > 8 })
-	check(patient.b.PostRecv(0))
-	must(patient.a.SendCQ().Next(r.ctx))
+	must.Do(patient.b.PostRecv(0))
+	must.Get(patient.a.SendCQ().Next(r.ctx))
 
-	wantError(t, "no receive", errorOf(r.run(r.handMade(rc, rc, 2).a, send)), ib.WCRNRRetryExceeded)
-	check(patient.b.Close())
-	wantError(t, "no peer", errorOf(r.run(patient.a, send)), ib.WCRetryExceeded)
+	wantError(t, "no receive", must.ErrorOf(r.run(r.handMade(rc, rc, 2).a, send)), ib.WCRNRRetryExceeded)
+	must.Do(patient.b.Close())
+	wantError(t, "no peer", must.ErrorOf(r.run(patient.a, send)), ib.WCRetryExceeded)
 }
 
 func TestBadWorkGetsLinuxStatuses(t *testing.T) {
 	r := newRig(t)
 	local, remote := shared(r.device("vb0"), 64), shared(r.device("vb1"), 64)
-	readOnly, remoteReadOnly := must(r.device("vb0").Alloc(64, 0)), must(r.device("vb1").Alloc(64, ib.AccessRemoteRead))
+	readOnly, remoteReadOnly := must.Get(r.device("vb0").Alloc(64, 0)), must.Get(r.device("vb1").Alloc(64, ib.AccessRemoteRead))
 	gone := shared(r.device("vb1"), 64)
-	check(gone.Close())
+	must.Do(gone.Close())
 	eight, wrongKey := span(local, 0, 8), span(local, 0, 8)
 	wrongKey[0].Key ^= 1
 	for name, c := range map[string]struct {
@@ -131,10 +132,10 @@ func TestBadWorkGetsLinuxStatuses(t *testing.T) {
 		h := r.handMade(rc, rc, 0)
 		fill(local.Bytes(), 1)
 		c.work.Unsignaled = true
-		wantError(t, name, errorOf(r.run(h.a, c.work)), c.want)
-		wantError(t, name+", then a send", errorOf(r.run(h.a, rdma.Work{Op: ib.WRSend})), ib.WCFlushed)
-		check(h.a.PostRecv(0))
-		wantError(t, name+", then a receive", errorOf(h.a.RecvCQ().Next(r.ctx)), ib.WCFlushed)
+		wantError(t, name, must.ErrorOf(r.run(h.a, c.work)), c.want)
+		wantError(t, name+", then a send", must.ErrorOf(r.run(h.a, rdma.Work{Op: ib.WRSend})), ib.WCFlushed)
+		must.Do(h.a.PostRecv(0))
+		wantError(t, name+", then a receive", must.ErrorOf(h.a.RecvCQ().Next(r.ctx)), ib.WCFlushed)
 		wantBytes(t, name, remote.Bytes(), make([]byte, 64))
 	}
 }
@@ -143,23 +144,23 @@ func TestAsyncEvents(t *testing.T) {
 	r := newRig(t)
 	wantEvent := func(d *rdma.Device, want rdma.Event) {
 		t.Helper()
-		if got := must(d.NextEvent(r.ctx)); got != want {
+		if got := must.Get(d.NextEvent(r.ctx)); got != want {
 			t.Errorf("got %+v, want %+v", got, want)
 		}
 	}
-	small := must(r.device("vb0").NewCQ(1))
+	small := must.Get(r.device("vb0").NewCQ(1))
 	h := r.handMade(rdma.QPConfig{Type: ib.RC, SendCQ: small}, rc, 0)
-	check(h.a.Post(rdma.Work{ID: 1, Op: ib.WRWrite}))
-	check(h.a.Post(rdma.Work{ID: 2, Op: ib.WRWrite}))
+	must.Do(h.a.Post(rdma.Work{ID: 1, Op: ib.WRWrite}))
+	must.Do(h.a.Post(rdma.Work{ID: 2, Op: ib.WRWrite}))
 	wantEvent(h.deviceA, rdma.Event{Type: ib.EventCQError, CQ: small})
 	out := make([]rdma.Completion, 4)
-	if n := must(small.Poll(out)); n != 1 || out[0].ID != 1 {
+	if n := must.Get(small.Poll(out)); n != 1 || out[0].ID != 1 {
 		t.Errorf("the overrun queue holds %+v", out[:n])
 	}
 
-	check(h.a.Post(rdma.Work{Op: ib.WRWrite, Inline: []byte{1}}))
+	must.Do(h.a.Post(rdma.Work{Op: ib.WRWrite, Inline: []byte{1}}))
 	wantEvent(h.deviceB, rdma.Event{Type: ib.EventQPAccessError, QP: h.b})
-	if state := must(h.b.Query()).State; state != ib.QPError {
+	if state := must.Get(h.b.Query()).State; state != ib.QPError {
 		t.Errorf("the responder is in %v", state)
 	}
 }
@@ -167,7 +168,7 @@ func TestAsyncEvents(t *testing.T) {
 func TestMistakesAreRefusedAtOnce(t *testing.T) {
 	r := newRig(t)
 	d := r.device("vb0")
-	fresh, h := must(d.NewQP(rc)), r.handMade(rc, rc, 0)
+	fresh, h := must.Get(d.NewQP(rc)), r.handMade(rc, rc, 0)
 	for what, err := range map[string]error{
 		"send in RESET":       fresh.Post(rdma.Work{Op: ib.WRSend}),
 		"receive in RESET":    fresh.PostRecv(0),
@@ -176,24 +177,24 @@ func TestMistakesAreRefusedAtOnce(t *testing.T) {
 		"long receive list":   h.a.PostRecv(0, make([]ib.SGE, h.a.Cap().RecvSGEs+1)...),
 		"long inline":         h.a.Post(rdma.Work{Inline: make([]byte, h.a.Cap().InlineBytes+1)}),
 		"list and inline":     h.a.Post(rdma.Work{Inline: []byte{1}, Local: make([]ib.SGE, 1)}),
-		"empty Alloc":         errorOf(d.Alloc(0, 0)),
-		"empty Register":      errorOf(d.Register(nil, 0)),
-		"remote write only":   errorOf(d.Alloc(8, ib.AccessRemoteWrite)),
-		"empty CQ":            errorOf(d.NewCQ(0)),
-		"huge QP":             errorOf(d.NewQP(rdma.QPConfig{Cap: ib.QPCap{SendWRs: 1 << 31}})),
-		"another device's CQ": errorOf(d.NewQP(rdma.QPConfig{SendCQ: h.b.SendCQ()})),
+		"empty Alloc":         must.ErrorOf(d.Alloc(0, 0)),
+		"empty Register":      must.ErrorOf(d.Register(nil, 0)),
+		"remote write only":   must.ErrorOf(d.Alloc(8, ib.AccessRemoteWrite)),
+		"empty CQ":            must.ErrorOf(d.NewCQ(0)),
+		"huge QP":             must.ErrorOf(d.NewQP(rdma.QPConfig{Cap: ib.QPCap{SendWRs: 1 << 31}})),
+		"another device's CQ": must.ErrorOf(d.NewQP(rdma.QPConfig{SendCQ: h.b.SendCQ()})),
 	} {
 		wantError(t, what, err, syscall.EINVAL)
 	}
 	wantError(t, "closing a CQ in use", h.a.SendCQ().Close(), syscall.EBUSY)
 
-	closed := must(d.NewCQ(1))
-	check(closed.Close())
-	must(d.NewCQ(1))
-	wantError(t, "a closed CQ whose handle is reused", errorOf(d.NewQP(rdma.QPConfig{SendCQ: closed})), rdma.ErrClosed)
+	closed := must.Get(d.NewCQ(1))
+	must.Do(closed.Close())
+	must.Get(d.NewCQ(1))
+	wantError(t, "a closed CQ whose handle is reused", must.ErrorOf(d.NewQP(rdma.QPConfig{SendCQ: closed})), rdma.ErrClosed)
 
 	for range h.a.Cap().RecvWRs {
-		check(h.a.PostRecv(0))
+		must.Do(h.a.PostRecv(0))
 	}
 	wantError(t, "one receive too many", h.a.PostRecv(0), rdma.ErrQueueFull)
 }

@@ -15,9 +15,9 @@ import (
 // never more than the reader has made room for. Each message's immediate data,
 // big-endian, is a signal in the top two bits and a count of bytes in the rest.
 const (
-	greetingMagic = "VBS1"
-	greetingLen   = len(greetingMagic) + 8 + 4
-	window        = 256 << 10
+	streamMagic     = "VBS1"
+	streamHeaderLen = len(streamMagic) + 8 + 4
+	window          = 256 << 10
 	// stride bounds a copy and a WRITE, so that the two overlap. Room is also
 	// given back in amounts of at least this.
 	stride = window / 4
@@ -83,15 +83,15 @@ func (r *ring) room() int        { return window - int(r.written-r.freed) }
 func (r *ring) undelivered() int { return int(r.written - max(r.arrived, r.freed)) }
 func (r *ring) drained() bool    { return r.endSent && r.inFlight == 0 }
 
-func greeting(own Remote) []byte {
-	return binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64([]byte(greetingMagic), own.Addr), uint32(own.Key))
+func streamHeader(own Remote) []byte {
+	return binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64([]byte(streamMagic), own.Addr), uint32(own.Key))
 }
 
-func parseGreeting(b []byte) (peer Remote, ok bool) {
-	if len(b) < greetingLen || string(b[:len(greetingMagic)]) != greetingMagic {
+func parseStreamHeader(b []byte) (peer Remote, ok bool) {
+	if len(b) < streamHeaderLen || string(b[:len(streamMagic)]) != streamMagic {
 		return peer, false
 	}
-	b = b[len(greetingMagic):]
+	b = b[len(streamMagic):]
 	return Remote{Addr: binary.BigEndian.Uint64(b), Key: ib.Key(binary.BigEndian.Uint32(b[8:]))}, true
 }
 
@@ -101,9 +101,9 @@ func openStream(ctx context.Context, e *Endpoint, join func(context.Context, Par
 	c.changed.L = &c.mu
 	err := c.prepare()
 	if err == nil {
-		err = join(ctx, Params{PrivateData: greeting(c.buffer.Remote(0))})
+		err = join(ctx, Params{PrivateData: streamHeader(c.buffer.Remote(0))})
 	}
-	if peer, isStream := parseGreeting(e.PrivateData()); isStream {
+	if peer, isStream := parseStreamHeader(e.PrivateData()); isStream {
 		c.peer = peer
 	} else if err == nil {
 		err = errProtocol
@@ -124,10 +124,12 @@ func (r *ring) prepare() (err error) {
 	most := min(limits.WorkRequests, max(limits.CQEntries/2, 1))
 	capacity := ib.QPCap{SendWRs: min(sendDepth, most), RecvWRs: min(receiveDepth, most), SendSGEs: 1, RecvSGEs: 1}
 	r.depth = int(capacity.SendWRs)
-	if r.buffer, err = device.Alloc(2*window, ib.AccessLocalWrite|ib.AccessRemoteWrite); err != nil {
+	r.buffer, err = device.Alloc(2*window, ib.AccessLocalWrite|ib.AccessRemoteWrite)
+	if err != nil {
 		return err
 	}
-	if r.cq, err = device.NewCQ(int(capacity.SendWRs + capacity.RecvWRs)); err != nil {
+	r.cq, err = device.NewCQ(int(capacity.SendWRs + capacity.RecvWRs))
+	if err != nil {
 		return err
 	}
 	r.qp, err = r.endpoint.NewQP(QPConfig{Cap: capacity, SendCQ: r.cq, RecvCQ: r.cq})

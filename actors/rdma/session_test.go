@@ -15,16 +15,17 @@ import (
 	"github.com/verbena-rdma/verbena/actors/rdma"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 func TestFindingAStackAndItsDevices(t *testing.T) {
 	r := newRig(t)
 	t.Setenv(abi.SocketEnv, "")
-	wantError(t, "no variable", errorOf(rdma.Join(r.ctx, "")), rdma.ErrNoStack)
-	wantError(t, "no socket", errorOf(rdma.Join(r.ctx, filepath.Join(t.TempDir(), "s"))), rdma.ErrNoStack)
+	wantError(t, "no variable", must.ErrorOf(rdma.Join(r.ctx, "")), rdma.ErrNoStack)
+	wantError(t, "no socket", must.ErrorOf(rdma.Join(r.ctx, filepath.Join(t.TempDir(), "s"))), rdma.ErrNoStack)
 	t.Setenv(abi.SocketEnv, r.Socket())
-	check(must(rdma.Join(r.ctx, "")).Close())
-	wantError(t, "vb9", errorOf(r.Device(r.ctx, "vb9")), rdma.ErrNoDevice)
+	must.Do(must.Get(rdma.Join(r.ctx, "")).Close())
+	wantError(t, "vb9", must.ErrorOf(r.Device(r.ctx, "vb9")), rdma.ErrNoDevice)
 	if first, second := r.device("vb0"), r.device("vb0"); first != second {
 		t.Error("a device was opened twice")
 	}
@@ -35,9 +36,9 @@ func TestClosingTwice(t *testing.T) {
 	client, _ := r.connect()
 	d := client.Device()
 	for _, object := range []interface{ Close() error }{
-		shared(d, 1), private(d, 1), must(d.NewCQ(1)), must(d.NewQP(rc)), r.listen(addr0), client, r.join(), r,
+		shared(d, 1), private(d, 1), must.Get(d.NewCQ(1)), must.Get(d.NewQP(rc)), r.listen(addr0), client, r.join(), r,
 	} {
-		check(object.Close())
+		must.Do(object.Close())
 		if err := object.Close(); !errors.Is(err, rdma.ErrClosed) {
 			t.Errorf("%T: %v", object, err)
 		}
@@ -48,7 +49,7 @@ func TestClosingTwice(t *testing.T) {
 // its own. It returns once all have begun, with a way to get their first errors.
 func hammer(r *rig) map[string]func() error {
 	client, server := r.connect()
-	d, idle, quiet, qp := client.Device(), r.listen(addr0), must(client.Device().NewCQ(1)), client.QP()
+	d, idle, quiet, qp := client.Device(), r.listen(addr0), must.Get(client.Device().NewCQ(1)), client.QP()
 	closing := func(object interface{ Close() error }, err error) error {
 		if err != nil {
 			return err
@@ -65,16 +66,16 @@ func hammer(r *rig) map[string]func() error {
 			}
 			return nil
 		},
-		"Query":         func() error { return errorOf(server.QP().Query()) },
+		"Query":         func() error { return must.ErrorOf(server.QP().Query()) },
 		"Alloc":         func() error { return closing(d.Alloc(1, 0)) },
 		"NewQP":         func() error { return closing(d.NewQP(rc)) },
 		"NewListener":   func() error { return closing(r.NewListener(r.ctx, netip.AddrPortFrom(addr1, 0))) },
 		"Resolve":       func() error { return closing(r.Resolve(r.ctx, addr0, idle.Addr())) },
-		"Status":        func() error { return errorOf(r.Status(r.ctx)) },
-		"Wait":          func() error { return errorOf(quiet.Wait(r.ctx, make([]rdma.Completion, 1))) },
-		"second Wait":   func() error { return errorOf(quiet.Next(r.ctx)) },
-		"NextEvent":     func() error { return errorOf(d.NextEvent(r.ctx)) },
-		"Listener.Next": func() error { return errorOf(idle.Next(r.ctx)) },
+		"Status":        func() error { return must.ErrorOf(r.Status(r.ctx)) },
+		"Wait":          func() error { return must.ErrorOf(quiet.Wait(r.ctx, make([]rdma.Completion, 1))) },
+		"second Wait":   func() error { return must.ErrorOf(quiet.Next(r.ctx)) },
+		"NextEvent":     func() error { return must.ErrorOf(d.NextEvent(r.ctx)) },
+		"Listener.Next": func() error { return must.ErrorOf(idle.Next(r.ctx)) },
 	} {
 		begun.Add(1)
 		waits[name] = background(func() (err error) {
@@ -85,7 +86,7 @@ func hammer(r *rig) map[string]func() error {
 		})
 	}
 	begun.Wait()
-	must(r.Status(r.ctx))
+	must.Get(r.Status(r.ctx))
 	return waits
 }
 
@@ -94,7 +95,7 @@ func TestClosingASessionUnderUse(t *testing.T) {
 	for range 10 {
 		guest := r.join()
 		waits := hammer(guest)
-		check(guest.Close())
+		must.Do(guest.Close())
 		for name, wait := range waits {
 			wantError(t, name, wait(), rdma.ErrClosed)
 		}
@@ -106,11 +107,11 @@ func TestTheStackEndsUnderUse(t *testing.T) {
 		r := newRig(t)
 		guest := r.join()
 		waits := hammer(guest)
-		check(r.Close())
+		must.Do(r.Close())
 		for name, wait := range waits {
 			wantError(t, name, wait(), rdma.ErrLost)
 		}
-		check(guest.Close())
+		must.Do(guest.Close())
 	}
 }
 
@@ -121,10 +122,10 @@ func TestClosingAnObjectWakesItsWaiters(t *testing.T) {
 	cq := client.QP().RecvCQ()
 	waits := []func() error{background(func() error { return client.Connect(r.ctx, rdma.Params{}) })}
 	for range 3 {
-		waits = append(waits, background(func() error { return errorOf(cq.Next(r.ctx)) }), background(func() error { return errorOf(l.Next(r.ctx)) }))
+		waits = append(waits, background(func() error { return must.ErrorOf(cq.Next(r.ctx)) }), background(func() error { return must.ErrorOf(l.Next(r.ctx)) }))
 	}
 	r.eventually("the request arrives", func() bool { return len(r.actors(abi.KindCMID)) == 2 })
-	check(errors.Join(l.Close(), client.Close()))
+	must.Do(errors.Join(l.Close(), client.Close()))
 	for i, wait := range waits {
 		wantError(t, "waiter "+strconv.Itoa(i), wait(), rdma.ErrClosed)
 	}
@@ -135,7 +136,7 @@ type holdings struct{ descriptors, mappings int }
 
 func holdingsOf(pid int) holdings {
 	dir := "/proc/" + strconv.Itoa(pid)
-	return holdings{len(must(os.ReadDir(dir + "/fd"))), strings.Count(string(must(os.ReadFile(dir+"/maps"))), "memfd:verbena")}
+	return holdings{len(must.Get(os.ReadDir(dir + "/fd"))), strings.Count(string(must.Get(os.ReadFile(dir+"/maps"))), "memfd:verbena")}
 }
 
 func TestNothingIsLeftBehind(t *testing.T) {
@@ -158,7 +159,7 @@ func TestNothingIsLeftBehind(t *testing.T) {
 	guest := r.join()
 	waits := hammer(guest)
 	shared(guest.device("vb0"), 1<<20)
-	check(guest.Close())
+	must.Do(guest.Close())
 	for _, wait := range waits {
 		wantError(t, "a call", wait(), rdma.ErrClosed)
 	}
@@ -169,10 +170,10 @@ func TestNothingIsLeftBehind(t *testing.T) {
 	settles(driver, theirs, goroutines)
 
 	r.connect()
-	check(r.Close())
+	must.Do(r.Close())
 	settles(os.Getpid(), before, goroutinesBefore)
-	wantError(t, "the stack's directory", errorOf(os.Stat(filepath.Dir(r.Socket()))), os.ErrNotExist)
-	wantError(t, "the driver's process", errorOf(os.Stat("/proc/"+strconv.Itoa(driver))), os.ErrNotExist)
+	wantError(t, "the stack's directory", must.ErrorOf(os.Stat(filepath.Dir(r.Socket()))), os.ErrNotExist)
+	wantError(t, "the driver's process", must.ErrorOf(os.Stat("/proc/"+strconv.Itoa(driver))), os.ErrNotExist)
 }
 
 func TestAThousandConnections(t *testing.T) {
@@ -183,18 +184,18 @@ func TestAThousandConnections(t *testing.T) {
 		// A session has one command under way at a time.
 		s := r.join()
 		l := s.listen(addr1)
-		open := func(e *rdma.Endpoint, cq *rdma.CQ) { must(e.NewQP(rdma.QPConfig{SendCQ: cq, RecvCQ: cq})) }
-		clientCQ, serverCQ := must(s.device("vb0").NewCQ(4)), must(s.device("vb1").NewCQ(4))
+		open := func(e *rdma.Endpoint, cq *rdma.CQ) { must.Get(e.NewQP(rdma.QPConfig{SendCQ: cq, RecvCQ: cq})) }
+		clientCQ, serverCQ := must.Get(s.device("vb0").NewCQ(4)), must.Get(s.device("vb1").NewCQ(4))
 		running.Go(func() {
 			for range each {
-				client := must(s.Resolve(r.ctx, addr0, l.Addr()))
+				client := must.Get(s.Resolve(r.ctx, addr0, l.Addr()))
 				open(client, clientCQ)
 				connected := background(func() error { return client.Connect(r.ctx, rdma.Params{}) })
-				server := must(l.Next(r.ctx))
+				server := must.Get(l.Next(r.ctx))
 				open(server, serverCQ)
-				check(errors.Join(server.Accept(r.ctx, rdma.Params{}), connected()))
-				must(r.run(client.QP(), rdma.Work{Op: ib.WRWrite}))
-				check(errors.Join(client.Disconnect(r.ctx), client.Close(), server.Close()))
+				must.Do(errors.Join(server.Accept(r.ctx, rdma.Params{}), connected()))
+				must.Get(r.run(client.QP(), rdma.Work{Op: ib.WRWrite}))
+				must.Do(errors.Join(client.Disconnect(r.ctx), client.Close(), server.Close()))
 			}
 		})
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/actors/rdma"
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 func TestEveryByteArrives(t *testing.T) {
@@ -32,14 +33,14 @@ func TestEveryByteArrives(t *testing.T) {
 					copy(from[:size+2*margin], pattern[i:])
 					clear(to[:size+2*margin])
 					if op == ib.WRSend {
-						check(server.QP().PostRecv(7, remote.Span(margin, size+margin)))
+						must.Do(server.QP().PostRecv(7, remote.Span(margin, size+margin)))
 					}
 					c, err := r.run(client.QP(), rdma.Work{ID: 5, Op: op, Local: span(local, margin, size), Remote: remote.Remote(margin)})
 					if err != nil || c.ID != 5 || c.QP != client.QP().Number() || op == ib.WRRead && int(c.Bytes) != size {
 						t.Fatalf("%s: %+v, %v", what, c, err)
 					}
 					if op == ib.WRSend {
-						if c := must(server.QP().RecvCQ().Next(r.ctx)); c.ID != 7 || c.Opcode != ib.WCRecv || int(c.Bytes) != size {
+						if c := must.Get(server.QP().RecvCQ().Next(r.ctx)); c.ID != 7 || c.Opcode != ib.WCRecv || int(c.Bytes) != size {
 							t.Fatalf("%s: received %+v", what, c)
 						}
 					}
@@ -59,13 +60,13 @@ func TestBackToBackTransfersKeepTheirOrder(t *testing.T) {
 	fill(source.Bytes(), 2)
 	for i := range count {
 		// A small WRITE must land after the large one that it overlaps.
-		check(qp.Post(rdma.Work{Op: ib.WRWrite, Local: span(source, i*size, size), Remote: remote.Remote(i * size), Unsignaled: true}))
-		check(qp.Post(rdma.Work{Op: ib.WRWrite, Inline: []byte("tail"), Remote: remote.Remote((i+1)*size - 4), Unsignaled: true}))
-		check(qp.Post(rdma.Work{ID: uint64(i), Op: ib.WRRead, Local: span(back, i*size, size), Remote: remote.Remote(i * size)}))
+		must.Do(qp.Post(rdma.Work{Op: ib.WRWrite, Local: span(source, i*size, size), Remote: remote.Remote(i * size), Unsignaled: true}))
+		must.Do(qp.Post(rdma.Work{Op: ib.WRWrite, Inline: []byte("tail"), Remote: remote.Remote((i+1)*size - 4), Unsignaled: true}))
+		must.Do(qp.Post(rdma.Work{ID: uint64(i), Op: ib.WRRead, Local: span(back, i*size, size), Remote: remote.Remote(i * size)}))
 	}
 	want := slices.Clone(source.Bytes())
 	for i := range count {
-		if c := must(qp.SendCQ().Next(r.ctx)); c.ID != uint64(i) || c.Opcode != ib.WCRead {
+		if c := must.Get(qp.SendCQ().Next(r.ctx)); c.ID != uint64(i) || c.Opcode != ib.WCRead {
 			t.Fatalf("completion %d is %+v", i, c)
 		}
 		copy(want[(i+1)*size-4:], "tail")
@@ -92,17 +93,17 @@ func TestListsMixBothKindsOfMemory(t *testing.T) {
 	}
 	message := slices.Concat(sources...)
 
-	check(server.QP().PostRecv(0, scatter...))
-	must(r.run(client.QP(), rdma.Work{Op: ib.WRSend, Local: gather}))
-	must(server.QP().RecvCQ().Next(r.ctx))
+	must.Do(server.QP().PostRecv(0, scatter...))
+	must.Get(r.run(client.QP(), rdma.Work{Op: ib.WRSend, Local: gather}))
+	must.Get(server.QP().RecvCQ().Next(r.ctx))
 	wantBytes(t, "SEND", slices.Concat(targets...), message)
 
 	whole := private(server.Device(), len(message))
-	must(r.run(client.QP(), rdma.Work{Op: ib.WRWrite, Local: gather, Remote: whole.Remote(0)}))
+	must.Get(r.run(client.QP(), rdma.Work{Op: ib.WRWrite, Local: gather, Remote: whole.Remote(0)}))
 	wantBytes(t, "WRITE", whole.Bytes(), message)
 
 	fill(whole.Bytes(), 9)
-	must(r.run(client.QP(), rdma.Work{Op: ib.WRRead, Local: gather, Remote: whole.Remote(0)}))
+	must.Get(r.run(client.QP(), rdma.Work{Op: ib.WRRead, Local: gather, Remote: whole.Remote(0)}))
 	wantBytes(t, "READ", slices.Concat(sources...), whole.Bytes())
 }
 
@@ -112,10 +113,10 @@ func TestImmediatesAndInlineData(t *testing.T) {
 	size := int(client.QP().Cap().InlineBytes)
 	for op, want := range map[ib.WROpcode]ib.WCOpcode{ib.WRSendImm: ib.WCRecv, ib.WRWriteImm: ib.WCRecvWriteImm} {
 		target, data, immediate := shared(server.Device(), size), fill(make([]byte, size), 3), ib.Immediate{1, 2, 3, byte(op)}
-		check(client.QP().Post(rdma.Work{Op: op, Inline: data, Immediate: immediate, Remote: target.Remote(0)}))
+		must.Do(client.QP().Post(rdma.Work{Op: op, Inline: data, Immediate: immediate, Remote: target.Remote(0)}))
 		clear(data)
-		check(server.QP().PostRecv(0, target.Span(0, size)))
-		c := must(server.QP().RecvCQ().Next(r.ctx))
+		must.Do(server.QP().PostRecv(0, target.Span(0, size)))
+		c := must.Get(server.QP().RecvCQ().Next(r.ctx))
 		if c.Opcode != want || c.Flags&ib.WCWithImm == 0 || c.Immediate != immediate || int(c.Bytes) != size {
 			t.Errorf("%v arrived as %+v", op, c)
 		}
@@ -137,7 +138,7 @@ func TestAtomics(t *testing.T) {
 			{ib.WRCompareSwap, 5, 1<<64 - 1, 5, 1<<64 - 1},
 			{ib.WRFetchAdd, 2, 0, 1<<64 - 1, 1},
 		} {
-			must(r.run(client.QP(), rdma.Work{Op: step.op, Local: span(result, 0, 8), Remote: word.Remote(0), CompareAdd: step.operand, Swap: step.swap}))
+			must.Get(r.run(client.QP(), rdma.Work{Op: step.op, Local: span(result, 0, 8), Remote: word.Remote(0), CompareAdd: step.operand, Swap: step.swap}))
 			before, after := binary.NativeEndian.Uint64(result.Bytes()), binary.NativeEndian.Uint64(word.Bytes())
 			if before != step.before || after != step.result {
 				t.Errorf("%s: %+v found %d and left %d", name, step, before, after)
@@ -162,19 +163,19 @@ func TestMemoryUnmappedUnderAStream(t *testing.T) {
 		client, server := r.connect()
 		var memory [2][]byte
 		for i := range memory {
-			memory[i] = must(unix.Mmap(-1, 0, 3*size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS))
+			memory[i] = must.Get(unix.Mmap(-1, 0, 3*size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS))
 			fill(memory[i], uint64(i))
 		}
-		local, remote := must(client.Device().Register(memory[0], allAccess)), must(server.Device().Register(memory[1], allAccess))
+		local, remote := must.Get(client.Device().Register(memory[0], allAccess)), must.Get(server.Device().Register(memory[1], allAccess))
 		holed := memory[0]
 		if c.remote {
 			holed = memory[1]
 		}
 		// Unlike a real hole, this one cannot be filled by another mapping.
-		check(unix.Mprotect(holed[size+size/2:][:64<<10], unix.PROT_NONE))
+		must.Do(unix.Mprotect(holed[size+size/2:][:64<<10], unix.PROT_NONE))
 
 		for i := range 3 {
-			check(client.QP().Post(rdma.Work{Op: c.op, Local: span(local, i*size, size), Remote: remote.Remote(i * size)}))
+			must.Do(client.QP().Post(rdma.Work{Op: c.op, Local: span(local, i*size, size), Remote: remote.Remote(i * size)}))
 		}
 		for i, want := range []ib.WCStatus{ib.WCSuccess, c.want, ib.WCFlushed} {
 			if got, _ := client.QP().SendCQ().Next(r.ctx); got.Status != want || got.QP == 0 {
@@ -185,10 +186,10 @@ func TestMemoryUnmappedUnderAStream(t *testing.T) {
 		if slices.Equal(memory[0][2*size:][:64], memory[1][2*size:][:64]) {
 			t.Errorf("%+v: the request after the hole was carried out", c)
 		}
-		check(local.Close())
-		check(remote.Close())
-		check(unix.Munmap(memory[0]))
-		check(unix.Munmap(memory[1]))
+		must.Do(local.Close())
+		must.Do(remote.Close())
+		must.Do(unix.Munmap(memory[0]))
+		must.Do(unix.Munmap(memory[1]))
 	}
 }
 
@@ -198,14 +199,14 @@ func TestPostingAndPollingAllocateNothing(t *testing.T) {
 	from, to := shared(client.Device(), 64), shared(server.Device(), 64)
 	sender, receiver := client.QP(), server.QP()
 	if allocations := testing.AllocsPerRun(200, func() {
-		check(receiver.PostRecv(0, to.Span(0, 64)))
-		check(sender.Post(rdma.Work{Op: ib.WRSend, Local: []ib.SGE{from.Span(0, 64)}}))
+		must.Do(receiver.PostRecv(0, to.Span(0, 64)))
+		must.Do(sender.Post(rdma.Work{Op: ib.WRSend, Local: []ib.SGE{from.Span(0, 64)}}))
 		for _, cq := range []*rdma.CQ{sender.SendCQ(), receiver.RecvCQ()} {
 			var one [1]rdma.Completion
-			for must(cq.Poll(one[:])) == 0 {
+			for must.Get(cq.Poll(one[:])) == 0 {
 				_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 			}
-			check(one[0].Err())
+			must.Do(one[0].Err())
 		}
 	}); allocations != 0 {
 		t.Errorf("%v allocations for each message", allocations)

@@ -13,7 +13,8 @@ import (
 // admitOthers sets the policy, and makes a place for the files that other users need.
 func (s *Stack) admitOthers(config *conf.Config) (err error) {
 	group := config.Access.Group
-	if s.access, err = access.New(group); err != nil {
+	s.access, err = access.New(group)
+	if err != nil {
 		return &conf.Error{Source: config.Source, Key: "access: group", Problem: err.Error(), Remedy: "create it, or give its number"}
 	}
 	if !s.access.AdmitsOthers() {

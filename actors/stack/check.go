@@ -53,7 +53,8 @@ func (l *layout) tryDrivers(ctx context.Context, devices []msg.AddDevice, dir st
 		var err error
 		if !launched {
 			process, err = host.Launch(host.Options{Program: device.Driver, SocketDir: dir, Log: log, Abort: ctx.Done()})
-			if processes[device.Driver.Name] = process; err == nil {
+			processes[device.Driver.Name] = process
+			if err == nil {
 				defer process.Stop() //nolint:gocritic // Later devices use it too.
 			}
 			if err != nil && ctx.Err() != nil {

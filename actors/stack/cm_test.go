@@ -15,6 +15,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/cm"
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 // channel is an RDMA-CM event channel.
@@ -26,12 +27,12 @@ type channel struct {
 
 func openCM(t *testing.T, s *stack.Stack) *channel {
 	w := dial(t, s)
-	must(w.frame(abi.RequestHeader{Op: abi.OpOpenCM}, nil))
+	must.Get(w.frame(abi.RequestHeader{Op: abi.OpOpenCM}, nil))
 	return w.openChannel()
 }
 
 func (w wire) openChannel() *channel {
-	made := must(w.frame(abi.RequestHeader{Op: abi.OpOpenChannel}, nil))
+	made := must.Get(w.frame(abi.RequestHeader{Op: abi.OpOpenChannel}, nil))
 	return &channel{w, made.File, made.files[0]}
 }
 
@@ -40,7 +41,7 @@ func (ch *channel) do(c abi.Command, value ...byte) (reply, error) {
 }
 
 func (ch *channel) newID(space cm.PortSpace) abi.Handle {
-	return decode[abi.HandleResponse](ch.do(&abi.CreateID{Cookie: 1, Space: space})).Handle
+	return decode[abi.HandleResponse](ch.do(&abi.CreateID{UserHandle: 1, Space: space})).Handle
 }
 
 func (ch *channel) destroy(id abi.Handle) (eventsRead uint32) {
@@ -50,11 +51,11 @@ func (ch *channel) destroy(id abi.Handle) (eventsRead uint32) {
 func sockaddr(text string) abi.Sockaddr { return abi.SockaddrOf(netip.MustParseAddrPort(text)) }
 
 func (ch *channel) bind(id abi.Handle, addr string) error {
-	return errorOf(ch.do(&abi.Bind{ID: id, Addr: sockaddr(addr)}))
+	return must.ErrorOf(ch.do(&abi.Bind{ID: id, Addr: sockaddr(addr)}))
 }
 
 func (ch *channel) set(id abi.Handle, name abi.OptionName, value ...byte) error {
-	return errorOf(ch.do(&abi.SetOption{ID: id, Name: name, Length: uint32(len(value))}, value...))
+	return must.ErrorOf(ch.do(&abi.SetOption{ID: id, Name: name, Length: uint32(len(value))}, value...))
 }
 
 var on = []byte{1, 0, 0, 0}
@@ -71,22 +72,22 @@ func (ch *channel) expect(want abi.CMEventType) abi.CMEvent {
 
 func (ch *channel) expectNothing() {
 	ch.t.Helper()
-	if wantError(ch.t, "GetEvent", errorOf(ch.do(&abi.GetEvent{})), syscall.EAGAIN); readable(ch.ready, 0) {
+	if wantError(ch.t, "GetEvent", must.ErrorOf(ch.do(&abi.GetEvent{})), syscall.EAGAIN); readable(ch.ready, 0) {
 		ch.t.Error("an empty channel is readable")
 	}
 }
 
 func (ch *channel) listen(space cm.PortSpace, addr string, backlog uint32) abi.Handle {
 	id := ch.newID(space)
-	check(ch.bind(id, addr))
-	must(ch.do(&abi.Listen{ID: id, Backlog: backlog}))
+	must.Do(ch.bind(id, addr))
+	must.Get(ch.do(&abi.Listen{ID: id, Backlog: backlog}))
 	return id
 }
 
 func (ch *channel) route(id abi.Handle, addr string) abi.Handle {
-	must(ch.do(&abi.ResolveAddr{ID: id, Dest: sockaddr(addr)}))
+	must.Get(ch.do(&abi.ResolveAddr{ID: id, Dest: sockaddr(addr)}))
 	ch.expect(abi.AddrResolved)
-	must(ch.do(&abi.ResolveRoute{ID: id}))
+	must.Get(ch.do(&abi.ResolveRoute{ID: id}))
 	ch.expect(abi.RouteResolved)
 	return id
 }
@@ -98,7 +99,7 @@ func param(id abi.Handle, private []byte) abi.ConnParam {
 
 func (ch *channel) connect(space cm.PortSpace, addr string) abi.Handle {
 	id := ch.route(ch.newID(space), addr)
-	must(ch.do(&abi.Connect{ID: id, Param: param(id, nil)}))
+	must.Get(ch.do(&abi.Connect{ID: id, Param: param(id, nil)}))
 	return id
 }
 
@@ -107,11 +108,11 @@ func awaitCounter(t *testing.T, s *stack.Stack, port, name string, want uint64) 
 	t.Helper()
 	for start := time.Now(); time.Since(start) < patience; {
 		w := dial(t, s)
-		must(w.frame(abi.RequestHeader{Op: abi.OpControl}, must(json.Marshal(abi.Query{Inspect: true}))))
+		must.Get(w.frame(abi.RequestHeader{Op: abi.OpControl}, must.Get(json.Marshal(abi.Query{Inspect: true}))))
 		var encoded bytes.Buffer
-		must(io.Copy(struct{ io.Writer }{&encoded}, w))
+		must.Get(io.Copy(struct{ io.Writer }{&encoded}, w))
 		var answer abi.Answer
-		if check(json.Unmarshal(encoded.Bytes(), &answer)); answer.Counters[port][name] >= want {
+		if must.Do(json.Unmarshal(encoded.Bytes(), &answer)); answer.Counters[port][name] >= want {
 			return
 		}
 		w.Close()
@@ -140,19 +141,19 @@ func TestCommandsNeedTheRightStateAndHandle(t *testing.T) {
 		},
 	} {
 		for _, command := range commands {
-			wantError(t, abi.Name(command), errorOf(ch.do(command)), want)
+			wantError(t, abi.Name(command), must.ErrorOf(ch.do(command)), want)
 		}
 	}
-	wantError(t, "no such channel", errorOf((&channel{wire: ch.wire, handle: 99}).do(&abi.GetEvent{})), syscall.EBADF)
+	wantError(t, "no such channel", must.ErrorOf((&channel{wire: ch.wire, handle: 99}).do(&abi.GetEvent{})), syscall.EBADF)
 	ch.expectNothing()
 
 	private := bytes.Repeat([]byte{7}, 56)
-	must(ch.do(&abi.Connect{ID: routed, Param: param(routed, private)}))
+	must.Get(ch.do(&abi.Connect{ID: routed, Param: param(routed, private)}))
 	request := ch.expect(abi.ConnectRequest)
 	if got := abi.ParamOf[abi.ConnParam](&request).Private.Bytes(); !bytes.Equal(got, private) {
 		t.Errorf("private data %x", got)
 	}
-	wantError(t, "a reason of the CM's own", errorOf(ch.do(&abi.Reject{ID: request.ID, Reason: 8})), syscall.EINVAL)
+	wantError(t, "a reason of the CM's own", must.ErrorOf(ch.do(&abi.Reject{ID: request.ID, Reason: 8})), syscall.EINVAL)
 }
 
 func TestAConnectionsEventsComeOnceAndAreCounted(t *testing.T) {
@@ -160,15 +161,15 @@ func TestAConnectionsEventsComeOnceAndAreCounted(t *testing.T) {
 	active, passive := openCM(t, s), openCM(t, s)
 	listener, client := passive.listen(tcp, service, 0), active.connect(tcp, service)
 	server := passive.expect(abi.ConnectRequest).ID
-	must(passive.do(&abi.Accept{ID: server, Cookie: 5, Param: param(server, nil)}))
+	must.Get(passive.do(&abi.Accept{ID: server, UserHandle: 5, Param: param(server, nil)}))
 	active.expect(abi.ConnectResponse)
-	must(active.do(&abi.Accept{ID: client}))
-	if e := passive.expect(abi.Established); e.Cookie != 5 || e.ID != server {
-		t.Errorf("established id %d with cookie %d", e.ID, e.Cookie)
+	must.Get(active.do(&abi.Accept{ID: client}))
+	if e := passive.expect(abi.Established); e.UserHandle != 5 || e.ID != server {
+		t.Errorf("established id %d with userHandle %d", e.ID, e.UserHandle)
 	}
 	disconnect := func() {
-		must(active.do(&abi.Disconnect{ID: client}))
-		must(passive.do(&abi.Disconnect{ID: server}))
+		must.Get(active.do(&abi.Disconnect{ID: client}))
+		must.Get(passive.do(&abi.Disconnect{ID: server}))
 	}
 	disconnect()
 	active.expect(abi.Disconnected)
@@ -182,7 +183,7 @@ func TestAConnectionsEventsComeOnceAndAreCounted(t *testing.T) {
 	}
 
 	unread := active.newID(tcp)
-	must(active.do(&abi.ResolveAddr{ID: unread, Dest: sockaddr(service)}))
+	must.Get(active.do(&abi.ResolveAddr{ID: unread, Dest: sockaddr(service)}))
 	if !readable(active.ready, 0) || active.destroy(unread) != 0 {
 		t.Error("an unread event was not signalled, or was counted")
 	}
@@ -193,20 +194,20 @@ func TestReuseAddrSharesAPortUntilOneListens(t *testing.T) {
 	ch := openCM(t, start(t, nil))
 	first, second := ch.newID(tcp), ch.newID(tcp)
 	for _, id := range []abi.Handle{first, second} {
-		check(ch.set(id, abi.OptionReuseAddr, on...))
-		check(ch.bind(id, service))
+		must.Do(ch.set(id, abi.OptionReuseAddr, on...))
+		must.Do(ch.bind(id, service))
 	}
 	wantError(t, "without the option", ch.bind(ch.newID(tcp), service), syscall.EADDRINUSE)
-	check(ch.bind(ch.newID(udp), service))
-	wantError(t, "listening while shared", errorOf(ch.do(&abi.Listen{ID: first})), syscall.EADDRINUSE)
+	must.Do(ch.bind(ch.newID(udp), service))
+	wantError(t, "listening while shared", must.ErrorOf(ch.do(&abi.Listen{ID: first})), syscall.EADDRINUSE)
 	ch.destroy(second)
-	must(ch.do(&abi.Listen{ID: first}))
+	must.Get(ch.do(&abi.Listen{ID: first}))
 
 	late := ch.newID(tcp)
-	check(ch.set(late, abi.OptionReuseAddr, on...))
+	must.Do(ch.set(late, abi.OptionReuseAddr, on...))
 	wantError(t, "sharing with a listener", ch.bind(late, service), syscall.EADDRINUSE)
 	other := ch.openChannel()
-	must(ch.frame(abi.RequestHeader{Op: abi.OpCloseChannel, File: ch.handle}, nil))
+	must.Get(ch.frame(abi.RequestHeader{Op: abi.OpCloseChannel, File: ch.handle}, nil))
 	other.listen(tcp, service, 0)
 }
 
@@ -230,8 +231,8 @@ func TestMigratingTakesQueuedEventsAlong(t *testing.T) {
 	to := from.openChannel()
 	listener, mover, stayer := from.listen(tcp, service, 0), from.newID(tcp), from.newID(tcp)
 	for _, id := range []abi.Handle{mover, stayer} {
-		must(from.do(&abi.ResolveAddr{ID: id, Dest: sockaddr(service)}))
-		must(from.do(&abi.ResolveRoute{ID: id}))
+		must.Get(from.do(&abi.ResolveAddr{ID: id, Dest: sockaddr(service)}))
+		must.Get(from.do(&abi.ResolveRoute{ID: id}))
 	}
 	from.expect(abi.AddrResolved)
 	active.connect(tcp, service)
@@ -243,7 +244,7 @@ func TestMigratingTakesQueuedEventsAlong(t *testing.T) {
 			t.Errorf("id %d has had %d events read", id, read)
 		}
 	}
-	must(to.do(&abi.Reject{ID: to.expect(abi.ConnectRequest).ID}))
+	must.Get(to.do(&abi.Reject{ID: to.expect(abi.ConnectRequest).ID}))
 	active.expect(abi.Rejected)
 	if to.expect(abi.RouteResolved).ID != mover || from.expect(abi.AddrResolved).ID != stayer || from.expect(abi.RouteResolved).ID != stayer {
 		t.Error("an event is on the wrong channel")
@@ -259,11 +260,11 @@ func TestOptionsReachTheQueuePair(t *testing.T) {
 	wantError(t, "unknown option", ch.set(id, 9, 1), syscall.ENOSYS)
 	wantError(t, "wrong size", ch.set(id, abi.OptionTOS, on...), syscall.EINVAL)
 	wantError(t, "a datagram id's timeout", ch.set(ch.newID(udp), abi.OptionAckTimeout, 9), syscall.EINVAL)
-	check(ch.set(id, abi.OptionTOS, 0x28))
-	check(ch.set(id, abi.OptionAckTimeout, 9))
-	must(ch.do(&abi.Connect{ID: ch.route(id, service), Param: param(id, nil)}))
+	must.Do(ch.set(id, abi.OptionTOS, 0x28))
+	must.Do(ch.set(id, abi.OptionAckTimeout, 9))
+	must.Get(ch.do(&abi.Connect{ID: ch.route(id, service), Param: param(id, nil)}))
 	server := ch.expect(abi.ConnectRequest).ID
-	must(ch.do(&abi.Accept{ID: server, Cookie: 2, Param: param(server, nil)}))
+	must.Get(ch.do(&abi.Accept{ID: server, UserHandle: 2, Param: param(server, nil)}))
 	ch.expect(abi.ConnectResponse)
 
 	attr := func(id abi.Handle, state ib.QPState) ib.QPAttr {
@@ -282,7 +283,7 @@ func TestDatagramServicesAreLookedUp(t *testing.T) {
 	passive.listen(udp, service, 0)
 	active.connect(udp, service)
 	server := passive.expect(abi.ConnectRequest).ID
-	must(passive.do(&abi.Accept{ID: server, Cookie: 2, Param: param(server, []byte("here"))}))
+	must.Get(passive.do(&abi.Accept{ID: server, UserHandle: 2, Param: param(server, []byte("here"))}))
 	e := active.expect(abi.Established)
 	if p := abi.ParamOf[abi.DatagramParam](&e); p.QPN != param(server, nil).QPN || p.QKey != cm.DefaultUDPQKey ||
 		p.Address.DGID.Addr().String() != "127.0.0.2" || !bytes.HasPrefix(p.Private.Bytes(), []byte("here")) {
@@ -290,7 +291,7 @@ func TestDatagramServicesAreLookedUp(t *testing.T) {
 	}
 
 	active.connect(udp, service)
-	must(passive.do(&abi.Reject{ID: passive.expect(abi.ConnectRequest).ID}))
+	must.Get(passive.do(&abi.Reject{ID: passive.expect(abi.ConnectRequest).ID}))
 	refused := active.expect(abi.Unreachable).Status
 	active.connect(udp, "127.0.0.2:1")
 	if unheard := active.expect(abi.Unreachable).Status; refused != 2 || unheard != 1 {
@@ -309,15 +310,15 @@ func TestAnIPv6WildcardCoversIPv4UnlessV6Only(t *testing.T) {
 	for _, addr := range []string{"[fd00::2]:1", "127.0.0.2:1"} {
 		active.connect(tcp, addr)
 		if route := decode[abi.RouteResponse](passive.do(&abi.QueryRoute{ID: passive.expect(abi.ConnectRequest).ID})); route.Source != sockaddr(addr) {
-			t.Errorf("a request for %s arrived at %v", addr, must(route.Source.Value()))
+			t.Errorf("a request for %s arrived at %v", addr, must.Get(route.Source.Value()))
 		}
 	}
 
 	// Linux takes the option after the bind too.
 	only := passive.newID(tcp)
-	check(passive.bind(only, "[::]:2"))
-	check(passive.set(only, abi.OptionV6Only, on...))
-	must(passive.do(&abi.Listen{ID: only}))
+	must.Do(passive.bind(only, "[::]:2"))
+	must.Do(passive.set(only, abi.OptionV6Only, on...))
+	must.Get(passive.do(&abi.Listen{ID: only}))
 	active.connect(tcp, "127.0.0.2:2")
 	active.expect(abi.Rejected)
 	active.connect(tcp, "[fd00::2]:2")

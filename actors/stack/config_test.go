@@ -14,15 +14,16 @@ import (
 	"github.com/verbena-rdma/verbena/actors/stack"
 	"github.com/verbena-rdma/verbena/conf"
 	"github.com/verbena-rdma/verbena/core/human"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 var entryPoints = map[string]func(context.Context, stack.Options) error{
 	"Check": stack.Check,
-	"Start": func(ctx context.Context, o stack.Options) error { return errorOf(stack.Start(ctx, o)) },
+	"Start": func(ctx context.Context, o stack.Options) error { return must.ErrorOf(stack.Start(ctx, o)) },
 }
 
 func configWith(deviceKeys, tables string) *conf.Config {
-	return must(conf.Parse("lab.toml", []byte("[[device]]\nname = 'vb7'\n"+deviceKeys+"\n[[device.port]]\naddress = '127.0.0.1'\n"+tables)))
+	return must.Get(conf.Parse("lab.toml", []byte("[[device]]\nname = 'vb7'\n"+deviceKeys+"\n[[device.port]]\naddress = '127.0.0.1'\n"+tables)))
 }
 
 func TestMistakesNameFileKeyAndRemedy(t *testing.T) {
@@ -47,8 +48,8 @@ func TestMistakesNameFileKeyAndRemedy(t *testing.T) {
 			}
 		}
 	}
-	check(stack.Check(t.Context(), quiet(nil)))
-	if left := must(os.ReadDir(dir)); len(left) != 0 {
+	must.Do(stack.Check(t.Context(), quiet(nil)))
+	if left := must.Get(os.ReadDir(dir)); len(left) != 0 {
 		t.Errorf("left %v", left)
 	}
 }
@@ -78,6 +79,6 @@ func TestCancellingKillsADriverThatNeverAnswers(t *testing.T) {
 		wantError(t, name, enter(ctx, stack.Options{Config: config, Logger: log}), context.Canceled)
 		cancel()
 		pid := logged.All()[0].ContextMap()["line"].(string)
-		wantError(t, name+": the driver's process", errorOf(os.Stat("/proc/"+pid)), os.ErrNotExist)
+		wantError(t, name+": the driver's process", must.ErrorOf(os.Stat("/proc/"+pid)), os.ErrNotExist)
 	}
 }

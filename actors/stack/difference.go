@@ -80,7 +80,8 @@ func differenceOf(old, next *layout, failed map[string]bool) *difference {
 		if !stays {
 			d.say("removed device %s", device.Spec.Name)
 		}
-		if device.Driver = old.binaries.pin(device.Driver); !stays || replaced[device.Spec.Name] {
+		device.Driver = old.binaries.pin(device.Driver)
+		if !stays || replaced[device.Spec.Name] {
 			d.removed = append(d.removed, device)
 		}
 	}
@@ -101,7 +102,8 @@ func (d *difference) addDrivers(drivers map[string]*driverChange) {
 			d.say("changed driver %s", name)
 		}
 		c.forward.Restart = c.upgraded || len(c.forward.Specs) > 0
-		if c.back.Restart = c.forward.Restart; !c.anew && (c.altered || c.forward.Restart) {
+		c.back.Restart = c.forward.Restart
+		if !c.anew && (c.altered || c.forward.Restart) {
 			d.drivers = append(d.drivers, c)
 		}
 	}

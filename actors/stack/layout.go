@@ -139,7 +139,8 @@ func (l *layout) loadNodes() (err error) {
 	for _, n := range l.config.Nodes {
 		l.nodes.Addresses[n.Name] = n.Address
 	}
-	if l.nodes.Trust, err = mesh.LoadTrust(l.config.TLS.Directory, l.node); err != nil {
+	l.nodes.Trust, err = mesh.LoadTrust(l.config.TLS.Directory, l.node)
+	if err != nil {
 		return &conf.Error{Source: l.config.Source, Key: "tls", Problem: err.Error(), Remedy: "`verbena certs` makes the certificates"}
 	}
 	return nil

@@ -12,6 +12,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/cm"
 	"github.com/verbena-rdma/verbena/core/fault"
+	"github.com/verbena-rdma/verbena/core/must"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
 )
 
@@ -32,16 +33,16 @@ func TestClientsAreLimited(t *testing.T) {
 	for i := range 4095 {
 		// The kernel's queue of connections not yet accepted may be a short one.
 		if last = dial(t, s); i%64 == 0 {
-			must(last.frame(abi.RequestHeader{Op: abi.OpOpenCM}, nil))
+			must.Get(last.frame(abi.RequestHeader{Op: abi.OpOpenCM}, nil))
 		}
 	}
-	must(last.frame(abi.RequestHeader{Op: abi.OpOpenCM}, nil))
-	wantRefusal(t, errorOf(rdma.Join(t.Context(), s.Socket())), syscall.EMFILE, "its limit of 4096 clients")
-	check(first.SetDeadline(time.Now().Add(patience)))
+	must.Get(last.frame(abi.RequestHeader{Op: abi.OpOpenCM}, nil))
+	wantRefusal(t, must.ErrorOf(rdma.Join(t.Context(), s.Socket())), syscall.EMFILE, "its limit of 4096 clients")
+	must.Do(first.SetDeadline(time.Now().Add(patience)))
 	first.newID(cm.PortSpaceTCP)
 
 	last.Close()
-	for deadline := time.Now().Add(patience); errorOf(rdma.Join(t.Context(), s.Socket())) != nil; time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(patience); must.ErrorOf(rdma.Join(t.Context(), s.Socket())) != nil; time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatal("a client that has left keeps its place")
 		}
@@ -52,12 +53,12 @@ func TestEventChannelsAreLimited(t *testing.T) {
 	s := start(t, nil)
 	first := openCM(t, s)
 	for range 4095 {
-		check(first.SetDeadline(time.Now().Add(patience)))
+		must.Do(first.SetDeadline(time.Now().Add(patience)))
 		first.openChannel().ready.Close()
 	}
-	wantRefusal(t, errorOf(first.frame(abi.RequestHeader{Op: abi.OpOpenChannel}, nil)), syscall.EMFILE, "4096 event channels")
+	wantRefusal(t, must.ErrorOf(first.frame(abi.RequestHeader{Op: abi.OpOpenChannel}, nil)), syscall.EMFILE, "4096 event channels")
 	openCM(t, s).newID(cm.PortSpaceTCP)
-	must(first.frame(abi.RequestHeader{Op: abi.OpCloseChannel, File: first.handle}, nil))
+	must.Get(first.frame(abi.RequestHeader{Op: abi.OpCloseChannel, File: first.handle}, nil))
 	first.openChannel().newID(cm.PortSpaceTCP)
 }
 
@@ -66,14 +67,14 @@ func TestCompletionChannelsAreLimited(t *testing.T) {
 	v := openVerbs(t, s)
 	var last reply
 	for range 1024 {
-		check(v.SetDeadline(time.Now().Add(patience)))
-		last = must(v.do(&abi.CreateChannel{}))
+		must.Do(v.SetDeadline(time.Now().Add(patience)))
+		last = must.Get(v.do(&abi.CreateChannel{}))
 		fdpass.CloseAll(last.files...)
 	}
-	wantRefusal(t, errorOf(v.do(&abi.CreateChannel{})), syscall.EMFILE, "1024 channels and shared buffers")
-	must(openVerbs(t, s).do(&abi.CreateChannel{}))
-	must(v.frame(abi.RequestHeader{Op: abi.OpCloseChannel, File: last.File}, nil))
-	must(v.do(&abi.CreateChannel{}))
+	wantRefusal(t, must.ErrorOf(v.do(&abi.CreateChannel{})), syscall.EMFILE, "1024 channels and shared buffers")
+	must.Get(openVerbs(t, s).do(&abi.CreateChannel{}))
+	must.Get(v.frame(abi.RequestHeader{Op: abi.OpCloseChannel, File: last.File}, nil))
+	must.Get(v.do(&abi.CreateChannel{}))
 }
 
 func TestRulesAreLimited(t *testing.T) {
@@ -82,9 +83,9 @@ func TestRulesAreLimited(t *testing.T) {
 	for i := range 256 {
 		config.Faults = append(config.Faults, rule(i))
 	}
-	session := must(rdma.Join(t.Context(), start(t, config).Socket()))
+	session := must.Get(rdma.Join(t.Context(), start(t, config).Socket()))
 	defer session.Close()
-	wantRefusal(t, errorOf(session.AddFault(t.Context(), rule(256))), syscall.EINVAL, "its limit of 256 rules")
-	check(session.RemoveFault(t.Context(), "r0"))
-	must(session.AddFault(t.Context(), rule(256)))
+	wantRefusal(t, must.ErrorOf(session.AddFault(t.Context(), rule(256))), syscall.EINVAL, "its limit of 256 rules")
+	must.Do(session.RemoveFault(t.Context(), "r0"))
+	must.Get(session.AddFault(t.Context(), rule(256)))
 }

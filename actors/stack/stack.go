@@ -103,7 +103,8 @@ func Start(ctx context.Context, o Options) (*Stack, error) {
 	s := &Stack{options: o, inForce: make(chan *layout, 1)}
 	s.log, s.level = o.logger(config)
 	// The socket comes first, or a second stack would truncate the first's capture.
-	if s.dir, err = o.makeDir(); err != nil {
+	s.dir, err = o.makeDir()
+	if err != nil {
 		l.binaries.close()
 		return nil, err
 	}

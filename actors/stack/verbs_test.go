@@ -13,6 +13,7 @@ import (
 	"github.com/verbena-rdma/verbena/actors/stack"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/must"
 	"github.com/verbena-rdma/verbena/core/queue"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
 )
@@ -31,13 +32,13 @@ var openVB0 = abi.RequestHeader{Op: abi.OpOpenVerbs, Arg: uint64(uintptr(unsafe.
 
 func openVerbs(t *testing.T, s *stack.Stack) *verbs {
 	v := &verbs{wire: dial(t, s)}
-	self := must(os.OpenFile("/proc/self/mem", os.O_RDWR, 0))
+	self := must.Get(os.OpenFile("/proc/self/mem", os.O_RDWR, 0))
 	defer self.Close()
-	files := must(v.frame(openVB0, nil, self)).files
-	v.memory, v.doorbell = must(fdpass.Map(files[0], queue.ContextBytes)), files[1]
-	t.Cleanup(func() { check(unix.Munmap(v.memory)) })
-	wantError(t, "a command before GetContext", errorOf(v.do(&abi.AllocPD{})), syscall.EINVAL)
-	v.async = must(v.do(&abi.GetContext{})).files[0]
+	files := must.Get(v.frame(openVB0, nil, self)).files
+	v.memory, v.doorbell = must.Get(fdpass.Map(files[0], queue.ContextBytes)), files[1]
+	t.Cleanup(func() { must.Do(unix.Munmap(v.memory)) })
+	wantError(t, "a command before GetContext", must.ErrorOf(v.do(&abi.AllocPD{})), syscall.EINVAL)
+	v.async = must.Get(v.do(&abi.GetContext{})).files[0]
 	v.pd = decode[abi.HandleResponse](v.do(&abi.AllocPD{})).Handle
 	return v
 }
@@ -48,8 +49,8 @@ func (v *verbs) doWith(c abi.Command, arg abi.Handle) (reply, error) {
 	return v.frame(abi.RequestHeader{Op: abi.OpWrite, Arg: uint64(arg)}, abi.EncodeVerb(c))
 }
 
-func (v *verbs) createCQ(cookie uint64, entries uint32, channel abi.Handle) abi.Handle {
-	return decode[abi.CQResponse](v.doWith(&abi.CreateCQ{Cookie: cookie, Entries: entries}, channel)).CQ
+func (v *verbs) createCQ(userHandle uint64, entries uint32, channel abi.Handle) abi.Handle {
+	return decode[abi.CQResponse](v.doWith(&abi.CreateCQ{UserHandle: userHandle, Entries: entries}, channel)).CQ
 }
 
 type queuePair struct {
@@ -60,18 +61,18 @@ type queuePair struct {
 }
 
 // createQP returns a datagram queue pair in RTS.
-func (v *verbs) createQP(cookie uint64, cq abi.Handle) *queuePair {
+func (v *verbs) createQP(userHandle uint64, cq abi.Handle) *queuePair {
 	capacity := ib.QPCap{SendWRs: 15, RecvWRs: 15}
-	made := decode[abi.CreateQPResponse](v.do(&abi.CreateQP{Cookie: cookie, PD: v.pd, SendCQ: cq, RecvCQ: cq, Cap: capacity, Type: ib.UD}))
+	made := decode[abi.CreateQPResponse](v.do(&abi.CreateQP{UserHandle: userHandle, PD: v.pd, SendCQ: cq, RecvCQ: cq, Cap: capacity, Type: ib.UD}))
 	send, recv := queue.SendShape(capacity), queue.RecvShape(capacity)
 	send.Offset, recv.Offset = made.SendRing.Offset, made.RecvRing.Offset
-	qp := &queuePair{v, made.QP, must(queue.OpenSend(v.memory, send)), must(queue.OpenRecv(v.memory, recv))}
+	qp := &queuePair{v, made.QP, must.Get(queue.OpenSend(v.memory, send)), must.Get(queue.OpenRecv(v.memory, recv))}
 	qp.restart()
 	return qp
 }
 
 func (qp *queuePair) modify(state ib.QPState, mask ib.QPAttrMask) {
-	must(qp.do(abi.ModifyQPOf(qp.handle, &ib.QPAttr{State: state, Port: 1, NotifyDrained: true}, mask|ib.AttrState)))
+	must.Get(qp.do(abi.ModifyQPOf(qp.handle, &ib.QPAttr{State: state, Port: 1, NotifyDrained: true}, mask|ib.AttrState)))
 }
 
 func (qp *queuePair) restart() {
@@ -95,11 +96,11 @@ func (qp *queuePair) raiseDrained() {
 	qp.modify(ib.QPReadyToSend, 0)
 }
 
-// cookies reads the first eight bytes of up to limit queued records.
-func cookies(f *os.File, limit int) (all []uint64) {
+// userHandles reads the first eight bytes of up to limit queued records.
+func userHandles(f *os.File, limit int) (all []uint64) {
 	for record := make([]byte, 16); len(all) < limit && readable(f, 0); {
-		must(f.Read(record))
-		all = append(all, abi.CookieOf(record[:8]))
+		must.Get(f.Read(record))
+		all = append(all, abi.UserHandleOf(record[:8]))
 	}
 	return all
 }
@@ -113,29 +114,29 @@ func TestMalformedFramesFailOnlyThemselves(t *testing.T) {
 		err  error
 		want syscall.Errno
 	}{
-		"short header":   {errorOf(v.raw([]byte{1})), syscall.EINVAL},
-		"wrong version":  {errorOf(v.raw(abi.Append(nil, abi.RequestHeader{Version: abi.Version + 1}))), syscall.EPROTO},
-		"too long":       {errorOf(v.frame(write, make([]byte, abi.MaxFrame))), syscall.EINVAL},
-		"unknown op":     {errorOf(v.frame(abi.RequestHeader{Op: 99}, nil)), syscall.EINVAL},
-		"second open":    {errorOf(v.frame(openVB0, nil)), syscall.EINVAL},
-		"no command":     {errorOf(v.frame(write, nil)), syscall.EINVAL},
-		"cut command":    {errorOf(v.frame(write, query[:12])), syscall.EINVAL},
-		"unknown verb":   {errorOf(v.frame(write, unknown)), syscall.EOPNOTSUPP},
-		"two files":      {errorOf(v.frame(write, query, v.async, v.async)), syscall.EINVAL},
-		"no such device": {errorOf(dial(t, s).frame(abi.RequestHeader{Op: abi.OpOpenVerbs, File: 9}, nil)), syscall.ENODEV},
-		"no guard":       {errorOf(dial(t, s).frame(abi.RequestHeader{Op: abi.OpOpenVerbs}, nil)), syscall.EPERM},
-		"bad query":      {errorOf(dial(t, s).frame(abi.RequestHeader{Op: abi.OpControl}, []byte("{"))), syscall.EINVAL},
-		"first frame":    {errorOf(dial(t, s).raw(make([]byte, abi.HeaderLen))), syscall.EPROTO},
+		"short header":   {must.ErrorOf(v.raw([]byte{1})), syscall.EINVAL},
+		"wrong version":  {must.ErrorOf(v.raw(abi.Append(nil, abi.RequestHeader{Version: abi.Version + 1}))), syscall.EPROTO},
+		"too long":       {must.ErrorOf(v.frame(write, make([]byte, abi.MaxFrame))), syscall.EINVAL},
+		"unknown op":     {must.ErrorOf(v.frame(abi.RequestHeader{Op: 99}, nil)), syscall.EINVAL},
+		"second open":    {must.ErrorOf(v.frame(openVB0, nil)), syscall.EINVAL},
+		"no command":     {must.ErrorOf(v.frame(write, nil)), syscall.EINVAL},
+		"cut command":    {must.ErrorOf(v.frame(write, query[:12])), syscall.EINVAL},
+		"unknown verb":   {must.ErrorOf(v.frame(write, unknown)), syscall.EOPNOTSUPP},
+		"two files":      {must.ErrorOf(v.frame(write, query, v.async, v.async)), syscall.EINVAL},
+		"no such device": {must.ErrorOf(dial(t, s).frame(abi.RequestHeader{Op: abi.OpOpenVerbs, File: 9}, nil)), syscall.ENODEV},
+		"no guard":       {must.ErrorOf(dial(t, s).frame(abi.RequestHeader{Op: abi.OpOpenVerbs}, nil)), syscall.EPERM},
+		"bad query":      {must.ErrorOf(dial(t, s).frame(abi.RequestHeader{Op: abi.OpControl}, []byte("{"))), syscall.EINVAL},
+		"first frame":    {must.ErrorOf(dial(t, s).raw(make([]byte, abi.HeaderLen))), syscall.EPROTO},
 	} {
 		wantError(t, what, c.err, c.want)
 	}
-	must(v.do(&abi.QueryDevice{}))
+	must.Get(v.do(&abi.QueryDevice{}))
 }
 
 func TestVerbsFailWithLinuxErrnos(t *testing.T) {
 	s := start(t, nil)
 	v := openVerbs(t, s)
-	channel := must(v.do(&abi.CreateChannel{})).File
+	channel := must.Get(v.do(&abi.CreateChannel{})).File
 	cq := v.createCQ(1, 1, channel)
 	qp := v.createQP(2, cq)
 	limits := decode[abi.DeviceResponse](v.do(&abi.QueryDevice{}))
@@ -165,33 +166,33 @@ func TestVerbsFailWithLinuxErrnos(t *testing.T) {
 		}
 	}
 	closeChannel := abi.RequestHeader{Op: abi.OpCloseChannel, File: channel}
-	wantError(t, "a channel in use", errorOf(v.frame(closeChannel, nil)), syscall.EBUSY)
-	wantError(t, "unusable pages", errorOf(v.doWith(&abi.RegMR{PD: v.pd, Length: 1}, 1)), syscall.EFAULT)
-	wantError(t, "another context's QP", errorOf(openVerbs(t, s).do(&abi.DestroyQP{QP: qp.handle})), syscall.ENOENT)
+	wantError(t, "a channel in use", must.ErrorOf(v.frame(closeChannel, nil)), syscall.EBUSY)
+	wantError(t, "unusable pages", must.ErrorOf(v.doWith(&abi.RegMR{PD: v.pd, Length: 1}, 1)), syscall.EFAULT)
+	wantError(t, "another context's QP", must.ErrorOf(openVerbs(t, s).do(&abi.DestroyQP{QP: qp.handle})), syscall.ENOENT)
 
 	// No refusal may have left anything in use.
 	largest := decode[abi.CreateQPResponse](v.do(qpWith(ib.RC, ib.QPCap{SendWRs: limits.MaxWRs, SendSGEs: limits.MaxSGEs})))
 	for _, command := range []abi.Command{&abi.DestroyQP{QP: largest.QP}, &abi.DestroyQP{QP: qp.handle}, &abi.DestroyCQ{CQ: cq}, &abi.DeallocPD{PD: v.pd}} {
-		must(v.do(command))
+		must.Get(v.do(command))
 	}
-	must(v.frame(closeChannel, nil))
+	must.Get(v.frame(closeChannel, nil))
 }
 
 func TestAContextsQueueMemoryIsBounded(t *testing.T) {
 	v := openVerbs(t, start(t, nil))
 	largest := &abi.CreateCQ{ChannelFD: -1, Entries: decode[abi.DeviceResponse](v.do(&abi.QueryDevice{})).MaxCQEntries}
 	for range (queue.ContextBytes - queue.ControlBytes) / queue.CompletionShape(largest.Entries).Extent() {
-		must(v.do(largest))
+		must.Get(v.do(largest))
 	}
-	wantError(t, "one more", errorOf(v.do(largest)), syscall.ENOMEM)
-	must(v.do(&abi.DestroyCQ{CQ: 1}))
-	must(v.do(largest))
+	wantError(t, "one more", must.ErrorOf(v.do(largest)), syscall.ENOMEM)
+	must.Get(v.do(&abi.DestroyCQ{CQ: 1}))
+	must.Get(v.do(largest))
 }
 
 func TestDestroyingCountsOnlyEventsThatWereRead(t *testing.T) {
 	const cqA, cqB, qpA, qpB = 0xA, 0xB, 0xA0, 0xB0
 	v := openVerbs(t, start(t, nil))
-	made := must(v.do(&abi.CreateChannel{}))
+	made := must.Get(v.do(&abi.CreateChannel{}))
 	channel, control := made.files[0], queue.OpenControl(v.memory)
 	cqs := []abi.Handle{v.createCQ(cqA, 3, made.File), v.createCQ(cqB, 3, made.File)}
 	qps := []*queuePair{v.createQP(qpA, cqs[0]), v.createQP(qpB, cqs[1])}
@@ -206,7 +207,7 @@ func TestDestroyingCountsOnlyEventsThatWereRead(t *testing.T) {
 	qps[1].complete()
 	wantCookies := func(f *os.File, limit int, want ...uint64) {
 		t.Helper()
-		if got := cookies(f, limit); !slices.Equal(got, want) {
+		if got := userHandles(f, limit); !slices.Equal(got, want) {
 			t.Errorf("read %x, want %x", got, want)
 		}
 	}
@@ -231,10 +232,10 @@ func TestAScribbledQueueHarmsNoOtherClient(t *testing.T) {
 	bad, good := openVerbs(t, s), openVerbs(t, s)
 	var qps []*queuePair
 	for _, v := range []*verbs{bad, good} {
-		qps = append(qps, v.createQP(7, v.createCQ(8, 8, must(v.do(&abi.CreateChannel{})).File)))
+		qps = append(qps, v.createQP(7, v.createCQ(8, 8, must.Get(v.do(&abi.CreateChannel{})).File)))
 	}
 	copy(bad.memory, slices.Repeat([]byte{0xFF}, queue.ControlBytes+3*queue.Align))
-	must(bad.doorbell.Write([]byte{1, 0, 0, 0, 0, 0, 0, 0}))
+	must.Get(bad.doorbell.Write([]byte{1, 0, 0, 0, 0, 0, 0, 0}))
 	awaitReadable(t, bad.async)
 	for i, want := range []ib.QPState{ib.QPError, ib.QPReadyToSend} {
 		if response := decode[abi.QPResponse](qps[i].do(&abi.QueryQP{QP: qps[i].handle})); response.Attr().State != want {
@@ -246,12 +247,12 @@ func TestAScribbledQueueHarmsNoOtherClient(t *testing.T) {
 func TestClosingTheStackFlushesWorkAndHangsUp(t *testing.T) {
 	s := start(t, nil)
 	v := openVerbs(t, s)
-	qp := v.createQP(1, v.createCQ(2, 1, must(v.do(&abi.CreateChannel{})).File))
+	qp := v.createQP(1, v.createCQ(2, 1, must.Get(v.do(&abi.CreateChannel{})).File))
 	qp.receives.SetProducer(1)
-	check(s.Close())
+	must.Do(s.Close())
 	<-s.Done()
 	if consumed, _ := qp.receives.Consumer(); consumed != 1 {
 		t.Error("the receive is still pending")
 	}
-	wantError(t, "the event descriptor", errorOf(v.async.Read(make([]byte, 16))), io.EOF)
+	wantError(t, "the event descriptor", must.ErrorOf(v.async.Read(make([]byte, 16))), io.EOF)
 }

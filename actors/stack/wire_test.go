@@ -14,6 +14,7 @@ import (
 	"github.com/verbena-rdma/verbena/actors/stack"
 	"github.com/verbena-rdma/verbena/conf"
 	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/must"
 	_ "github.com/verbena-rdma/verbena/drivers/builtin"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
 )
@@ -21,19 +22,6 @@ import (
 // This file speaks to a stack in raw frames, as the preload library does.
 
 const patience = 30 * time.Second
-
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
-func errorOf[T any](_ T, err error) error { return err }
 
 func wantError(t *testing.T, what string, err, want error) {
 	t.Helper()
@@ -44,7 +32,7 @@ func wantError(t *testing.T, what string, err, want error) {
 
 func TestMain(m *testing.M) {
 	// Under the race detector each driver would linger for a second as it exits.
-	check(os.Setenv("GORACE", "atexit_sleep_ms=0 halt_on_error=1"))
+	must.Do(os.Setenv("GORACE", "atexit_sleep_ms=0 halt_on_error=1"))
 	m.Run()
 }
 
@@ -53,8 +41,8 @@ func quiet(config *conf.Config) stack.Options {
 }
 
 func start(t *testing.T, config *conf.Config) *stack.Stack {
-	s := must(stack.Start(context.WithoutCancel(t.Context()), quiet(config)))
-	t.Cleanup(func() { check(s.Close()) })
+	s := must.Get(stack.Start(context.WithoutCancel(t.Context()), quiet(config)))
+	t.Cleanup(func() { must.Do(s.Close()) })
 	return s
 }
 
@@ -71,14 +59,14 @@ type reply struct {
 }
 
 func dial(t *testing.T, s *stack.Stack) wire {
-	conn := must(net.DialUnix("unixpacket", nil, &net.UnixAddr{Name: s.Socket()}))
+	conn := must.Get(net.DialUnix("unixpacket", nil, &net.UnixAddr{Name: s.Socket()}))
 	t.Cleanup(func() { conn.Close() })
-	check(conn.SetDeadline(time.Now().Add(patience)))
+	must.Do(conn.SetDeadline(time.Now().Add(patience)))
 	return wire{conn, t}
 }
 
 func (w wire) raw(frame []byte, files ...*os.File) (r reply, err error) {
-	check(fdpass.Send(w.UnixConn, frame, files...))
+	must.Do(fdpass.Send(w.UnixConn, frame, files...))
 	if frame, r.files, err = fdpass.Receive(w.UnixConn, make([]byte, abi.MaxFrame)); err == nil {
 		w.t.Cleanup(func() { fdpass.CloseAll(r.files...) })
 		r.ReplyHeader, r.body, err = abi.SplitReply(frame)
@@ -92,7 +80,7 @@ func (w wire) frame(h abi.RequestHeader, body []byte, files ...*os.File) (reply,
 }
 
 func decode[R any](r reply, err error) (response R) {
-	must(abi.Split(must(r, err).body, &response))
+	must.Get(abi.Split(must.Get(r, err).body, &response))
 	return response
 }
 

@@ -68,12 +68,14 @@ func Start(t testing.TB, o Options) *Stack {
 	s := &Stack{t: t}
 	config, err := cmp.Or(o.Config, conf.Default()).Resolved()
 	s.check(err)
-	if config.TimeScale = cmp.Or(o.TimeScale, config.TimeScale); o.Seed != 0 {
+	config.TimeScale = cmp.Or(o.TimeScale, config.TimeScale)
+	if o.Seed != 0 {
 		config.Seed = &o.Seed
 	}
 	if text := os.Getenv(seedEnv); text != "" {
 		seed, err := strconv.ParseUint(text, 10, 64)
-		if config.Seed = &seed; err != nil {
+		config.Seed = &seed
+		if err != nil {
 			t.Fatalf("%s: %q is not a whole number", seedEnv, text)
 		}
 	}

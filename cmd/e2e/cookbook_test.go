@@ -10,6 +10,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
 	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 const cookbook = "../../conf/examples/faults"
@@ -152,16 +153,16 @@ var recipes = map[string]func(k kitchen){
 // A stack that stops with status 0 has had each of its rules fire.
 func TestCookbook(t *testing.T) {
 	files, err := filepath.Glob(cookbook + "/*.toml")
-	must(t, err)
+	must.Succeed(t, err)
 	manual, err := os.ReadFile("../../docs/faults.md")
-	must(t, err)
+	must.Succeed(t, err)
 	if len(files) != len(recipes) {
 		t.Errorf("%d files, and %d tests", len(files), len(recipes))
 	}
 	for name, recipe := range recipes {
 		t.Run(name, func(t *testing.T) {
 			text, err := os.ReadFile(filepath.Join(cookbook, name+".toml"))
-			must(t, err)
+			must.Succeed(t, err)
 			if !strings.Contains(string(manual), "faults/"+name+".toml") {
 				t.Error("docs/faults.md does not list it")
 			}

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 const exampleDir = "../../docs/drivers/example"
@@ -17,7 +18,7 @@ const exampleDir = "../../docs/drivers/example"
 func readFile(t *testing.T, path string) string {
 	t.Helper()
 	content, err := os.ReadFile(path)
-	must(t, err)
+	must.Succeed(t, err)
 	return string(content)
 }
 
@@ -26,7 +27,7 @@ func readFile(t *testing.T, path string) string {
 func buildExample(t *testing.T, user *e2etest.User, edits ...string) (path string) {
 	t.Helper()
 	checkout, err := filepath.Abs("../..")
-	must(t, err)
+	must.Succeed(t, err)
 	for _, name := range []string{"go.mod", "go.sum", "main.go", "verbena.toml"} {
 		user.WriteFile(name, strings.NewReplacer(edits...).Replace(readFile(t, filepath.Join(exampleDir, name))), 0o644)
 	}

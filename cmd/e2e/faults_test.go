@@ -12,6 +12,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
 	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 // rpingScript runs a verified pair, and fails if either end does.
@@ -70,7 +71,7 @@ ibv_rc_pingpong -d vb0 -g 1 -p %[1]d 127.0.0.1; kill $!; exit 7`, uint16(e2etest
 	assertStatus(t, user.Run("verbena", "run", "--seed", "9", "--report", "r.json",
 		"--fault", "name=bad,on=packet.send_first,device=vb0,nth=3,do=fail,status=rem_access_err", "sh", "-c", script), 7)
 	text, err := os.ReadFile(filepath.Join(user.Home, "r.json"))
-	must(t, err)
+	must.Succeed(t, err)
 	report := e2etest.DecodeJSON[abi.Report](t, string(text))
 	want := abi.WorkError{Device: "vb0", QP: 16, Status: "REM_ACCESS_ERR", WorkID: 2, Cause: "rule bad has fired"}
 	if report.Seed != 9 || report.Rules[0].Fired != 1 || !slices.Contains(report.Errors, want) || report.Traffic.RxBytes < 4*4096 ||
@@ -83,7 +84,7 @@ ibv_rc_pingpong -d vb0 -g 1 -p %[1]d 127.0.0.1; kill $!; exit 7`, uint16(e2etest
 
 	user.Pass("verbena", "run", "--report", "r.json", "sh", "-c", rpingScript)
 	text, err = os.ReadFile(filepath.Join(user.Home, "r.json"))
-	must(t, err)
+	must.Succeed(t, err)
 	e2etest.AssertContains(t, string(text), `"rules": []`, `"errors": []`, `"leaks": []`)
 }
 
@@ -163,7 +164,7 @@ func TestTheWatchdogFreesAStockProgram(t *testing.T) {
 	stack := e2etest.NewUser(t).StartStack()
 	_, client := rping(0).start(t, stack)
 	awaitTraffic(stack, client)
-	must(t, unix.Kill(stack.Driver().PID, unix.SIGSTOP))
+	must.Succeed(t, unix.Kill(stack.Driver().PID, unix.SIGSTOP))
 	stack.Process.AwaitOutput("hung, and gave no answer for 4s")
 	if awaitTraffic(stack, client); client.Stderr() != "" {
 		t.Errorf("rping says %q", client.Stderr())

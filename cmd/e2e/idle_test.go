@@ -6,6 +6,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest/host"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 // A process that spins shows in its CPU time, and one that polls in its
@@ -21,7 +22,7 @@ func TestIdleStackSleeps(t *testing.T) {
 
 	usage := func() host.Usage {
 		u, err := host.UsageOf(stack.Process.PID(), driver)
-		must(t, err)
+		must.Succeed(t, err)
 		return u
 	}
 	e2etest.Await(t, "a window with under 1% of a CPU", func() bool {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest/host"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 func TestKilledCommandLeavesNothing(t *testing.T) {
@@ -20,12 +21,12 @@ func TestKilledCommandLeavesNothing(t *testing.T) {
 		socket string
 	)
 	_, err := fmt.Sscan(run.Stdout(), &pid, &socket)
-	must(t, err)
+	must.Succeed(t, err)
 	run.Await("the listener", func() bool {
 		return strings.Contains(user.Pass("verbena", "ps", "--socket", socket).Stdout, "/listen/")
 	})
 
-	must(t, unix.Kill(pid, unix.SIGKILL))
+	must.Succeed(t, unix.Kill(pid, unix.SIGKILL))
 	result := run.Wait()
 	assertStatus(t, result, 128+int(unix.SIGKILL))
 	assertNothingLeft(t, user, result)
@@ -39,7 +40,7 @@ func killProgram(t *testing.T, run *e2etest.Process) {
 	t.Helper()
 	for _, pid := range run.PID().Session() {
 		if pid != run.PID() {
-			must(t, unix.Kill(int(pid), unix.SIGKILL))
+			must.Succeed(t, unix.Kill(int(pid), unix.SIGKILL))
 		}
 	}
 	assertStatus(t, run.Wait(), 128+int(unix.SIGKILL))
@@ -139,7 +140,7 @@ func killDriver(t *testing.T, stack *e2etest.Stack) {
 	if old.PID <= 0 {
 		t.Fatalf("the driver has no process: %+v", old)
 	}
-	must(t, unix.Kill(old.PID, unix.SIGKILL))
+	must.Succeed(t, unix.Kill(old.PID, unix.SIGKILL))
 	e2etest.Await(t, "the driver's successor", func() bool {
 		now := stack.Driver()
 		return now.Restarts == old.Restarts+1 && now.State == "RUNNING" && now.PID != 0 && now.PID != old.PID

@@ -44,13 +44,6 @@ func assertMoved(t *testing.T, counters e2etest.Counters, least uint64) {
 	}
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func exists(path string) bool {
 	_, err := os.Stat(path)
 	return err == nil

@@ -11,6 +11,7 @@ import (
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/must"
 	"github.com/verbena-rdma/verbena/drivers/roce"
 	"github.com/verbena-rdma/verbena/plugins"
 )
@@ -67,7 +68,7 @@ func TestMisbehavingDriversHarmOnlyThemselves(t *testing.T) {
 	t.Parallel()
 	user := e2etest.NewUser(t)
 	self, err := os.Executable()
-	must(t, err)
+	must.Succeed(t, err)
 	user.WriteFile("rogue", readFile(t, self), 0o755)
 	user.WriteFile("text", "", 0o644)
 	script := func(line string) string { return fmt.Sprintf("path = '/bin/sh'\nargs = ['-c', %q]", line) }

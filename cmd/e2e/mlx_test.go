@@ -7,13 +7,14 @@ import (
 	"testing"
 
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 // startFunctions starts the example's stack, or a changed one. With a seed, both
 // functions choose the same comm ids.
 func startFunctions(t *testing.T, changes ...string) *e2etest.Stack {
 	example, err := os.ReadFile("../../conf/examples/mlx.toml")
-	must(t, err)
+	must.Succeed(t, err)
 	user := e2etest.NewUser(t)
 	return user.StartStack("--seed", "1", "-c", user.WriteFile("mlx.toml", strings.NewReplacer(changes...).Replace(string(example)), 0o644))
 }

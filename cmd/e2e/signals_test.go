@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 const (
@@ -111,7 +112,7 @@ func startOnTerminal(t *testing.T, user *e2etest.User, script string) (run *e2et
 	run.AwaitOutput("ready")
 	return run, func() {
 		_, err := keyboard.WriteString("\x03")
-		must(t, err)
+		must.Succeed(t, err)
 	}
 }
 
@@ -142,13 +143,13 @@ func TestCtrlCReachesTheProgramOnceAndSparesTheDriver(t *testing.T) {
 func openTerminal(t *testing.T) (keyboard, terminal *os.File) {
 	t.Helper()
 	keyboard, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
-	must(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() { keyboard.Close() })
-	must(t, unix.IoctlSetPointerInt(int(keyboard.Fd()), unix.TIOCSPTLCK, 0))
+	must.Succeed(t, unix.IoctlSetPointerInt(int(keyboard.Fd()), unix.TIOCSPTLCK, 0))
 	number, err := unix.IoctlGetUint32(int(keyboard.Fd()), unix.TIOCGPTN)
-	must(t, err)
+	must.Succeed(t, err)
 	terminal, err = os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
-	must(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() { terminal.Close() })
 	return keyboard, terminal
 }

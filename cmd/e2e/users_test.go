@@ -7,6 +7,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest/host"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 func TestProgramsRunWithoutPrivileges(t *testing.T) {
@@ -18,7 +19,7 @@ func TestOnlyTheStacksUserMayConnect(t *testing.T) {
 	owner := e2etest.NewUser(t)
 	stack := owner.StartStack()
 	dir, err := os.Stat(filepath.Dir(stack.Socket))
-	must(t, err)
+	must.Succeed(t, err)
 	if mode := dir.Mode().Perm(); mode != 0o700 {
 		t.Errorf("the socket's directory has mode %v", mode)
 	}
@@ -36,9 +37,9 @@ func assertOtherUserIsRefused(t *testing.T, owner *e2etest.User, stack *e2etest.
 	e2etest.AssertContains(t, result.Stderr, "permission denied")
 
 	// The stack must not depend on the modes of its files.
-	must(t, os.Chmod(stack.Socket, 0o777))
+	must.Succeed(t, os.Chmod(stack.Socket, 0o777))
 	for _, dir := range []string{filepath.Dir(stack.Socket), owner.Tmp, filepath.Dir(owner.Tmp)} {
-		must(t, os.Chmod(dir, 0o755))
+		must.Succeed(t, os.Chmod(dir, 0o755))
 	}
 	result = other.Run(stack.Argv("true")...)
 	assertStatus(t, result, 125)

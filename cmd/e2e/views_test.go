@@ -9,6 +9,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest/host"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 func TestOrdinaryToolsSeeTheDeviceFiles(t *testing.T) {
@@ -51,7 +52,7 @@ func TestRunWarnsOfAProgramThatItCannotReach(t *testing.T) {
 	}
 	// The bit counts only if the owner is another user, which only root can arrange.
 	setuid := build("setuid")
-	must(t, os.Chmod(setuid, 0o755|os.ModeSetuid))
+	must.Succeed(t, os.Chmod(setuid, 0o755|os.ModeSetuid))
 	if warnings[setuid] = ""; host.IsRoot() {
 		warnings[setuid] = "setuid is setuid"
 	}

@@ -57,7 +57,8 @@ NAME. It is given its devices in FILE or, with no FILE, two on loopback addresse
 				program.Args = args[1:]
 			}
 			if flags.config != "" {
-				if subject.Devices, err = stack.Specs(options.Config, program.Name); err != nil {
+				subject.Devices, err = stack.Specs(options.Config, program.Name)
+				if err != nil {
 					return err
 				} else if len(subject.Devices) == 0 {
 					return fmt.Errorf("%s has no device whose driver is %s", flags.config, args[0])

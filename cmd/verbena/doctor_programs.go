@@ -59,7 +59,8 @@ func (e *examination) checkRDMACore(ctx context.Context) finding {
 		output []byte
 		err    error
 	)
-	if program.Env, err = e.session.Environ(ctx, os.Environ()); err == nil {
+	program.Env, err = e.session.Environ(ctx, os.Environ())
+	if err == nil {
 		output, err = program.CombinedOutput()
 	}
 	if err != nil || !strings.Contains(string(output), "PORT_ACTIVE") {

@@ -4,10 +4,9 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/verbena-rdma/verbena/actors/rdma"
-
 	"github.com/spf13/cobra"
 
+	"github.com/verbena-rdma/verbena/actors/rdma"
 	"github.com/verbena-rdma/verbena/core/fault"
 )
 

@@ -104,15 +104,18 @@ func (f *stackFlags) addOwnStack(cmd *cobra.Command) {
 }
 
 func (f *stackFlags) options() (o stack.Options, err error) {
-	if o.Config = conf.Default(); f.config != "" {
-		if o.Config, err = conf.Load(f.config); err != nil {
+	o.Config = conf.Default()
+	if f.config != "" {
+		o.Config, err = conf.Load(f.config)
+		if err != nil {
 			return o, err
 		}
 	}
 	o.Capture, o.Node, o.Reread = f.pcap, f.node, f.reread
 	if f.seed != "" {
 		seed, err := strconv.ParseUint(f.seed, 10, 63)
-		if o.Config.Seed = &seed; err != nil {
+		o.Config.Seed = &seed
+		if err != nil {
 			return o, fmt.Errorf("--seed: %q is not a whole number below 2^63", f.seed)
 		}
 	}

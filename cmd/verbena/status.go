@@ -69,7 +69,8 @@ func surveyOf(cmd *cobra.Command, session *rdma.Session, path string) (*rdma.Sur
 	if missing := unreachable(survey); missing != nil {
 		report(missing)
 	}
-	if survey.Rules = append([]abi.RuleReport{}, survey.Rules...); survey.Counters == nil {
+	survey.Rules = append([]abi.RuleReport{}, survey.Rules...)
+	if survey.Counters == nil {
 		survey.Counters = map[string]map[string]uint64{}
 	}
 	return survey, nil

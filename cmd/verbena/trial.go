@@ -56,7 +56,8 @@ func ruleError(text string, err error) error {
 }
 
 func (t *trial) begin(ctx context.Context, session *rdma.Session, shared bool) (err error) {
-	if t.shared = shared; shared && t.requireTraffic {
+	t.shared = shared
+	if shared && t.requireTraffic {
 		report, err := session.Report(ctx)
 		if err != nil {
 			return err
@@ -71,7 +72,8 @@ func (t *trial) begin(ctx context.Context, session *rdma.Session, shared bool) (
 		t.names = append(t.names, name)
 	}
 	if t.reportPath != "" {
-		if t.report, err = os.Create(t.reportPath); err != nil {
+		t.report, err = os.Create(t.reportPath)
+		if err != nil {
 			return fmt.Errorf("--report: %w", err)
 		}
 	}

@@ -48,7 +48,8 @@ func up(ctx context.Context, flags *stackFlags, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if options.Socket, err = flags.serviceSocket(); err != nil {
+	options.Socket, err = flags.serviceSocket()
+	if err != nil {
 		return err
 	}
 	running, err := stack.Start(ending, options)

@@ -54,10 +54,10 @@ type DatagramParam struct {
 
 // CMEvent answers GetEvent.
 type CMEvent struct {
-	// Cookie is the id's, or for a request its listener's.
-	Cookie uint64
-	ID     Handle
-	Type   CMEventType
+	// UserHandle is the id's, or for a request its listener's.
+	UserHandle uint64
+	ID         Handle
+	Type       CMEventType
 	// Status is a negative errno, or the peer's reason for refusing.
 	Status int32
 	// Param holds a ConnParam or, for a datagram id, a DatagramParam.

@@ -5,6 +5,8 @@ import (
 	"math/rand/v2"
 	"reflect"
 	"testing"
+
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 func TestCopyPlansAgreeWithPackageBinary(t *testing.T) {
@@ -14,9 +16,9 @@ func TestCopyPlansAgreeWithPackageBinary(t *testing.T) {
 		got, want := reflect.New(kind.Elem()).Interface(), reflect.New(kind.Elem()).Interface()
 		rest, err := Split(noise, got)
 		size, wantErr := binary.Decode(noise, native, want)
-		same(t, kind.String(), []any{got, len(noise) - len(rest), err}, []any{want, size, wantErr})
+		must.Equal(t, kind.String(), []any{got, len(noise) - len(rest), err}, []any{want, size, wantErr})
 		// What lay in the buffer before must not show in the reserved fields.
 		encoded, _ := binary.Append([]byte{noise[0]}, native, want)
-		same(t, kind.String(), Append(noise[:1], got), encoded)
+		must.Equal(t, kind.String(), Append(noise[:1], got), encoded)
 	}
 }

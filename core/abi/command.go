@@ -17,6 +17,9 @@ type Response interface{ response() }
 
 // form is how a command is written.
 type form struct {
+	// word is the command's name in fault rules, and so is promised to users. An
+	// extended command has that of the basic one.
+	word string
 	code uint32
 	// responseLen is the least room that the caller must offer, and zero if
 	// there is no response. Its pointer lies at pointerAt in the body.

@@ -4,18 +4,12 @@ import (
 	"encoding/binary"
 	"errors"
 	"math/rand/v2"
-	"reflect"
 	"slices"
 	"syscall"
 	"testing"
-)
 
-func same[T any](t testing.TB, what string, got, want T) {
-	t.Helper()
-	if !reflect.DeepEqual(got, want) {
-		t.Fatalf("%s: got %+v, want %+v", what, got, want)
-	}
-}
+	"github.com/verbena-rdma/verbena/core/must"
+)
 
 func errnoOf(err error) syscall.Errno {
 	errno, _ := errors.AsType[syscall.Errno](err)
@@ -55,8 +49,8 @@ func (c codec) samples(t testing.TB) (out []Command) {
 
 func (c codec) roundTrip(t *testing.T, command Command) {
 	call, err := c.decode(c.encode(command))
-	same(t, Name(command)+" error", err, nil)
-	same(t, Name(command), call.Command, command)
+	must.Equal(t, Name(command)+" error", err, nil)
+	must.Equal(t, Name(command), call.Command, command)
 }
 
 func TestCommandsRoundTrip(t *testing.T) {
@@ -73,7 +67,7 @@ func TestTruncatedWritesAreInvalid(t *testing.T) {
 			write := c.encode(command)
 			for size := range write {
 				_, err := c.decode(write[:size])
-				same(t, Name(command), errnoOf(err), syscall.EINVAL)
+				must.Equal(t, Name(command), errnoOf(err), syscall.EINVAL)
 			}
 		}
 	}
@@ -107,7 +101,7 @@ func TestMalformedVerbs(t *testing.T) {
 		"extended null response": {extendedQuery(1, 23, extendedHeader{}, 0), syscall.EFAULT},
 	} {
 		_, err := DecodeVerb(c.write)
-		same(t, name, errnoOf(err), c.want)
+		must.Equal(t, name, errnoOf(err), c.want)
 	}
 }
 
@@ -123,17 +117,17 @@ func TestMalformedCMCommands(t *testing.T) {
 		"null response":           {words(0, 24, 4, 1, 0, 0), syscall.EFAULT},
 	} {
 		_, err := DecodeCM(c.write)
-		same(t, name, errnoOf(err), c.want)
+		must.Equal(t, name, errnoOf(err), c.want)
 	}
 }
 
 func TestResponsePointersAreFound(t *testing.T) {
 	call, err := DecodeCM(words(0, 24, 4, 0xC00C1E, 0xADD2, 0))
-	same(t, "error", err, nil)
-	same(t, "CREATE_ID", call, Call{Command: &CreateID{Cookie: 0xC00C1E}, Pointer: 0xADD2, Room: 4, Extra: []byte{}})
+	must.Equal(t, "error", err, nil)
+	must.Equal(t, "CREATE_ID", call, Call{Command: &CreateID{UserHandle: 0xC00C1E}, Pointer: 0xADD2, Room: 4, Extra: []byte{}})
 	call, err = DecodeVerb(extendedQuery(1, 38, extendedHeader{Pointer: 0xADD2}, 0))
-	same(t, "error", err, nil)
-	same(t, "QUERY_DEVICE_EX", call, Call{Command: &QueryDeviceEx{}, Pointer: 0xADD2, Room: 304})
+	must.Equal(t, "error", err, nil)
+	must.Equal(t, "QUERY_DEVICE_EX", call, Call{Command: &QueryDeviceEx{}, Pointer: 0xADD2, Room: 304})
 }
 
 func TestOlderLibraryLeavesOutECE(t *testing.T) {
@@ -141,15 +135,15 @@ func TestOlderLibraryLeavesOutECE(t *testing.T) {
 	write := EncodeCM(want)
 	native.PutUint16(write[4:], uint16(len(write)-8-eceLen))
 	call, err := DecodeCM(write[:len(write)-eceLen])
-	same(t, "error", err, nil)
+	must.Equal(t, "error", err, nil)
 	want.ECE = ECE{}
-	same(t, "command", call.Command, Command(want))
+	must.Equal(t, "command", call.Command, Command(want))
 }
 
 func TestOptionValueFollowsItsCommand(t *testing.T) {
 	call, err := DecodeCM(append(EncodeCM(&SetOption{Name: OptionTOS, Length: 1}), 0x28))
-	same(t, "error", err, nil)
-	same(t, "value", call.Extra, []byte{0x28})
+	must.Equal(t, "error", err, nil)
+	must.Equal(t, "value", call.Extra, []byte{0x28})
 }
 
 func (c codec) fuzz(f *testing.F) {
@@ -159,7 +153,7 @@ func (c codec) fuzz(f *testing.F) {
 	f.Fuzz(func(t *testing.T, write []byte) {
 		before := slices.Clone(write)
 		call, err := c.decode(write)
-		same(t, "the write afterwards", write, before)
+		must.Equal(t, "the write afterwards", write, before)
 		if err != nil {
 			if !slices.Contains([]syscall.Errno{syscall.EINVAL, syscall.EOPNOTSUPP, syscall.ENOSPC, syscall.EFAULT}, errnoOf(err)) {
 				t.Fatalf("%v has no errno that Linux gives", err)

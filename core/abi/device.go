@@ -27,8 +27,8 @@ type DeviceResponse struct {
 	MaxQPs, MaxWRs, Flags                uint32
 	MaxSGEs, MaxReadSGEs                 uint32
 	MaxCQs, MaxCQEntries, MaxMRs, MaxPDs uint32
-	MaxServedReads, _, MaxReadsInAll     uint32
-	MaxReads, _, Atomics                 uint32
+	MaxQPRdAtom, _, MaxResRdAtom         uint32
+	MaxQPInitRdAtom, _, Atomics          uint32
 	_, _, MaxWindows, _, _               uint32
 	MaxGroups, MaxGroupQPs, MaxMembers   uint32
 	MaxAHs                               uint32
@@ -68,7 +68,7 @@ func DeviceResponseOf(d *ib.DeviceAttr) *DeviceResponse {
 		NodeGUID: GUIDOf(d.GUID), SystemGUID: GUIDOf(d.GUID), MaxMRSize: ^uint64(0), PageSizes: 0xFFFFF000, Vendor: vendor,
 		MaxQPs: l.QPs, MaxWRs: l.WorkRequests, Flags: currentStateCheck | portActiveEvent | systemGUID | rnrNAK,
 		MaxSGEs: l.SGEs, MaxReadSGEs: l.SGEs, MaxCQs: l.CQs, MaxCQEntries: l.CQEntries, MaxMRs: l.MRs, MaxPDs: l.PDs,
-		MaxServedReads: uint32(l.ReadDepth), MaxReads: uint32(l.ReadDepth), MaxReadsInAll: l.QPs * uint32(l.ReadDepth),
+		MaxQPRdAtom: uint32(l.ReadDepth), MaxQPInitRdAtom: uint32(l.ReadDepth), MaxResRdAtom: l.QPs * uint32(l.ReadDepth),
 		Atomics: atomicPerDevice, MaxAHs: l.AHs, AckDelay: d.AckDelay, Ports: uint8(len(d.Ports)),
 	}
 	r.MaxGroups, r.MaxGroupQPs, r.MaxMembers = l.Groups, l.GroupQPs, l.Groups*l.GroupQPs
@@ -91,7 +91,8 @@ func DeviceResponseOf(d *ib.DeviceAttr) *DeviceResponse {
 func DeviceExResponseOf(d *ib.DeviceAttr) *DeviceExResponse {
 	const atomicWrite = 1 << 40
 	r := &DeviceExResponse{DeviceResponse: *DeviceResponseOf(d), Length: uint32(binary.Size(DeviceExResponse{}))}
-	if r.AllFlags = uint64(r.Flags); d.Limits.AtomicWrite {
+	r.AllFlags = uint64(r.Flags)
+	if d.Limits.AtomicWrite {
 		r.AllFlags |= atomicWrite
 	}
 	return r

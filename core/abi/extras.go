@@ -29,7 +29,7 @@ type (
 	}
 	// CreateCQEx is CreateCQ with flags.
 	CreateCQEx struct {
-		Cookie          uint64
+		UserHandle      uint64
 		Entries, Vector uint32
 		ChannelFD       int32
 		CompMask, Flags uint32
@@ -43,13 +43,17 @@ type (
 	}
 )
 
-func (*AllocMW) form() form         { return form{code: 14, responseLen: 8} }
-func (*DeallocMW) form() form       { return form{code: 16} }
-func (*AttachMulticast) form() form { return form{code: 30} }
-func (*DetachMulticast) form() form { return form{code: 31} }
-func (*ResizeCQ) form() form        { return form{code: 19, responseLen: 24} }
-func (*CreateCQEx) form() form      { return form{code: extended | 18, responseLen: 32, providerLen: 16} }
-func (*CreateQPEx) form() form      { return form{code: extended | 24, responseLen: 72, providerLen: 32} }
+func (*AllocMW) form() form         { return form{word: "alloc_mw", code: 14, responseLen: 8} }
+func (*DeallocMW) form() form       { return form{word: "dealloc_mw", code: 16} }
+func (*AttachMulticast) form() form { return form{word: "attach_multicast", code: 30} }
+func (*DetachMulticast) form() form { return form{word: "detach_multicast", code: 31} }
+func (*ResizeCQ) form() form        { return form{word: "resize_cq", code: 19, responseLen: 24} }
+func (*CreateCQEx) form() form {
+	return form{word: "create_cq", code: extended | 18, responseLen: 32, providerLen: 16}
+}
+func (*CreateQPEx) form() form {
+	return form{word: "create_qp", code: extended | 24, responseLen: 72, providerLen: 32}
+}
 
 // The responses to them.
 type (

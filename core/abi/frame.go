@@ -72,10 +72,10 @@ const (
 	OpOpenChannel
 	// OpCloseChannel closes the event or completion channel File.
 	OpCloseChannel
-	// OpOpenPlain starts the use of the InfiniBand CM of device number File.
+	// OpOpenIBCM starts the use of the InfiniBand CM of device number File.
 	// The reply brings a descriptor that gets a record when an id has a new
-	// event. Each OpWrite then carries a [PlainCall].
-	OpOpenPlain
+	// event. Each OpWrite then carries a [IBCMCall].
+	OpOpenIBCM
 	// OpOpenMAD opens the umad file of port Arg of device number File. The reply
 	// brings a socket with the records to read, and each OpWrite carries one.
 	OpOpenMAD

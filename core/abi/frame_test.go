@@ -6,6 +6,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 func FuzzSplitRequest(f *testing.F) {
@@ -16,13 +18,13 @@ func FuzzSplitRequest(f *testing.F) {
 		header, body, err := SplitRequest(frame)
 		switch {
 		case len(frame) < HeaderLen:
-			same(t, "errno", errnoOf(err), syscall.EINVAL)
+			must.Equal(t, "errno", errnoOf(err), syscall.EINVAL)
 		case native.Uint16(frame) != Version:
-			same(t, "errno", errnoOf(err), syscall.EPROTO)
+			must.Equal(t, "errno", errnoOf(err), syscall.EPROTO)
 		default:
-			same(t, "error", err, nil)
-			same(t, "header", header, RequestHeader{Version, Op(native.Uint16(frame[2:])), Handle(native.Uint32(frame[4:])), native.Uint64(frame[8:])})
-			same(t, "body", body, frame[HeaderLen:])
+			must.Equal(t, "error", err, nil)
+			must.Equal(t, "header", header, RequestHeader{Version, Op(native.Uint16(frame[2:])), Handle(native.Uint32(frame[4:])), native.Uint64(frame[8:])})
+			must.Equal(t, "body", body, frame[HeaderLen:])
 		}
 	})
 }
@@ -32,10 +34,10 @@ func TestReplyIsCutToTheCallersRoom(t *testing.T) {
 	for room, size := range map[int]int{324: 324, 336: 336, 4000: 336} {
 		call := Call{Pointer: 0xADD2, Room: room}
 		header, body, err := SplitReply(call.AppendReply(nil, 5, event))
-		same(t, "error", err, nil)
-		same(t, "header", header, ReplyHeader{File: 5, Pointer: 0xADD2})
-		same(t, "body", body, Append(nil, event)[:size])
-		same(t, "size without a response", len(call.AppendReply(nil, 0, nil)), HeaderLen)
+		must.Equal(t, "error", err, nil)
+		must.Equal(t, "header", header, ReplyHeader{File: 5, Pointer: 0xADD2})
+		must.Equal(t, "body", body, Append(nil, event)[:size])
+		must.Equal(t, "size without a response", len(call.AppendReply(nil, 0, nil)), HeaderLen)
 	}
 }
 
@@ -47,14 +49,14 @@ func TestFailuresKeepTheirErrnoAndText(t *testing.T) {
 		errors.New(long):                      {syscall.EIO, long[:MaxFrame-HeaderLen]},
 	} {
 		_, _, err := SplitReply(AppendFailure(nil, cause))
-		same(t, "errno", errnoOf(err), want.Errno)
-		same(t, "text", err.Error(), want.Text)
+		must.Equal(t, "errno", errnoOf(err), want.Errno)
+		must.Equal(t, "text", err.Error(), want.Text)
 	}
 	_, _, err := SplitReply(make([]byte, HeaderLen-1))
-	same(t, "short reply", errnoOf(err), syscall.EINVAL)
+	must.Equal(t, "short reply", errnoOf(err), syscall.EINVAL)
 }
 
-func TestCookieOf(t *testing.T) {
+func TestUserHandleOf(t *testing.T) {
 	record := Append(nil, uint64(1<<40))
-	same(t, "cookies", []uint64{CookieOf(record), CookieOf(record[:7]), CookieOf(append(record, 0))}, []uint64{1 << 40, 0, 0})
+	must.Equal(t, "userHandles", []uint64{UserHandleOf(record), UserHandleOf(record[:7]), UserHandleOf(append(record, 0))}, []uint64{1 << 40, 0, 0})
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 const preamble = `#include <stddef.h>
@@ -91,7 +93,7 @@ func (c *claims) holdLayout(l layout, pointerAt int, hasPointer bool) (wrapper s
 }
 
 func TestStructuresMatchTheKernelHeaders(t *testing.T) {
-	same(t, "commands listed", []int{len(verbLayouts), len(cmLayouts)}, []int{len(verbs), len(cmCommands)})
+	must.Equal(t, "commands listed", []int{len(verbLayouts), len(cmLayouts)}, []int{len(verbs), len(cmCommands)})
 	c := &claims{t: t}
 	c.WriteString(preamble)
 	for _, l := range slices.Concat(verbLayouts, cmLayouts) {

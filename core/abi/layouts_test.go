@@ -22,7 +22,7 @@ type commandLayout struct {
 const (
 	capFields = " Cap.SendWRs=max_send_wr Cap.RecvWRs=max_recv_wr Cap.SendSGEs=max_send_sge Cap.RecvSGEs=max_recv_sge" +
 		" Cap.InlineBytes=max_inline_data"
-	createQPFields = " Cookie=user_handle PD=pd_handle SendCQ=send_cq_handle RecvCQ=recv_cq_handle SRQ=srq_handle" +
+	createQPFields = " UserHandle=user_handle PD=pd_handle SendCQ=send_cq_handle RecvCQ=recv_cq_handle SRQ=srq_handle" +
 		" SignalAll=sq_sig_all Type=qp_type HasSRQ=is_srq" + capFields
 	srqFields = " Attr.WRs=max_wr Attr.SGEs=max_sge Attr.Limit=srq_limit"
 	// In these two, @ stands for the path to the run.
@@ -56,19 +56,19 @@ var verbLayouts = []commandLayout{
 	verb(&QueryPort{}, "query_port", "QUERY_PORT", "CORE(query_port)", "Port=port_num"),
 	verb(&AllocPD{}, "alloc_pd", "ALLOC_PD", "CORE(alloc_pd)", ""),
 	verb(&DeallocPD{}, "dealloc_pd", "DEALLOC_PD", "0", "PD=pd_handle"),
-	verb(&CreateAH{}, "create_ah", "CREATE_AH", "WITH_RXE(create_ah)", "Cookie=user_handle PD=pd_handle Address=attr"),
+	verb(&CreateAH{}, "create_ah", "CREATE_AH", "WITH_RXE(create_ah)", "UserHandle=user_handle PD=pd_handle Address=attr"),
 	verb(&DestroyAH{}, "destroy_ah", "DESTROY_AH", "0", "AH=ah_handle"),
 	verb(&RegMR{}, "reg_mr", "REG_MR", "CORE(reg_mr)", "Addr=start Length=length IOVA=hca_va PD=pd_handle Access=access_flags"),
 	verb(&DeregMR{}, "dereg_mr", "DEREG_MR", "0", "MR=mr_handle"),
 	verb(&CreateChannel{}, "create_comp_channel", "CREATE_COMP_CHANNEL", "CORE(create_comp_channel)", ""),
-	verb(&CreateCQ{}, "create_cq", "CREATE_CQ", "WITH_RXE(create_cq)", "Cookie=user_handle Entries=cqe Vector=comp_vector ChannelFD=comp_channel"),
+	verb(&CreateCQ{}, "create_cq", "CREATE_CQ", "WITH_RXE(create_cq)", "UserHandle=user_handle Entries=cqe Vector=comp_vector ChannelFD=comp_channel"),
 	verb(&DestroyCQ{}, "destroy_cq", "DESTROY_CQ", "CORE(destroy_cq)", "CQ=cq_handle"),
 	verb(&CreateQP{}, "create_qp", "CREATE_QP", "WITH_RXE(create_qp)", createQPFields),
 	verb(&QueryQP{}, "query_qp", "QUERY_QP", "CORE(query_qp)", "QP=qp_handle Mask=attr_mask"),
 	verb(&ModifyQP{}, "modify_qp", "MODIFY_QP", "0", "QP=qp_handle Mask=attr_mask Settings.Drain=en_sqd_async_notify"+settingsFields),
 	verb(&DestroyQP{}, "destroy_qp", "DESTROY_QP", "CORE(destroy_qp)", "QP=qp_handle"),
 	verb(&CreateCQEx{}, "ex_create_cq", "FLAG_EXTENDED | IB_USER_VERBS_EX_CMD_CREATE_CQ", "CORE(ex_create_cq) + sizeof(struct rxe_create_cq_resp)",
-		"Cookie=user_handle Entries=cqe Vector=comp_vector ChannelFD=comp_channel CompMask=comp_mask Flags=flags"),
+		"UserHandle=user_handle Entries=cqe Vector=comp_vector ChannelFD=comp_channel CompMask=comp_mask Flags=flags"),
 	verb(&CreateQPEx{}, "ex_create_qp", "FLAG_EXTENDED | IB_USER_VERBS_EX_CMD_CREATE_QP", "CORE(ex_create_qp) + sizeof(struct rxe_create_qp_resp)",
 		"CompMask=comp_mask Flags=create_flags"+strings.ReplaceAll(createQPFields, " ", " Base.")),
 	verb(&ResizeCQ{}, "resize_cq", "RESIZE_CQ", "WITH_RXE(resize_cq)", "CQ=cq_handle Entries=cqe"),
@@ -76,8 +76,8 @@ var verbLayouts = []commandLayout{
 	verb(&DeallocMW{}, "dealloc_mw", "DEALLOC_MW", "0", "MW=mw_handle"),
 	verb(&AttachMulticast{}, "attach_mcast", "ATTACH_MCAST", "0", "Group=gid QP=qp_handle LID=mlid"),
 	verb(&DetachMulticast{}, "detach_mcast", "DETACH_MCAST", "0", "Group=gid QP=qp_handle LID=mlid"),
-	verb(&CreateSRQ{}, "create_srq", "CREATE_SRQ", "WITH_RXE(create_srq)", "Cookie=user_handle PD=pd_handle"+srqFields),
-	verb(&CreateTypedSRQ{}, "create_xsrq", "CREATE_XSRQ", "WITH_RXE(create_srq)", "Cookie=user_handle Type=srq_type PD=pd_handle"+srqFields),
+	verb(&CreateSRQ{}, "create_srq", "CREATE_SRQ", "WITH_RXE(create_srq)", "UserHandle=user_handle PD=pd_handle"+srqFields),
+	verb(&CreateTypedSRQ{}, "create_xsrq", "CREATE_XSRQ", "WITH_RXE(create_srq)", "UserHandle=user_handle Type=srq_type PD=pd_handle"+srqFields),
 	{
 		layout{&ModifySRQ{}, verbsStruct("modify_srq") + "struct rxe_modify_srq_cmd rxe;", "SRQ=srq_handle Mask=attr_mask WRs=max_wr Limit=srq_limit"},
 		"IB_USER_VERBS_CMD_MODIFY_SRQ", "sizeof(struct mminfo)",
@@ -87,7 +87,7 @@ var verbLayouts = []commandLayout{
 }
 
 var cmLayouts = []commandLayout{
-	cmCommand(&CreateID{}, "create_id", "CREATE_ID", "sizeof(struct rdma_ucm_create_id_resp)", "Cookie=uid Space=ps Type=qp_type"),
+	cmCommand(&CreateID{}, "create_id", "CREATE_ID", "sizeof(struct rdma_ucm_create_id_resp)", "UserHandle=uid Space=ps Type=qp_type"),
 	cmCommand(&DestroyID{}, "destroy_id", "DESTROY_ID", "sizeof(struct rdma_ucm_destroy_id_resp)", "ID=id"),
 	cmCommand(&Bind{}, "bind_ip", "BIND_IP", "0", "Addr=addr ID=id"),
 	cmCommand(&ResolveAddr{}, "resolve_ip", "RESOLVE_IP", "0", "Source=src_addr Dest=dst_addr ID=id TimeoutMS=timeout_ms"),
@@ -95,14 +95,14 @@ var cmLayouts = []commandLayout{
 	cmCommand(&QueryRoute{}, "query", "QUERY_ROUTE", "offsetof(struct rdma_ucm_query_route_resp, ibdev_index)", "ID=id"),
 	cmCommand(&Connect{}, "connect", "CONNECT", "0", "Param=conn_param ID=id ECE=ece"),
 	cmCommand(&Listen{}, "listen", "LISTEN", "0", "ID=id Backlog=backlog"),
-	cmCommand(&Accept{}, "accept", "ACCEPT", "0", "Cookie=uid Param=conn_param ID=id ECE=ece"),
+	cmCommand(&Accept{}, "accept", "ACCEPT", "0", "UserHandle=uid Param=conn_param ID=id ECE=ece"),
 	cmCommand(&Reject{}, "reject", "REJECT", "0", "ID=id Len=private_data_len Reason=reason Data=private_data"),
 	cmCommand(&Disconnect{}, "disconnect", "DISCONNECT", "0", "ID=id"),
 	cmCommand(&InitQPAttr{}, "init_qp_attr", "INIT_QP_ATTR", "sizeof(struct ib_uverbs_qp_attr)", "ID=id State=qp_state"),
 	cmCommand(&GetEvent{}, "get_event", "GET_EVENT", "offsetof(struct rdma_ucm_event_resp, reserved)", ""),
 	cmCommand(&SetOption{}, "set_option", "SET_OPTION", "0", "ID=id Level=level Name=optname Length=optlen"),
 	cmCommand(&Notify{}, "notify", "NOTIFY", "0", "ID=id Event=event"),
-	cmCommand(&JoinMulticast{}, "join_ip_mcast", "JOIN_IP_MCAST", "sizeof(struct rdma_ucm_create_id_resp)", "Cookie=uid Addr=addr ID=id"),
+	cmCommand(&JoinMulticast{}, "join_ip_mcast", "JOIN_IP_MCAST", "sizeof(struct rdma_ucm_create_id_resp)", "UserHandle=uid Addr=addr ID=id"),
 	cmCommand(&LeaveMulticast{}, "destroy_id", "LEAVE_MCAST", "sizeof(struct rdma_ucm_destroy_id_resp)", "Membership=id"),
 	cmCommand(&MigrateID{}, "migrate_id", "MIGRATE_ID", "sizeof(struct rdma_ucm_migrate_resp)", "ID=id"),
 }
@@ -163,7 +163,7 @@ var otherLayouts = []layout{
 		InitiatorDepth=initiator_depth FlowControl=flow_control RetryCount=retry_count RNRRetryCount=rnr_retry_count
 		Valid=valid` + privateFields},
 	{&DatagramParam{}, cmStruct("ud_param"), "QPN=qp_num QKey=qkey Address=ah_attr" + privateFields},
-	{&CMEvent{}, cmStruct("event_resp"), "Cookie=uid ID=id Type=event Status=status Param=param ECE=ece"},
+	{&CMEvent{}, cmStruct("event_resp"), "UserHandle=uid ID=id Type=event Status=status Param=param ECE=ece"},
 	{&RouteResponse{}, cmStruct("query_route_resp"),
 		"NodeGUID=node_guid Path=ib_route[0] Source=src_addr Dest=dst_addr Paths=num_paths Port=port_num DeviceIndex=ibdev_index"},
 	{&PathRecord{}, "struct ib_user_path_rec k;", `DGID=dgid SGID=sgid DLID=dlid SLID=slid FlowLabel=flow_label

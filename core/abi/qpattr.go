@@ -78,19 +78,19 @@ type Numbers struct {
 
 // Tuning is another.
 type Tuning struct {
-	MaxReads, MaxServedReads uint8
-	MinRNRTimer              ib.RNRTimer
-	Port                     ib.PortNum
-	Timeout                  ib.TimeCode
-	RetryCount, RNRRetry     uint8
-	AltPort                  ib.PortNum
-	AltTimeout               ib.TimeCode
+	MaxRdAtomic, MaxDestRdAtomic uint8
+	MinRNRTimer                  ib.RNRTimer
+	Port                         ib.PortNum
+	Timeout                      ib.TimeCode
+	RetryCount, RNRRetry         uint8
+	AltPort                      ib.PortNum
+	AltTimeout                   ib.TimeCode
 }
 
 func runsOf(a *ib.QPAttr) (Numbers, Tuning) {
 	return Numbers{QKey: a.QKey, RecvPSN: a.RecvPSN, SendPSN: a.SendPSN, DestQPN: a.DestQPN, Access: a.Access},
 		Tuning{
-			MaxReads: a.MaxReads, MaxServedReads: a.MaxServedReads, MinRNRTimer: a.MinRNRTimer, Port: a.Port,
+			MaxRdAtomic: a.MaxReads, MaxDestRdAtomic: a.MaxServedReads, MinRNRTimer: a.MinRNRTimer, Port: a.Port,
 			Timeout: a.Timeout, RetryCount: a.RetryCount, RNRRetry: a.RNRRetry,
 			AltPort: a.Alternate.Address.Port, AltTimeout: a.Alternate.Timeout,
 		}
@@ -99,7 +99,7 @@ func runsOf(a *ib.QPAttr) (Numbers, Tuning) {
 func attrOf(n Numbers, t Tuning) ib.QPAttr {
 	return ib.QPAttr{
 		QKey: n.QKey, RecvPSN: n.RecvPSN, SendPSN: n.SendPSN, DestQPN: n.DestQPN, Access: n.Access,
-		MaxReads: t.MaxReads, MaxServedReads: t.MaxServedReads, MinRNRTimer: t.MinRNRTimer, Port: t.Port,
+		MaxReads: t.MaxRdAtomic, MaxServedReads: t.MaxDestRdAtomic, MinRNRTimer: t.MinRNRTimer, Port: t.Port,
 		Timeout: t.Timeout, RetryCount: t.RetryCount, RNRRetry: t.RNRRetry,
 	}
 }

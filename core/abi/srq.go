@@ -16,18 +16,18 @@ type SRQAttr struct{ WRs, SGEs, Limit uint32 }
 type (
 	// CreateSRQ makes one.
 	CreateSRQ struct {
-		Cookie uint64
-		PD     Handle
-		Attr   SRQAttr
+		UserHandle uint64
+		PD         Handle
+		Attr       SRQAttr
 	}
 	// CreateTypedSRQ makes one too. Type 0 is the plain kind, and the others
 	// are for XRC and tag matching.
 	CreateTypedSRQ struct {
-		Cookie uint64
-		Type   uint32
-		PD     Handle
-		Attr   SRQAttr
-		_      [3]uint32
+		UserHandle uint64
+		Type       uint32
+		PD         Handle
+		Attr       SRQAttr
+		_          [3]uint32
 	}
 	// ModifySRQ sets the limit, or resizes the queue and answers with the new
 	// ring's [RingPlace].
@@ -48,12 +48,12 @@ type (
 	}
 )
 
-func (*CreateSRQ) form() form      { return form{code: 32, responseLen: 40} }
-func (*CreateTypedSRQ) form() form { return form{code: 39, responseLen: 40} }
-func (*QuerySRQ) form() form       { return form{code: 34, responseLen: 16} }
-func (*DestroySRQ) form() form     { return form{code: 35, responseLen: 4} }
+func (*CreateSRQ) form() form      { return form{word: "create_srq", code: 32, responseLen: 40} }
+func (*CreateTypedSRQ) form() form { return form{word: "create_typed_srq", code: 39, responseLen: 40} }
+func (*QuerySRQ) form() form       { return form{word: "query_srq", code: 34, responseLen: 16} }
+func (*DestroySRQ) form() form     { return form{word: "destroy_srq", code: 35, responseLen: 4} }
 func (*ModifySRQ) form() form {
-	return form{code: 33, responseLen: 16, pointerAt: 16, providersPointer: true}
+	return form{word: "modify_srq", code: 33, responseLen: 16, pointerAt: 16, providersPointer: true}
 }
 
 // CreateSRQResponse answers both commands that make a shared receive queue.

@@ -102,12 +102,12 @@ const (
 
 // The RDMA-CM commands.
 type (
-	// CreateID makes an id. Cookie comes back in its events.
+	// CreateID makes an id. UserHandle comes back in its events.
 	CreateID struct {
-		Cookie uint64
-		Space  cm.PortSpace
-		Type   ib.QPType
-		_      [5]byte
+		UserHandle uint64
+		Space      cm.PortSpace
+		Type       ib.QPType
+		_          [5]byte
 	}
 	// DestroyID destroys one.
 	DestroyID struct {
@@ -150,11 +150,11 @@ type (
 	}
 	// Accept answers a request or, without valid parameters, a response.
 	Accept struct {
-		Cookie uint64
-		Param  ConnParam
-		ID     Handle
-		_      uint32
-		ECE    ECE
+		UserHandle uint64
+		Param      ConnParam
+		ID         Handle
+		_          uint32
+		ECE        ECE
 	}
 	// Reject refuses a request.
 	Reject struct {
@@ -186,11 +186,11 @@ type (
 		ID    Handle
 		Event ib.AsyncEvent
 	}
-	// JoinMulticast has an id join a group. Cookie comes back in the event.
+	// JoinMulticast has an id join a group. UserHandle comes back in the event.
 	JoinMulticast struct {
-		Cookie uint64
-		Addr   Sockaddr
-		ID     Handle
+		UserHandle uint64
+		Addr       Sockaddr
+		ID         Handle
 	}
 	// LeaveMulticast undoes that.
 	LeaveMulticast struct {
@@ -205,21 +205,21 @@ type (
 	}
 )
 
-func (*CreateID) form() form       { return form{code: 0, responseLen: 4, pointerAt: 8} }
-func (*DestroyID) form() form      { return form{code: 1, responseLen: 4} }
-func (*Bind) form() form           { return form{code: 2} }
-func (*ResolveAddr) form() form    { return form{code: 3} }
-func (*ResolveRoute) form() form   { return form{code: 4} }
-func (*QueryRoute) form() form     { return form{code: 5, responseLen: 200} }
-func (*Connect) form() form        { return form{code: 6, optionalLen: eceLen} }
-func (*Listen) form() form         { return form{code: 7} }
-func (*Accept) form() form         { return form{code: 8, optionalLen: eceLen} }
-func (*Reject) form() form         { return form{code: 9} }
-func (*Disconnect) form() form     { return form{code: 10} }
-func (*InitQPAttr) form() form     { return form{code: 11, responseLen: 144} }
-func (*GetEvent) form() form       { return form{code: 12, responseLen: 324} }
-func (*SetOption) form() form      { return form{code: 14} }
-func (*Notify) form() form         { return form{code: 15} }
-func (*JoinMulticast) form() form  { return form{code: 16, responseLen: 4} }
-func (*LeaveMulticast) form() form { return form{code: 17, responseLen: 4} }
-func (*MigrateID) form() form      { return form{code: 18, responseLen: 4} }
+func (*CreateID) form() form       { return form{word: "create_id", code: 0, responseLen: 4, pointerAt: 8} }
+func (*DestroyID) form() form      { return form{word: "destroy_id", code: 1, responseLen: 4} }
+func (*Bind) form() form           { return form{word: "bind", code: 2} }
+func (*ResolveAddr) form() form    { return form{word: "resolve_addr", code: 3} }
+func (*ResolveRoute) form() form   { return form{word: "resolve_route", code: 4} }
+func (*QueryRoute) form() form     { return form{word: "query_route", code: 5, responseLen: 200} }
+func (*Connect) form() form        { return form{word: "connect", code: 6, optionalLen: eceLen} }
+func (*Listen) form() form         { return form{word: "listen", code: 7} }
+func (*Accept) form() form         { return form{word: "accept", code: 8, optionalLen: eceLen} }
+func (*Reject) form() form         { return form{word: "reject", code: 9} }
+func (*Disconnect) form() form     { return form{word: "disconnect", code: 10} }
+func (*InitQPAttr) form() form     { return form{word: "init_qp_attr", code: 11, responseLen: 144} }
+func (*GetEvent) form() form       { return form{word: "get_event", code: 12, responseLen: 324} }
+func (*SetOption) form() form      { return form{word: "set_option", code: 14} }
+func (*Notify) form() form         { return form{word: "notify", code: 15} }
+func (*JoinMulticast) form() form  { return form{word: "join_multicast", code: 16, responseLen: 4} }
+func (*LeaveMulticast) form() form { return form{word: "leave_multicast", code: 17, responseLen: 4} }
+func (*MigrateID) form() form      { return form{word: "migrate_id", code: 18, responseLen: 4} }

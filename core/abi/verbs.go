@@ -108,10 +108,10 @@ type (
 	DeallocPD struct{ PD Handle }
 	// CreateAH makes an address handle.
 	CreateAH struct {
-		Cookie  uint64
-		PD      Handle
-		_       uint32
-		Address AddressAttr
+		UserHandle uint64
+		PD         Handle
+		_          uint32
+		Address    AddressAttr
 	}
 	// DestroyAH destroys one.
 	DestroyAH struct{ AH Handle }
@@ -127,7 +127,7 @@ type (
 	CreateChannel struct{}
 	// CreateCQ makes a completion queue.
 	CreateCQ struct {
-		Cookie          uint64
+		UserHandle      uint64
 		Entries, Vector uint32
 		// ChannelFD is negative for none. The frame has the channel's handle.
 		ChannelFD int32
@@ -140,7 +140,7 @@ type (
 	}
 	// CreateQP makes a queue pair.
 	CreateQP struct {
-		Cookie                  uint64
+		UserHandle              uint64
 		PD, SendCQ, RecvCQ, SRQ Handle
 		Cap                     ib.QPCap
 		SignalAll               bool
@@ -160,23 +160,25 @@ type (
 	}
 )
 
-func (*GetContext) form() form    { return form{code: 0, responseLen: 8} }
-func (*QueryDevice) form() form   { return form{code: 1, responseLen: 176} }
-func (*QueryDeviceEx) form() form { return form{code: extended | 1, responseLen: 184} }
-func (*QueryPort) form() form     { return form{code: 2, responseLen: 40} }
-func (*AllocPD) form() form       { return form{code: 3, responseLen: 4} }
-func (*DeallocPD) form() form     { return form{code: 4} }
-func (*CreateAH) form() form      { return form{code: 5, responseLen: 12} }
-func (*DestroyAH) form() form     { return form{code: 8} }
-func (*RegMR) form() form         { return form{code: 9, responseLen: 12} }
-func (*DeregMR) form() form       { return form{code: 13} }
-func (*CreateChannel) form() form { return form{code: 17, responseLen: 4} }
-func (*CreateCQ) form() form      { return form{code: 18, responseLen: 24} }
-func (*DestroyCQ) form() form     { return form{code: 20, responseLen: 8} }
-func (*CreateQP) form() form      { return form{code: 24, responseLen: 64} }
-func (*QueryQP) form() form       { return form{code: 25, responseLen: 128} }
-func (*ModifyQP) form() form      { return form{code: 26} }
-func (*DestroyQP) form() form     { return form{code: 27, responseLen: 4} }
+func (*GetContext) form() form  { return form{word: "get_context", code: 0, responseLen: 8} }
+func (*QueryDevice) form() form { return form{word: "query_device", code: 1, responseLen: 176} }
+func (*QueryDeviceEx) form() form {
+	return form{word: "query_device", code: extended | 1, responseLen: 184}
+}
+func (*QueryPort) form() form     { return form{word: "query_port", code: 2, responseLen: 40} }
+func (*AllocPD) form() form       { return form{word: "alloc_pd", code: 3, responseLen: 4} }
+func (*DeallocPD) form() form     { return form{word: "dealloc_pd", code: 4} }
+func (*CreateAH) form() form      { return form{word: "create_ah", code: 5, responseLen: 12} }
+func (*DestroyAH) form() form     { return form{word: "destroy_ah", code: 8} }
+func (*RegMR) form() form         { return form{word: "reg_mr", code: 9, responseLen: 12} }
+func (*DeregMR) form() form       { return form{word: "dereg_mr", code: 13} }
+func (*CreateChannel) form() form { return form{word: "create_channel", code: 17, responseLen: 4} }
+func (*CreateCQ) form() form      { return form{word: "create_cq", code: 18, responseLen: 24} }
+func (*DestroyCQ) form() form     { return form{word: "destroy_cq", code: 20, responseLen: 8} }
+func (*CreateQP) form() form      { return form{word: "create_qp", code: 24, responseLen: 64} }
+func (*QueryQP) form() form       { return form{word: "query_qp", code: 25, responseLen: 128} }
+func (*ModifyQP) form() form      { return form{word: "modify_qp", code: 26} }
+func (*DestroyQP) form() form     { return form{word: "destroy_qp", code: 27, responseLen: 4} }
 
 // RingPlace tells the provider which part of the context's memory to map.
 type RingPlace struct {
@@ -239,15 +241,15 @@ func (*EventsResponse) response()    {}
 
 // AsyncRecord is what a program reads from its context's event descriptor.
 type AsyncRecord struct {
-	// Element is a queue's cookie, or a port's number.
+	// Element is a queue's userHandle, or a port's number.
 	Element uint64
 	Event   ib.AsyncEvent
 	_       uint32
 }
 
-// CookieOf reads what a program reads from a completion channel: the cookie of
+// UserHandleOf reads what a program reads from a completion channel: the user handle of
 // the queue that has an event. It returns zero for anything else.
-func CookieOf(record []byte) uint64 {
+func UserHandleOf(record []byte) uint64 {
 	if len(record) != 8 {
 		return 0
 	}

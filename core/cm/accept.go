@@ -20,7 +20,7 @@ func (c *Conn) acceptREQ(req *mad.REQ, path, alternate boundPath) Notify {
 		qp: qpSettings{
 			kind: qpType(req), xrcTarget: req.IsXRC(),
 			remoteQPN: req.LocalQPN, sendPSN: req.StartingPSN,
-			maxReads: req.ResponderResources, maxServedReads: req.InitiatorDepth,
+			maxRdAtomic: req.ResponderResources, maxDestRdAtomic: req.InitiatorDepth,
 			retryCount: req.RetryCount, rnrRetry: req.RNRRetryCount,
 			timeout: roundTrip(path.PacketLifetime), alternateTimeout: roundTrip(alternate.PacketLifetime),
 			// A REQ does not state the sender's delay, so assume a like device.
@@ -91,7 +91,7 @@ func (c *Conn) SendREP(now time.Time, p REPParams, out []Effect) ([]Effect, erro
 	}
 	c.state = REPSent
 	c.qp.localQPN, c.qp.recvPSN = p.QP.QPN, rep.StartingPSN
-	c.qp.maxReads, c.qp.maxServedReads = rep.InitiatorDepth, rep.ResponderResources
+	c.qp.maxRdAtomic, c.qp.maxDestRdAtomic = rep.InitiatorDepth, rep.ResponderResources
 	return c.request(now, rep, out), nil
 }
 

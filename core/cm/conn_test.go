@@ -16,6 +16,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/cm"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/mad"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 func TestConnIsASmallPlainValue(t *testing.T) {
@@ -94,7 +95,7 @@ func TestAdditionalInformation(t *testing.T) {
 		if _, err := send(info); !errors.Is(err, syscall.EINVAL) {
 			t.Errorf("%s with 73 bytes gives %v", name, err)
 		}
-		if m := one[cm.Send](t, must(send(info[:72]))).MAD; !bytes.Contains(m[:], info[:72]) {
+		if m := one[cm.Send](t, must.Get(send(info[:72]))).MAD; !bytes.Contains(m[:], info[:72]) {
 			t.Errorf("%s with 72 bytes is %x", name, m)
 		}
 	}
@@ -102,7 +103,7 @@ func TestAdditionalInformation(t *testing.T) {
 
 func TestBadRequestParameters(t *testing.T) {
 	a, b := newNode("A", ib.LinkInfiniBand), newNode("B", ib.LinkInfiniBand)
-	conn := must(a.table.NewConn())
+	conn := must.Get(a.table.NewConn())
 	for name, spoil := range map[string]func(*cm.REQParams){
 		"QP type":   func(p *cm.REQParams) { p.QPType = ib.UD },
 		"MTU":       func(p *cm.REQParams) { p.Path.MTU = 0 },
@@ -126,10 +127,10 @@ func TestBadRequestParameters(t *testing.T) {
 
 func TestWideValuesAreCappedNotWrapped(t *testing.T) {
 	a, b := newNode("A", ib.LinkEthernet), newNode("B", ib.LinkEthernet)
-	conn := must(a.table.NewConn())
+	conn := must.Get(a.table.NewConn())
 	p := a.reqTo(b, cm.QPParams{RetryCount: 8, RNRRetryCount: 8})
 	p.MaxCMRetries, p.LocalResponseTimeout, p.RemoteResponseTimeout = 16, 32, 32
-	req := sent(t, must(conn.SendREQ(epoch, p, a, nil))).(*mad.REQ)
+	req := sent(t, must.Get(conn.SendREQ(epoch, p, a, nil))).(*mad.REQ)
 	got := fmt.Sprint(req.RetryCount, req.RNRRetryCount, req.MaxCMRetries, req.LocalResponseTimeout, req.RemoteResponseTimeout)
 	if want := "7 7 15 31 31"; got != want {
 		t.Errorf("retries and timeouts are %s, want %s", got, want)
@@ -211,7 +212,7 @@ func TestHandshakeMatchesLinux(t *testing.T) {
 	}
 	req := a.reqTo(b, qp)
 	req.ServiceID, req.Path = cm.PortSpaceTCP.ServiceID(dst.Port()), cm.RoCEPath(1, src, dst, ib.MTU1024)
-	req.PrivateData = must(cm.AppendIPHeader(nil, src, dst))
+	req.PrivateData = must.Get(cm.AppendIPHeader(nil, src, dst))
 	qp.StartingPSN = 0xb2569b
 	w.handshake(req, cm.REPParams{QP: qp})
 	w.run("dreq e82825c4; drep dd770dc4")
@@ -236,10 +237,10 @@ func TestHandshakeMatchesLinux(t *testing.T) {
 // handshake connects A to B.
 func (w *world) handshake(req cm.REQParams, rep cm.REPParams) (active, passive *endpoint) {
 	active = w.newID(w.node("A"))
-	w.step(active, func() ([]cm.Effect, error) { return must(active.SendREQ(w.now, req, active.node, nil)), nil })
+	w.step(active, func() ([]cm.Effect, error) { return must.Get(active.SendREQ(w.now, req, active.node, nil)), nil })
 	w.settle()
 	passive = w.ids[len(w.ids)-1]
-	w.step(passive, func() ([]cm.Effect, error) { return must(passive.SendREP(w.now, rep, nil)), nil })
+	w.step(passive, func() ([]cm.Effect, error) { return must.Get(passive.SendREP(w.now, rep, nil)), nil })
 	w.settle()
 	w.run("rtu " + active.String())
 	return active, passive

@@ -94,7 +94,7 @@ func (c *Conn) SendREQ(now time.Time, p REQParams, ports Ports, out []Effect) ([
 		responseTimeout: req.RemoteResponseTimeout, maxRetries: req.MaxCMRetries,
 		qp: qpSettings{
 			kind: p.QPType, localQPN: req.LocalQPN, recvPSN: req.StartingPSN,
-			maxReads: req.InitiatorDepth, maxServedReads: req.ResponderResources,
+			maxRdAtomic: req.InitiatorDepth, maxDestRdAtomic: req.ResponderResources,
 			retryCount: req.RetryCount, timeout: roundTrip(path.PacketLifetime),
 		},
 	}
@@ -132,7 +132,7 @@ func (c *Conn) acceptREP(rep *mad.REP) Notify {
 	c.enter(REPRcvd)
 	c.remoteID, c.remoteGUID = rep.LocalID, rep.LocalGUID
 	c.qp.remoteQPN, c.qp.sendPSN = rep.LocalQPN, rep.StartingPSN
-	c.qp.maxReads, c.qp.maxServedReads = rep.ResponderResources, rep.InitiatorDepth
+	c.qp.maxRdAtomic, c.qp.maxDestRdAtomic = rep.ResponderResources, rep.InitiatorDepth
 	c.qp.rnrRetry = rep.RNRRetryCount
 	c.qp.timeout = ackTimeout(rep.TargetAckDelay, c.path.PacketLifetime)
 	c.qp.alternateTimeout = ackTimeout(rep.TargetAckDelay, c.alternate.PacketLifetime)

@@ -13,7 +13,7 @@ import (
 // It leaves the id in IDLE, or in TIMEWAIT if data may be in flight. The caller
 // may [Table.Remove] it at once, as Linux does, or run it until TimewaitExit.
 func (c *Conn) Destroy(now time.Time, out []Effect) []Effect {
-	if msg := c.farewell(); msg != nil && !c.detached {
+	if msg := c.lastMessage(); msg != nil && !c.detached {
 		out = c.send(msg, out)
 	}
 	c.Discard(now)
@@ -32,8 +32,8 @@ func (c *Conn) Discard(now time.Time) {
 	}
 }
 
-// farewell returns what the peer must be told when the id goes, or nil.
-func (c *Conn) farewell() mad.Message {
+// lastMessage returns what the peer must be told when the id goes, or nil.
+func (c *Conn) lastMessage() mad.Message {
 	switch {
 	case c.state.awaitsREP():
 		rej := c.rej(mad.RejectTimeout)

@@ -14,6 +14,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/cm"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/mad"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 func TestServiceIDs(t *testing.T) {
@@ -40,7 +41,7 @@ func TestIPHeaderRoundTrip(t *testing.T) {
 			return netip.AddrPortFrom(addr, rapid.Uint16().Draw(t, label+" port"))
 		}
 		src, dst := draw("source"), draw("destination")
-		private := append(must(cm.AppendIPHeader(nil, src, dst)), "user"...)
+		private := append(must.Get(cm.AppendIPHeader(nil, src, dst)), "user"...)
 		gotSrc, gotDst, user, err := cm.ParseIPHeader(cm.PortSpaceTCP.ServiceID(dst.Port()), private)
 		if err != nil || gotSrc != src || gotDst != dst || string(user) != "user" {
 			t.Fatalf("%x parses as %v, %v, %q, %v", private, gotSrc, gotDst, user, err)
@@ -51,7 +52,7 @@ func TestIPHeaderRoundTrip(t *testing.T) {
 func TestIPv6Header(t *testing.T) {
 	src, dst := netip.MustParseAddrPort("[2001:db8::1]:258"), netip.MustParseAddrPort("[2001:db8::2]:7")
 	const want = "00600102" + "20010db8000000000000000000000001" + "20010db8000000000000000000000002"
-	if got := hex.EncodeToString(must(cm.AppendIPHeader(nil, src, dst))); got != want {
+	if got := hex.EncodeToString(must.Get(cm.AppendIPHeader(nil, src, dst))); got != want {
 		t.Errorf("header is %s, want %s", got, want)
 	}
 	for _, bad := range []netip.AddrPort{{}, netip.MustParseAddrPort("192.0.2.1:1")} {
@@ -77,8 +78,8 @@ func TestScenario29UserData(t *testing.T) {
 	a, b := newNode("A", ib.LinkEthernet), newNode("B", ib.LinkEthernet)
 	addr := netip.MustParseAddrPort("192.0.2.1:1")
 	connect := func(user string) ([]cm.Effect, error) {
-		conn, p := must(a.table.NewConn()), a.reqTo(b, cm.QPParams{QPN: ib.QPN(len(user))})
-		p.PrivateData = append(must(cm.AppendIPHeader(nil, addr, addr)), user...)
+		conn, p := must.Get(a.table.NewConn()), a.reqTo(b, cm.QPParams{QPN: ib.QPN(len(user))})
+		p.PrivateData = append(must.Get(cm.AppendIPHeader(nil, addr, addr)), user...)
 		return conn.SendREQ(epoch, p, a, nil)
 	}
 	full := strings.Repeat("x", 56)
@@ -86,7 +87,7 @@ func TestScenario29UserData(t *testing.T) {
 		t.Errorf("57 bytes give %v", err)
 	}
 	for user, want := range map[string]string{full: full, "hello": "hello" + strings.Repeat("\x00", 51)} {
-		start := one[cm.Start](t, b.receive(b.pathTo(a, 1).Addr, sent(t, must(connect(user)))))
+		start := one[cm.Start](t, b.receive(b.pathTo(a, 1).Addr, sent(t, must.Get(connect(user)))))
 		if _, _, got, err := cm.ParseIPHeader(service, start.Notify.PrivateData); err != nil || string(got) != want {
 			t.Errorf("%q arrives as %q, %v", user, got, err)
 		}

@@ -60,7 +60,8 @@ func (c *Conn) SendAPR(p APRParams, out []Effect) ([]Effect, error) {
 	if err != nil {
 		return out, err
 	}
-	if apr.Info, err = c.info(apr, p.Info); err != nil {
+	apr.Info, err = c.info(apr, p.Info)
+	if err != nil {
 		return out, err
 	}
 	c.endLAP(p.Status == mad.APRSuccess)

@@ -64,10 +64,12 @@ func (p Path) bind(ports Ports) (boundPath, error) {
 	}
 	bound := boundPath{Path: p, roce: port.LinkLayer == ib.LinkEthernet}
 	var ok bool
-	if bound.gidIndex, ok = port.GIDIndex(p.LocalGID); !ok {
+	bound.gidIndex, ok = port.GIDIndex(p.LocalGID)
+	if !ok {
 		return boundPath{}, fmt.Errorf("path: %w: port %d has no GID %v", syscall.EINVAL, p.Port, p.LocalGID)
 	}
-	if bound.PKeyIndex, ok = port.PKeyIndex(p.PKey | ib.FullMember); !ok {
+	bound.PKeyIndex, ok = port.PKeyIndex(p.PKey | ib.FullMember)
+	if !ok {
 		return boundPath{}, fmt.Errorf("path: %w: port %d has no P_Key %#04x", syscall.EINVAL, p.Port, p.PKey)
 	}
 	if bound.roce {

@@ -9,12 +9,12 @@ import (
 
 // qpSettings is what the handshake has agreed so far for this end's QP.
 type qpSettings struct {
-	localQPN, remoteQPN      ib.QPN
-	sendPSN, recvPSN         ib.PSN
-	kind                     ib.QPType
-	xrcTarget                bool
-	maxReads, maxServedReads uint8
-	retryCount, rnrRetry     uint8
+	localQPN, remoteQPN          ib.QPN
+	sendPSN, recvPSN             ib.PSN
+	kind                         ib.QPType
+	xrcTarget                    bool
+	maxRdAtomic, maxDestRdAtomic uint8
+	retryCount, rnrRetry         uint8
 	// timeout is the ACK timeout on the primary path, and the length of timewait.
 	timeout, alternateTimeout ib.TimeCode
 	peerAckDelay              ib.TimeCode
@@ -63,7 +63,7 @@ func (c *Conn) QPAttr(want ib.QPState) (ib.QPAttr, ib.QPAttrMask, error) {
 func (c *Conn) initAttr(attr *ib.QPAttr) ib.QPAttrMask {
 	attr.Port, attr.PKeyIndex = c.path.Port, c.path.PKeyIndex
 	attr.Access = ib.AccessRemoteWrite
-	if c.qp.maxServedReads > 0 {
+	if c.qp.maxDestRdAtomic > 0 {
 		attr.Access = ib.AccessRemote
 	}
 	return ib.AttrAccess | ib.AttrPKeyIndex | ib.AttrPort
@@ -76,7 +76,7 @@ func (c *Conn) receiveAttr(attr *ib.QPAttr) ib.QPAttrMask {
 	if c.qp.kind != ib.RC {
 		return connected
 	}
-	attr.MaxServedReads = c.qp.maxServedReads
+	attr.MaxServedReads = c.qp.maxDestRdAtomic
 	return connected | ib.AttrMaxServedReads | ib.AttrMinRNRTimer
 }
 
@@ -93,7 +93,7 @@ func (c *Conn) sendAttr(attr *ib.QPAttr) ib.QPAttrMask {
 	if c.qp.kind != ib.RC {
 		return ib.AttrSendPSN
 	}
-	attr.Timeout, attr.MaxReads = c.qp.timeout, c.qp.maxReads
+	attr.Timeout, attr.MaxReads = c.qp.timeout, c.qp.maxRdAtomic
 	attr.RetryCount, attr.RNRRetry = c.qp.retryCount, c.qp.rnrRetry
 	return ib.AttrSendPSN | ib.AttrTimeout | ib.AttrMaxReads | ib.AttrRetryCount | ib.AttrRNRRetry
 }

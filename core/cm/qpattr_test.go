@@ -9,6 +9,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/cm"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/mad"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 func checkAttr(t *testing.T, e *endpoint, want ib.QPAttr, wantMask ib.QPAttrMask) {
@@ -125,7 +126,7 @@ func TestEventsCarryThePeersParameters(t *testing.T) {
 		return qp
 	}
 	b.verdict.Listener = 42
-	req := sent(t, must(a.SendREQ(w.now, a.node.reqTo(b, activeQP), a.node, nil)))
+	req := sent(t, must.Get(a.SendREQ(w.now, a.node.reqTo(b, activeQP), a.node, nil)))
 	a.node.table.Update(a.Conn)
 	start := one[cm.Start](t, b.receive(b.pathTo(a.node, 1).Addr, req))
 	if start.Notify.Peer != swapped(activeQP) || start.Listener != 42 || start.Conn.ServiceID() != service {
@@ -139,7 +140,7 @@ func TestEventsCarryThePeersParameters(t *testing.T) {
 		t.Errorf("serves %d reads and issues %d, want 9 and 8", rtr.MaxServedReads, rts.MaxReads)
 	}
 
-	rep := sent(t, must(start.Conn.SendREP(w.now, cm.REPParams{QP: passiveQP}, nil)))
+	rep := sent(t, must.Get(start.Conn.SendREP(w.now, cm.REPParams{QP: passiveQP}, nil)))
 	if got := one[cm.Notify](t, w.route(a, a.Path().Addr, rep)).Peer; got != swapped(passiveQP) {
 		t.Errorf("the REP reports %+v", got)
 	}

@@ -23,7 +23,8 @@ func (c *Conn) SendREJ(now time.Time, p REJParams, out []Effect) ([]Effect, erro
 	if err != nil {
 		return out, err
 	}
-	if rej.ARI, err = c.info(rej, p.ARI); err != nil {
+	rej.ARI, err = c.info(rej, p.ARI)
+	if err != nil {
 		return out, err
 	}
 	c.Discard(now)

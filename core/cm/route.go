@@ -109,7 +109,8 @@ func (t *Table) routeLAP(in Inbound, lap *mad.LAP, ports Ports, out []Effect) []
 		return out
 	}
 	var err error
-	if in.alternate, err = e.conn.path.bindAlternate(offeredPath(&lap.Path, in.From, ports), ports); err != nil {
+	in.alternate, err = e.conn.path.bindAlternate(offeredPath(&lap.Path, in.From, ports), ports)
+	if err != nil {
 		return out
 	}
 	return t.deliver(lap.RemoteID, in, out)

@@ -13,6 +13,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/cm"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/mad"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 // TestScripts runs the files in testdata. Each "run" holds commands, one to a
@@ -78,14 +79,7 @@ func (c command) number(key string, otherwise int) int {
 	if !c.has(key) {
 		return otherwise
 	}
-	return int(must(strconv.ParseInt(c.options[key], 0, 64)))
-}
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
+	return int(must.Get(strconv.ParseInt(c.options[key], 0, 64)))
 }
 
 // run carries out commands that are separated by newlines or semicolons.
@@ -131,10 +125,10 @@ func (w *world) do(c command) {
 		w.inFlight, w.held = w.held, nil
 	case "replay":
 		p := w.last(c.subject)
-		copy(p.MAD.Payload()[c.number("at", 0):], must(hex.DecodeString(c.options["hex"])))
+		copy(p.MAD.Payload()[c.number("at", 0):], must.Get(hex.DecodeString(c.options["hex"])))
 		w.send(p, " (replayed)")
 	case "advance":
-		w.advance(must(time.ParseDuration(c.subject)))
+		w.advance(must.Get(time.ParseDuration(c.subject)))
 	case "ids", "qp", "counters":
 		w.show(c)
 	default:

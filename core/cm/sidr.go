@@ -81,7 +81,8 @@ func (c *Conn) SendSIDRREP(p SIDRREPParams, out []Effect) ([]Effect, error) {
 	if err != nil {
 		return out, err
 	}
-	if rep.Info, err = c.info(rep, p.Info); err != nil {
+	rep.Info, err = c.info(rep, p.Info)
+	if err != nil {
 		return out, err
 	}
 	c.enter(Idle)

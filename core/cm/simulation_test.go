@@ -11,6 +11,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/cm"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/mad"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 // TestSimulation runs three nodes whose ids and devices are separate parties
@@ -174,16 +175,16 @@ func (s *simulation) spawn(n *node, conn cm.Conn) *actor {
 
 func (s *simulation) connect() {
 	n := s.nodes[s.rand.IntN(len(s.nodes))]
-	a := s.spawn(n, must(n.table.NewConn()))
+	a := s.spawn(n, must.Get(n.table.NewConn()))
 	a.peer = s.nodes[s.rand.IntN(len(s.nodes))]
 	req, sidr := n.reqTo(a.peer, a.qp), n.sidrTo(a.peer)
 	if s.chance(0.5) {
 		req.MaxCMRetries, sidr.MaxCMRetries = 2, 2
 	}
 	if s.chance(0.15) {
-		s.report(a, must(a.SendSIDRREQ(s.now, sidr, n, nil)))
+		s.report(a, must.Get(a.SendSIDRREQ(s.now, sidr, n, nil)))
 	} else {
-		s.report(a, must(a.SendREQ(s.now, req, n, nil)))
+		s.report(a, must.Get(a.SendREQ(s.now, req, n, nil)))
 	}
 }
 
@@ -193,7 +194,7 @@ func (s *simulation) act(a *actor) {
 		s.kill(a)
 		return
 	}
-	s.report(a, must(s.call(a)))
+	s.report(a, must.Get(s.call(a)))
 	s.at(s.now.Add(s.upTo(8*time.Second)), func() { s.act(a) })
 }
 

@@ -28,9 +28,9 @@ type situation struct {
 	// moves gives the next state for each message that changes it. MRA0 to
 	// MRA2 differ in subject, and REJ10 has the reason "stale".
 	moves string
-	// farewell is what Destroy sends, and destroyed the state that it leaves.
-	farewell  string
-	destroyed cm.State
+	// lastMessage is what Destroy sends, and destroyed the state that it leaves.
+	lastMessage string
+	destroyed   cm.State
 }
 
 const (
@@ -204,8 +204,8 @@ func TestDestroyInEachState(t *testing.T) {
 		// This is the Table's copy, which is all that is left of a killed id.
 		destroyed, _ := e.node.table.Conn(e.ID())
 		effects := destroyed.Destroy(w.now, nil)
-		if got := describeSends(effects); got != s.farewell || len(only[cm.Notify](effects)) > 0 {
-			t.Errorf("sends %q, want %q and no event", got, s.farewell)
+		if got := describeSends(effects); got != s.lastMessage || len(only[cm.Notify](effects)) > 0 {
+			t.Errorf("sends %q, want %q and no event", got, s.lastMessage)
 		}
 		if destroyed.State() != s.destroyed {
 			t.Errorf("ends in %v, want %v", destroyed.State(), s.destroyed)
@@ -273,7 +273,7 @@ func TestOnlyEstablishedIDIsDisconnectedAsStale(t *testing.T) {
 		w, e := s.reach(t)
 		want := ""
 		if e.State() == cm.Established {
-			want = s.farewell
+			want = s.lastMessage
 		}
 		if got := describeSends(e.DisconnectStale(w.now, nil)); got != want {
 			t.Errorf("sends %q, want %q", got, want)

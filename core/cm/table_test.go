@@ -10,12 +10,13 @@ import (
 	"github.com/verbena-rdma/verbena/core/cm"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/mad"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 func TestIDsAreNeverZeroOrInUse(t *testing.T) {
 	table := cm.NewTable(cm.Config{Seed: 1})
 	next := func() mad.CommID {
-		conn := must(table.NewConn())
+		conn := must.Get(table.NewConn())
 		return conn.ID()
 	}
 	got := []mad.CommID{next(), next()}
@@ -30,7 +31,7 @@ func TestIDsAreNeverZeroOrInUse(t *testing.T) {
 
 func TestNewConnErrors(t *testing.T) {
 	table := cm.NewTable(cm.Config{MaxIDs: 1})
-	conn := must(table.NewConn())
+	conn := must.Get(table.NewConn())
 	if _, err := table.NewConn(); !errors.Is(err, syscall.ENOMEM) || table.Len() != 1 || table.Empty() {
 		t.Errorf("at the cap: %v with %d ids", err, table.Len())
 	}
@@ -100,7 +101,7 @@ func TestRepliesGoToTheSourceOrThePath(t *testing.T) {
 	b := w.node("B")
 	from.RemoteGID = w.node("C").gid(1)
 	conn := one[cm.Start](t, b.receive(from, req)).Conn
-	if to := one[cm.Send](t, must(conn.SendMRA(cm.MRAParams{}, nil))).To; to.RemoteGID != req.Primary.LocalGID {
+	if to := one[cm.Send](t, must.Get(conn.SendMRA(cm.MRAParams{}, nil))).To; to.RemoteGID != req.Primary.LocalGID {
 		t.Errorf("an MRA goes to %v, not the GID in the REQ", to.RemoteGID)
 	}
 	repeat := one[cm.Deliver](t, b.receive(from, req)).Inbound
@@ -156,7 +157,7 @@ func TestLagDREQFindsAnIDWhoseCopyIsBehind(t *testing.T) {
 	w, rep, _, from := twoWaitingIDs(t)
 	e := w.id("a0")
 	w.route(e, from, rep)
-	must(e.SendRTU(nil, nil))
+	must.Get(e.SendRTU(nil, nil))
 	if w.route(e, from, &mad.DREQ{LocalID: 0xb0, RemoteID: 0xa0, RemoteQPN: e.LocalQPN()}); e.State() != cm.DREQRcvd {
 		t.Errorf("the id is in %v", e.State())
 	}

@@ -91,14 +91,14 @@ func (p *PortAttr) GIDIndex(gid GID) (uint8, bool) {
 type Limits struct {
 	PDs, MRs, AHs, CQs, QPs uint32
 	// CQEntries bounds one completion queue and WorkRequests one work queue.
-	CQEntries, WorkRequests uint32
+	CQEntries, WorkRequests uint32 // max_cqe, max_qp_wr
 	// SGEs and InlineBytes bound one work request, and MessageBytes its length.
-	SGEs, InlineBytes, MessageBytes uint32
+	SGEs, InlineBytes, MessageBytes uint32 // max_sge, max_inline_data, max_msg_sz
 	// ReadDepth bounds the READs and atomics in flight on a queue pair, each way.
-	ReadDepth uint8
+	ReadDepth uint8 // max_qp_rd_atom
 	// A device with none of these lacks the feature. GroupQPs bounds the queue
 	// pairs in one multicast group.
-	SRQs, Windows, Groups, GroupQPs uint32
+	SRQs, Windows, Groups, GroupQPs uint32 // max_srq, max_mw, max_mcast_grp, max_mcast_qp_attach
 	// AtomicWrite says that RC queue pairs take [WRAtomicWrite].
 	AtomicWrite bool
 }

@@ -39,9 +39,9 @@ func (s QPState) String() string { return name(qpStateNames, s) }
 
 // QPCap is the size of a queue pair's queues and work requests.
 type QPCap struct {
-	SendWRs, RecvWRs   uint32
-	SendSGEs, RecvSGEs uint32
-	InlineBytes        uint32
+	SendWRs, RecvWRs   uint32 // max_send_wr, max_recv_wr
+	SendSGEs, RecvSGEs uint32 // max_send_sge, max_recv_sge
+	InlineBytes        uint32 // max_inline_data
 }
 
 // QPAttrMask says which fields of a [QPAttr] are meant.
@@ -92,12 +92,12 @@ const RetryForever = 7
 
 // QPAttr holds the settings of a queue pair that can change after it is made.
 type QPAttr struct {
-	Address Address
-	Access  Access
+	Address Address // ah_attr
+	Access  Access  // qp_access_flags
 	QKey    QKey
 	DestQPN QPN
-	SendPSN PSN
-	RecvPSN PSN
+	SendPSN PSN // sq_psn
+	RecvPSN PSN // rq_psn
 
 	PKeyIndex    uint16
 	State        QPState
@@ -107,18 +107,18 @@ type QPAttr struct {
 
 	// Timeout is the wait for an acknowledgement. Zero waits for ever.
 	Timeout     TimeCode
-	RetryCount  uint8
+	RetryCount  uint8 // retry_cnt
 	RNRRetry    uint8
 	MinRNRTimer RNRTimer
-	// MaxReads bounds the READs and atomics that this end has outstanding,
-	// and MaxServedReads those that its peer may have.
+	// MaxReads (max_rd_atomic) bounds the READs and atomics that this end has
+	// outstanding, and MaxServedReads (max_dest_rd_atomic) those of its peer.
 	MaxReads       uint8
 	MaxServedReads uint8
-	NotifyDrained  bool
+	NotifyDrained  bool // en_sqd_async_notify
 	// Draining says, in answer to a query in SQD, that sends are still under way.
 	Draining bool
 
 	// Only InfiniBand ports have alternate paths.
 	Alternate AlternatePath
-	Migration MigrationState
+	Migration MigrationState // path_mig_state
 }

@@ -67,7 +67,8 @@ func (m *Mux) acknowledge(now Time, e *Entry, service ib.TimeCode) {
 		m.repeat(now, e)
 		return
 	}
-	if e.Service = service.Duration(); now < e.GivesUp {
+	e.Service = service.Duration()
+	if now < e.GivesUp {
 		e.GivesUp = m.shortly(now, service, 1)
 	}
 	e.Deadline = max(e.Deadline, m.after(now, (e.Wait+e.Service)*time.Duration(e.Tries)))

@@ -7,6 +7,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/cm"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/mad"
+	"github.com/verbena-rdma/verbena/core/must"
 	"github.com/verbena-rdma/verbena/core/mux"
 )
 
@@ -31,14 +32,14 @@ func (s *simulation) connect() {
 	if s.chance(0.5) {
 		n, peer = peer, n
 	}
-	e := s.spawn(n, peer, must(n.table.NewConn()))
+	e := s.spawn(n, peer, must.Get(n.table.NewConn()))
 	e.token = s.rand.Uint64()
 	path, retries := n.pathTo(peer.station), []uint8{2, cm.DefaultMaxCMRetries}[s.rand.IntN(2)]
 	if s.chance(0.15) {
-		s.step(e, must(e.SendSIDRREQ(s.now, cm.SIDRREQParams{Path: path, Timeout: cm.DefaultSIDRTimeout, MaxCMRetries: retries, PrivateData: e.private()}, n, nil)))
+		s.step(e, must.Get(e.SendSIDRREQ(s.now, cm.SIDRREQParams{Path: path, Timeout: cm.DefaultSIDRTimeout, MaxCMRetries: retries, PrivateData: e.private()}, n, nil)))
 		return
 	}
-	s.step(e, must(e.SendREQ(s.now, cm.REQParams{
+	s.step(e, must.Get(e.SendREQ(s.now, cm.REQParams{
 		QPType: ib.RC, QP: cm.QPParams{QPN: e.qpn}, Path: path, MaxCMRetries: retries, PrivateData: e.private(),
 		RemoteResponseTimeout: cm.DefaultResponseTimeout, LocalResponseTimeout: cm.DefaultResponseTimeout,
 	}, n, nil)))
@@ -58,7 +59,7 @@ func (s *simulation) act(e *end) {
 		e.dead, s.lastEnd = true, s.now
 		return
 	}
-	s.step(e, must(s.call(e)))
+	s.step(e, must.Get(s.call(e)))
 	pause := 8 * time.Second
 	if e.patient && e.State() == cm.Established {
 		pause = 5 * time.Minute

@@ -36,7 +36,8 @@ type incoming struct {
 
 func (in *incoming) receive() Counter {
 	var ours bool
-	if in.f, ours = in.addressee(in.p); !ours {
+	in.f, ours = in.addressee(in.p)
+	if !ours {
 		return DropNoFunction
 	}
 	if in.p.MAD.Class() != mad.ClassCM {

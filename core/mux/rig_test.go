@@ -269,10 +269,3 @@ func (r *rig) equal(what string, got, want mad.CommID) {
 		r.Errorf("%s is %v, want %v", what, got, want)
 	}
 }
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}

@@ -9,6 +9,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/cm"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/mad"
+	"github.com/verbena-rdma/verbena/core/must"
 	"github.com/verbena-rdma/verbena/core/mux"
 )
 
@@ -174,9 +175,9 @@ func TestScenario09_AFunctionRejects(t *testing.T) {
 		peer := r.realPeer()
 		req := r.arrives(r.vf1, r.peer, r.vf1.req(r.peer, 5))
 		peer.hear(r.vf1, req)
-		rep := must(peer.conn.SendREP(time.Time{}, cm.REPParams{QP: cm.QPParams{QPN: qpn}}, nil))[0].(cm.Send).MAD
+		rep := must.Get(peer.conn.SendREP(time.Time{}, cm.REPParams{QP: cm.QPParams{QPN: qpn}}, nil))[0].(cm.Send).MAD
 		peer.table.Update(peer.conn)
-		r.arrives(r.peer, r.vf1, must(mad.Decode(&rep)))
+		r.arrives(r.peer, r.vf1, must.Get(mad.Decode(&rep)))
 		rej := r.arrives(r.vf1, r.peer, &mad.REJ{LocalID: 5, RemoteID: peer.conn.ID(), Subject: mad.SubjectREP, Reason: mad.RejectConsumer})
 		r.equal("the REJ's id", senderID(rej), senderID(req))
 		if n := peer.hear(r.vf1, rej); n.Event != cm.REJReceived || n.Reason != mad.RejectConsumer {

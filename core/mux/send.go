@@ -147,7 +147,8 @@ func (o *outgoing) open(value Entry) Counter {
 		o.remove(o.known)
 	}
 	value.Function, value.Port, value.LocalID, value.Peers[0] = o.f.num, o.p.Port, o.id, o.to
-	if o.known = o.add(value); o.known == nil {
+	o.known = o.add(value)
+	if o.known == nil {
 		return DropMappingCap
 	}
 	return o.pass(o.known.Entry)

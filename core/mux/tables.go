@@ -111,7 +111,8 @@ func (m *Mux) add(value Entry) *entry {
 // for it may be about. Zero means "unknown", and Linux cannot look up all ones.
 func (m *Mux) nextWireID() mad.CommID {
 	for {
-		if m.LastID++; m.LastID != 0 && m.LastID != math.MaxUint32 && m.byWireID[m.LastID] == nil {
+		m.LastID++
+		if m.LastID != 0 && m.LastID != math.MaxUint32 && m.byWireID[m.LastID] == nil {
 			return m.LastID
 		}
 	}

@@ -85,7 +85,8 @@ func (q *QP) Forget(psn ib.PSN) {
 // and reports whether [Carrier.Reply] will be asked to answer it. It changes b.
 func (q *QP) ServeClaimed(b *packet.Burst) bool {
 	s := &q.responder
-	switch b.Op = packet.OpReadRequest; {
+	b.Op = packet.OpReadRequest
+	switch {
 	case b.PSN != q.Progress.ExpectedPSN:
 		if !q.responder.repeatReply(b, true) {
 			return false
@@ -127,7 +128,8 @@ func (s *responder) nextClaimedReply(b *packet.Burst, r *reply) bool {
 	size := q.Carrier.Reply(b, r.PSN, r.Range.Length)
 	if size > 0 {
 		var err error
-		if b.Payload, err = q.memory.payload([]ib.SGE{r.Range}, 0, size, ib.AccessRemoteRead); err != nil {
+		b.Payload, err = q.memory.payload([]ib.SGE{r.Range}, 0, size, ib.AccessRemoteRead)
+		if err != nil {
 			s.abandonReplies(r.PSN, err)
 			return false
 		}

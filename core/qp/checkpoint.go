@@ -53,7 +53,8 @@ func (q *QP) StoreFailed(at *Checkpoint, cause error) {
 		s.refusal = accessError(cause)
 	}
 	s.refusal.psn = q.Progress.ExpectedPSN
-	if s.holdsRecv = false; at.holdsRecv {
+	s.holdsRecv = false
+	if at.holdsRecv {
 		q.responder.takeRecv()
 	}
 }

@@ -29,7 +29,8 @@ func (q *QP) resolveAlternate(s *Settings, attr *ib.QPAttr, mask ib.QPAttrMask) 
 		default:
 			s.Attr.Alternate, s.AltPKey = alt, port.PKeys[alt.PKeyIndex]
 		}
-		if s.AltRoute, err = RouteOf(q.Profile.Device, &alt.Address); err != nil {
+		s.AltRoute, err = RouteOf(q.Profile.Device, &alt.Address)
+		if err != nil {
 			return err
 		}
 	}

@@ -198,7 +198,8 @@ func (s *requester) buildData(b *packet.Burst, r *request, psn ib.PSN, room int)
 	q.Address(b, packet.OpSend, psn)
 	if !q.service().connected {
 		var ok bool
-		if b.Route, ok = q.Host.Route(r.Address); !ok {
+		b.Route, ok = q.Host.Route(r.Address)
+		if !ok {
 			r.refuse(ib.WCLocalQPError, errAddressHandle)
 			return 0
 		}
@@ -228,7 +229,8 @@ func (s *requester) buildData(b *packet.Burst, r *request, psn ib.PSN, room int)
 	if q.service().reliable {
 		s.unasked += packets
 		// With the window full, only an acknowledgement lets sending go on.
-		if b.AckRequest = b.Last || packets == room || s.unasked >= q.Profile.AckInterval; b.AckRequest {
+		b.AckRequest = b.Last || packets == room || s.unasked >= q.Profile.AckInterval
+		if b.AckRequest {
 			s.unasked = 0
 		}
 	}

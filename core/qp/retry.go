@@ -19,7 +19,8 @@ func (c *completer) armRetry(now Time) {
 	q := c.qp
 	timeouts := 1
 	c.armedAt = now
-	if c.probeAfter = c.firstProbe(); q.Carrier != nil && q.sendQueue.oldest().claimed() {
+	c.probeAfter = c.firstProbe()
+	if q.Carrier != nil && q.sendQueue.oldest().claimed() {
 		timeouts, c.probeAfter = q.Carrier.Patience(q.sendQueue.oldest().claim())
 	}
 	if wait := time.Duration(timeouts) * q.Profile.Timeout(q.Settings.Attr.Timeout); wait != 0 {
@@ -124,5 +125,91 @@ func (c *completer) receiveCredit() {
 	if c.paused {
 		c.rnrRetriesLeft = min(c.rnrRetriesLeft+1, c.qp.Settings.Attr.RNRRetry)
 		c.endWait()
+	}
+}
+
+// pace is how long answers have lately taken at most. Zero means that it is not known.
+type pace time.Duration
+
+// learn takes in how long one took. A long wait counts at once, and is forgotten
+// over some tens of answers.
+func (p *pace) learn(took time.Duration, t *Tuning) {
+	if *p == 0 {
+		*p = pace(t.ProbeAfter / 2)
+	}
+	*p = max(pace(min(took, t.ProbeAfter)), *p-*p/8)
+}
+
+// firstProbe returns how long to wait for an answer. On a link that has lost
+// nothing lately, a late one more likely means a descheduled peer.
+func (c *completer) firstProbe() time.Duration {
+	t := &c.qp.Profile.Tuning
+	if c.pace == 0 || t.MinProbeAfter == 0 || c.window.size == t.Window {
+		return t.ProbeAfter
+	}
+	return min(max(2*time.Duration(c.pace), t.MinProbeAfter), t.ProbeAfter)
+}
+
+// Recovering reports whether a loss is, or may at any moment be, under repair:
+// this end awaits the packet that it has missed, or an answer on a lossy link.
+func (q *QP) Recovering() bool {
+	return q.responder.stalledBy == packet.NakSequence || q.completer.probeAt != 0 && q.completer.window.size < q.Profile.Window
+}
+
+// armProbe plans the next probe, unless the timeout would come first.
+func (c *completer) armProbe(now Time) {
+	c.probeAt = 0
+	if wait := c.probeAfter << c.probes; wait > 0 && wait < time.Duration(c.deadline-now) {
+		c.probeAt = now.Add(wait)
+	}
+}
+
+// probe resends on suspicion. It leaves the timeout and retry_cnt alone, so a
+// dead peer is reported exactly when it would be without probes.
+func (c *completer) probe(now Time) {
+	c.qp.Host.Count(Probes, 1)
+	deadline := c.deadline
+	c.recoverLoss(silence)
+	c.deadline = deadline
+	c.probes++
+	c.armProbe(now)
+}
+
+// window is how many packets a requester may have unacknowledged. RoCE relies
+// on a lossless network, which a socket buffer is not, so it halves on loss
+// and grows by one packet for each window's worth that gets through.
+type window struct {
+	size int
+	// acked counts packets towards the next growth.
+	acked int
+}
+
+func (w *window) reset(p *Profile) { *w = window{size: p.Window} }
+
+// sign is how a loss came to light.
+type sign uint8
+
+const (
+	// gap is a later packet's arrival, so the path is still passing some.
+	gap sign = iota
+	silence
+)
+
+func (w *window) shrink(p *Profile, by sign) {
+	floor := p.MinWindow
+	if by == gap {
+		floor = max(floor, p.GapWindow)
+	}
+	if p.MinWindow > 0 {
+		*w = window{size: min(max(w.size/2, floor), w.size)}
+	}
+}
+
+func (w *window) grow(p *Profile, acked int) {
+	if w.size == p.Window {
+		return
+	}
+	for w.acked += acked; w.acked >= w.size && w.size < p.Window; w.size++ {
+		w.acked -= w.size
 	}
 }

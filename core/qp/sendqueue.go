@@ -94,7 +94,8 @@ func (sq *sendQueue) fetch() bool {
 			q.Fail(errRingIndex)
 			return false
 		}
-		if sq.posted = producer; producer == sq.tailIndex {
+		sq.posted = producer
+		if producer == sq.tailIndex {
 			return false
 		}
 		q.SendRing.Prefetch(sq.tailIndex, producer)
@@ -128,7 +129,8 @@ func (sq *sendQueue) inspect(r *request, readErr error) {
 	case r.Opcode == ib.WRBindWindow || r.Opcode == ib.WRLocalInvalidate:
 		r.packets = 0
 	case r.Opcode == ib.WRAtomicWrite:
-		if r.length = atomicBytes; len(r.Inline) != atomicBytes {
+		r.length = atomicBytes
+		if len(r.Inline) != atomicBytes {
 			r.refuse(ib.WCLocalLengthError, errAtomicValue)
 		}
 	case r.fetchesData() && r.Flags&ib.SendInline != 0:

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 func newControl() Control { return OpenControl(make([]byte, ControlBytes)) }
@@ -16,22 +17,22 @@ func newControl() Control { return OpenControl(make([]byte, ControlBytes)) }
 func TestControlLayout(t *testing.T) {
 	c := newControl()
 	c.Sleep()
-	same(t, "sleeping flag", native.Uint32(c.mem), 1)
+	must.Equal(t, "sleeping flag", native.Uint32(c.mem), 1)
 	c.Ring(65*64 + 2)
 	c.SetQP(MaxSlots-1, MaySend|AwaitsReceive)
 	c.Arm(MaxSlots-1, ArmAll)
 	const qps, arms = 256 + 1<<14, 256 + 1<<14 + 1<<19
 	want := image(17<<16, at{128: uint64(2), 256 + 65*8: uint64(4), qps + 1<<19 - 4: uint32(5), arms + 1<<19 - 4: uint32(2)})
-	same(t, "the page is as expected", slices.Equal(c.mem, want), true)
+	must.Equal(t, "the page is as expected", slices.Equal(c.mem, want), true)
 }
 
 func TestReadyListYieldsEachSlotOnce(t *testing.T) {
 	c, slots := newControl(), []Slot{0, 63, 64, 4095, 4096, MaxSlots - 1}
 	for _, slot := range slices.Concat(slots, slots) {
-		same(t, "asks for a wake-up", c.Ring(slot), false)
+		must.Equal(t, "asks for a wake-up", c.Ring(slot), false)
 	}
-	same(t, "ready", slices.Sorted(slices.Values(c.TakeReady(MaxSlots, nil))), slots)
-	same(t, "ready again", c.TakeReady(MaxSlots, nil), nil)
+	must.Equal(t, "ready", slices.Sorted(slices.Values(c.TakeReady(MaxSlots, nil))), slots)
+	must.Equal(t, "ready again", c.TakeReady(MaxSlots, nil), nil)
 }
 
 func TestScribbledReadyListStaysBelowTheLimit(t *testing.T) {
@@ -39,18 +40,18 @@ func TestScribbledReadyListStaysBelowTheLimit(t *testing.T) {
 		c := newControl()
 		copy(c.mem, slices.Repeat([]byte{0xFF}, ArmOffset))
 		ready := c.TakeReady(limit, nil)
-		same(t, "slots", len(ready), want)
-		same(t, "any beyond the limit", slices.ContainsFunc(ready, func(s Slot) bool { return int(s) >= want }), false)
-		same(t, "may sleep afterwards", c.Sleep(), true)
+		must.Equal(t, "slots", len(ready), want)
+		must.Equal(t, "any beyond the limit", slices.ContainsFunc(ready, func(s Slot) bool { return int(s) >= want }), false)
+		must.Equal(t, "may sleep afterwards", c.Sleep(), true)
 	}
 }
 
 func TestOnlyTheFirstRingWakesASleeper(t *testing.T) {
 	c := newControl()
-	same(t, "sleeps", c.Sleep(), true)
-	same(t, "wake-ups", []bool{c.Ring(1), c.Ring(2)}, []bool{true, false})
-	same(t, "sleeps with work waiting", c.Sleep(), false)
-	same(t, "wake-up after that", c.Ring(3), false)
+	must.Equal(t, "sleeps", c.Sleep(), true)
+	must.Equal(t, "wake-ups", []bool{c.Ring(1), c.Ring(2)}, []bool{true, false})
+	must.Equal(t, "sleeps with work waiting", c.Sleep(), false)
+	must.Equal(t, "wake-up after that", c.Ring(3), false)
 }
 
 // Each program waits for its doorbell to be seen before it rings again, so one
@@ -103,9 +104,9 @@ func TestArmingAddsUpUntilDisarmed(t *testing.T) {
 	c := newControl()
 	c.Arm(1, ArmAll)
 	c.Arm(1, ArmSolicited)
-	same(t, "armed", []Arm{c.Armed(0), c.Armed(1), c.Armed(2)}, []Arm{0, ArmAll | ArmSolicited, 0})
+	must.Equal(t, "armed", []Arm{c.Armed(0), c.Armed(1), c.Armed(2)}, []Arm{0, ArmAll | ArmSolicited, 0})
 	c.Disarm(1)
-	same(t, "disarmed", c.Armed(1), 0)
+	must.Equal(t, "disarmed", c.Armed(1), 0)
 }
 
 func TestPostingRightsFollowTheState(t *testing.T) {
@@ -115,6 +116,6 @@ func TestPostingRightsFollowTheState(t *testing.T) {
 		ib.QPReset: 0, ib.QPInit: MayReceive, ib.QPReadyToReceive: MayReceive, ib.QPReadyToSend: both, ib.QPSendDrain: both, ib.QPError: both,
 	} {
 		c.SetQP(7, WordOf(state))
-		same(t, state.String(), c.QP(7), want)
+		must.Equal(t, state.String(), c.QP(7), want)
 	}
 }

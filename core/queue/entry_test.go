@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 // at gives fixed-size values by their offsets.
@@ -47,10 +48,10 @@ func TestSendLayout(t *testing.T) {
 	} {
 		r, mem := fresh(t, OpenSend, SendShape(smallCap))
 		r.Write(1, &c.request)
-		same(t, name+" as written", mem[384+256:], image(256, c.slot))
+		must.Equal(t, name+" as written", mem[384+256:], image(256, c.slot))
 		got := SendWR{Swap: 99, SGEs: make([]ib.SGE, 1, 2)}
-		same(t, name+" error", r.Read(1, &got), nil)
-		same(t, name+" as read", got, c.request)
+		must.Equal(t, name+" error", r.Read(1, &got), nil)
+		must.Equal(t, name+" as read", got, c.request)
 	}
 }
 
@@ -71,9 +72,9 @@ func TestSendsAsTheProviderWritesThem(t *testing.T) {
 		r, mem := fresh(t, OpenSend, SendShape(smallCap))
 		copy(mem[384:], image(256, c.slot))
 		got := SendWR{SGEs: make([]ib.SGE, 0, 2)}
-		same(t, name+" error", r.Read(0, &got), c.err)
+		must.Equal(t, name+" error", r.Read(0, &got), c.err)
 		c.want.SGEs = append([]ib.SGE{}, c.want.SGEs...)
-		same(t, name, got, c.want)
+		must.Equal(t, name, got, c.want)
 	}
 }
 
@@ -81,16 +82,16 @@ func TestRecvLayout(t *testing.T) {
 	r, mem := fresh(t, OpenRecv, RecvShape(smallCap))
 	want := RecvWR{ID: 1 << 40, SGEs: twoSGEs}
 	r.Write(1, &want)
-	same(t, "as written", mem[384+128:], image(128, at{
+	must.Equal(t, "as written", mem[384+128:], image(128, at{
 		0: uint64(1 << 40), 28: uint32(2),
 		40: uint64(0x1111111111), 48: uint32(10), 52: uint32(0x21), 56: uint64(0x2222222222), 64: uint32(30), 68: uint32(0x22),
 	}))
 	got := RecvWR{SGEs: make([]ib.SGE, 0, 32)}
-	same(t, "error", r.Read(1, &got), nil)
-	same(t, "as read", got, want)
+	must.Equal(t, "error", r.Read(1, &got), nil)
+	must.Equal(t, "as read", got, want)
 
 	native.PutUint32(mem[384+128+28:], 6)
-	same(t, "list beyond the slot", r.Read(1, &got), ErrEntry)
+	must.Equal(t, "list beyond the slot", r.Read(1, &got), ErrEntry)
 }
 
 func TestCompletionLayout(t *testing.T) {
@@ -101,11 +102,11 @@ func TestCompletionLayout(t *testing.T) {
 	}
 	copy(mem, bytes.Repeat([]byte{0xFF}, len(mem)))
 	r.Write(1, &want)
-	same(t, "as written", mem[384+64:][:48], image(48, at{
+	must.Equal(t, "as written", mem[384+64:][:48], image(48, at{
 		0: uint64(1 << 40), 8: uint32(5), 12: uint32(128), 20: uint32(3), 24: []byte{1, 2, 3, 4}, 28: uint32(17), 32: uint32(18),
 		36: uint32(2), 40: uint16(19), 42: uint16(20), 44: uint8(21), 46: uint8(22),
 	}))
-	same(t, "as read", r.Read(1), want)
+	must.Equal(t, "as read", r.Read(1), want)
 }
 
 func FuzzScribbledRing(f *testing.F) {
@@ -129,7 +130,7 @@ func FuzzScribbledRing(f *testing.F) {
 				t.Fatal(err)
 			}
 		}
-		same(t, "room for lists", []int{cap(send.SGEs), cap(recv.SGEs)}, []int{int(limit), int(limit)})
+		must.Equal(t, "room for lists", []int{cap(send.SGEs), cap(recv.SGEs)}, []int{int(limit), int(limit)})
 		if len(send.SGEs)*SGELen+len(send.Inline) > 256-208 || len(recv.SGEs)*SGELen > 128-40 {
 			t.Fatalf("%+v or %+v is larger than its slot", send, recv)
 		}

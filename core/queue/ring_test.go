@@ -2,19 +2,12 @@ package queue
 
 import (
 	"errors"
-	"reflect"
 	"runtime"
 	"testing"
 
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/must"
 )
-
-func same[T any](t testing.TB, what string, got, want T) {
-	t.Helper()
-	if !reflect.DeepEqual(got, want) {
-		t.Fatalf("%s: got %+v, want %+v", what, got, want)
-	}
-}
 
 // fresh opens a ring in memory that is exactly big enough.
 func fresh[R any](t testing.TB, open func([]byte, Geometry) (R, error), g Geometry) (*R, []byte) {
@@ -41,9 +34,9 @@ func TestShapes(t *testing.T) {
 		"small receive":        {RecvShape(ib.QPCap{RecvWRs: 2, RecvSGEs: 1}), 6, 3},
 		"larger receive":       {RecvShape(ib.QPCap{RecvWRs: 2, RecvSGEs: 2}), 7, 3},
 	} {
-		same(t, name, c.got, Geometry{SlotLog2: c.slotLog2, Mask: c.mask})
+		must.Equal(t, name, c.got, Geometry{SlotLog2: c.slotLog2, Mask: c.mask})
 	}
-	same(t, "size", CompletionShape(7).Size(), 384+8*64)
+	must.Equal(t, "size", CompletionShape(7).Size(), 384+8*64)
 }
 
 func TestOpenRefusesBadGeometry(t *testing.T) {
@@ -77,19 +70,19 @@ func TestHeaderLayout(t *testing.T) {
 	r, mem := fresh(t, OpenCompletion, CompletionShape(7))
 	r.SetProducer(5)
 	r.SetConsumer(3)
-	same(t, "indices", mem[:384], image(384, at{128: uint32(5), 256: uint32(3)}))
+	must.Equal(t, "indices", mem[:384], image(384, at{128: uint32(5), 256: uint32(3)}))
 	r.Format()
-	same(t, "formatted header", mem[:384], image(384, at{0: uint32(6), 4: uint32(7)}))
+	must.Equal(t, "formatted header", mem[:384], image(384, at{0: uint32(6), 4: uint32(7)}))
 }
 
 func TestIndicesWrapAndOneSlotStaysFree(t *testing.T) {
 	r, _ := fresh(t, OpenCompletion, CompletionShape(3))
-	same(t, "capacity", r.Capacity(), 3)
+	must.Equal(t, "capacity", r.Capacity(), 3)
 	r.SetConsumer(2)
 	for held, i := range []Index{2, 3, 0, 1} {
-		same(t, "entries", r.Between(2, i), uint32(held))
-		same(t, "full", r.Full(i), held == 3)
-		same(t, "next", r.Next(i), (i+1)%4)
+		must.Equal(t, "entries", r.Between(2, i), uint32(held))
+		must.Equal(t, "full", r.Full(i), held == 3)
+		must.Equal(t, "next", r.Next(i), (i+1)%4)
 	}
 }
 
@@ -97,12 +90,12 @@ func TestStoredIndicesAreNotTrusted(t *testing.T) {
 	r, mem := fresh(t, OpenCompletion, CompletionShape(3))
 	copy(mem, image(384, at{0: uint32(30), 4: ^uint32(0), 128: uint32(4), 256: uint32(3)}))
 	producer, ok := r.Producer()
-	same(t, "producer", producer, 0)
-	same(t, "producer is valid", ok, false)
+	must.Equal(t, "producer", producer, 0)
+	must.Equal(t, "producer is valid", ok, false)
 	consumer, ok := r.Consumer()
-	same(t, "consumer", consumer, 3)
-	same(t, "consumer is valid", ok, true)
-	same(t, "capacity", r.Capacity(), 3)
+	must.Equal(t, "consumer", consumer, 3)
+	must.Equal(t, "consumer is valid", ok, true)
+	must.Equal(t, "capacity", r.Capacity(), 3)
 }
 
 func TestEntriesCrossThreadsInOrder(t *testing.T) {
@@ -119,7 +112,7 @@ func TestEntriesCrossThreadsInOrder(t *testing.T) {
 	}()
 	for id, i := uint64(0), Index(0); id < count; runtime.Gosched() {
 		for end, _ := r.Producer(); i != end; id++ {
-			same(t, "entry", r.Read(i).ID, id)
+			must.Equal(t, "entry", r.Read(i).ID, id)
 			i = r.Next(i)
 			r.SetConsumer(i)
 		}

@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 func TestPlacesNeverOverlap(t *testing.T) {
@@ -34,14 +36,14 @@ func TestPlacesNeverOverlap(t *testing.T) {
 func TestFullSpaceReusesWhatIsReleased(t *testing.T) {
 	var space Space
 	g := CompletionShape(1<<23 - 1)
-	same(t, "extent", g.Extent(), 1<<30)
+	must.Equal(t, "extent", g.Extent(), 1<<30)
 	placed := 0
 	for space.Place(&g) {
 		placed++
 	}
-	same(t, "rings beside the control page", placed, 15)
+	must.Equal(t, "rings beside the control page", placed, 15)
 	space.Release(g)
 	again := CompletionShape(1<<23 - 1)
-	same(t, "placed", []bool{space.Place(&again), space.Place(&again)}, []bool{true, false})
-	same(t, "place", again, g)
+	must.Equal(t, "placed", []bool{space.Place(&again), space.Place(&again)}, []bool{true, false})
+	must.Equal(t, "place", again, g)
 }

@@ -181,7 +181,7 @@ func (c *Conn) Next(now qp.Time, b *packet.Burst) bool {
 	// A READ that can no longer be asked for must not hold up those behind it.
 	if c.mapper.wants[Reading] && !c.readBlocked {
 		c.mapper.wants[Reading] = false
-		if c.mapper.tidy(); c.mapper.wants[Writing] {
+		if c.mapper.releaseIdle(); c.mapper.wants[Writing] {
 			c.host.Wake()
 		}
 	}
@@ -222,7 +222,8 @@ func (c *Conn) Expire(now qp.Time) {
 func (c *Conn) begin(b *packet.Burst, opcode packet.Opcode, psn ib.PSN, h Header) {
 	c.qp.Address(b, packet.OpVendor, psn)
 	b.VendorOpcode, b.Syndrome, b.MSN = opcode, packet.AckUnlimited, c.qp.Progress.MSN
-	if h.Version, h.JKey = Version, c.Peer.JKey; !IsData(opcode) {
+	h.Version, h.JKey = Version, c.Peer.JKey
+	if !IsData(opcode) {
 		h.DestQP = c.Peer.controlQP()
 	}
 	h.Put(b)

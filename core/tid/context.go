@@ -209,7 +209,8 @@ func (m *mapper) await(q *waitQueue) {
 func (m *mapper) leaveQueue() {
 	if q := m.queue; q != nil {
 		i := slices.Index(*q, m.conn)
-		if m.queue, *q = nil, slices.Delete(*q, i, i+1); i == 0 {
+		m.queue, *q = nil, slices.Delete(*q, i, i+1)
+		if i == 0 {
 			q.wakeFirst()
 		}
 	}

@@ -145,7 +145,8 @@ func DecodeHeader(w *[HeaderLen]byte, b *packet.Burst) {
 		h.setKDETH(kdeth)
 		b.First, b.Last, b.VendorEarlier = false, kdeth&suppressBit == 0, earlier(b.VendorOpcode)
 		h.Urgent = h.Urgent && !b.Last
-		if b.VendorOffset = (kdeth & offsetMask) * smallUnit; kdeth&largeUnitBit != 0 {
+		b.VendorOffset = (kdeth & offsetMask) * smallUnit
+		if kdeth&largeUnitBit != 0 {
 			b.VendorOffset = (kdeth & offsetMask) * largeUnit
 		}
 	}

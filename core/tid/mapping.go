@@ -139,7 +139,8 @@ func (m *mapper) holdFlow(role Role, pages int) shortage {
 	case c.Role != role || spent:
 		m.freeFlow()
 	}
-	if c.Role = role; c.Flow.Held {
+	c.Role = role
+	if c.Flow.Held {
 		return none
 	}
 	x := c.context
@@ -175,8 +176,8 @@ func (m *mapper) unmapOldest() {
 	c.context.arrayQueue.wakeFirst()
 }
 
-// tidy gives up a place in a queue that nothing needs, and a flow that is idle.
-func (m *mapper) tidy() {
+// releaseIdle gives up a place in a queue that nothing needs, and a flow that is idle.
+func (m *mapper) releaseIdle() {
 	c := m.conn
 	if !m.wants[c.Role] {
 		m.leaveQueue()
@@ -190,7 +191,8 @@ func (m *mapper) tidy() {
 func (m *mapper) remap() bool {
 	c := m.conn
 	x, mapped := c.context, c.Mapped
-	if c.Flow.Held = mapped > 0; !c.Flow.Held {
+	c.Flow.Held = mapped > 0
+	if !c.Flow.Held {
 		c.Flow.Packets = 0
 		return true
 	}

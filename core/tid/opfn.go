@@ -54,7 +54,8 @@ func (c *Conn) Serve(b *packet.Burst) (uint64, bool) {
 	if code != capability || !c.suited() {
 		return code, true
 	}
-	if c.Begun = true; !c.learn(b.Compare) {
+	c.Begun = true
+	if !c.learn(b.Compare) {
 		return code, true
 	}
 	return c.own().Word(), true
@@ -69,7 +70,8 @@ func (c *Conn) Answered(word uint64) {
 
 func (c *Conn) learn(word uint64) bool {
 	peer := ParseParams(word)
-	if c.Agreed = peer.usable(); c.Agreed {
+	c.Agreed = peer.usable()
+	if c.Agreed {
 		c.Peer = peer
 		c.host.Count(Negotiations, 1)
 	} else {

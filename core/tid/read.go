@@ -55,7 +55,7 @@ func (c *Conn) receiveReadData(now qp.Time, b *packet.Burst, h *Header) {
 	}
 	pages := int(c.Segments[0].Pages)
 	c.mapper.unmapOldest()
-	c.mapper.tidy()
+	c.mapper.releaseIdle()
 	c.host.Count(ReadSegments, 1)
 	c.qp.Settle(now, pages, pages)
 }

@@ -76,7 +76,8 @@ func (s *writeSource) beginResync() {
 // migrated gives the new path all the retries, and asks at once what the old lost.
 func (s *writeSource) migrated() {
 	s.stopTimer()
-	if s.spent, s.probes = 0, 0; len(s.grants) > 0 {
+	s.spent, s.probes = 0, 0
+	if len(s.grants) > 0 {
 		s.beginResync()
 	}
 }
@@ -88,7 +89,8 @@ func (c *Conn) nextResync(now qp.Time, b *packet.Burst) bool {
 	}
 	c.begin(b, packet.TIDResync, s.wanted.resyncPSN(), Header{})
 	c.host.Count(Resyncs, 1)
-	if b.AckRequest, s.owesResync = true, false; s.deadline == 0 {
+	b.AckRequest, s.owesResync = true, false
+	if s.deadline == 0 {
 		c.armResync(now)
 	}
 	return true

@@ -179,11 +179,12 @@ func (c *Conn) receiveWriteData(now qp.Time, b *packet.Burst, h *Header) {
 		c.qp.Refuse(q.Unfinished, packet.NakRemoteAccess, err)
 		return
 	}
-	if s.owesNAK, s.nakked = false, false; c.mapper.placed(b) {
+	s.owesNAK, s.nakked = false, false
+	if c.mapper.placed(b) {
 		c.finishSegment()
 	}
 	c.progressSink(now)
-	c.mapper.tidy()
+	c.mapper.releaseIdle()
 }
 
 func (c *Conn) finishSegment() {
@@ -194,7 +195,8 @@ func (c *Conn) finishSegment() {
 	// Only a grant from before the stall can have been used.
 	s.stalled = s.stalled && s.stallPSN != q.Unfinished
 	finished := q.Unfinished
-	if q.Unfinished, _ = q.after(finished); psns.Add(finished, 1) == q.Entries[0].End {
+	q.Unfinished, _ = q.after(finished)
+	if psns.Add(finished, 1) == q.Entries[0].End {
 		_ = slices.Delete(q.Entries[:q.Len], 0, 1)
 		q.Len--
 	}

@@ -101,7 +101,8 @@ func (c *Conn) receiveGrant(now qp.Time, b *packet.Burst, h *Header) {
 		return
 	}
 	t := target{psn: b.PSN, flowPSN: h.FlowPSN, flowQP: h.FlowQP}
-	switch _, t.pages = segmentOf(&claim, b.PSN); {
+	_, t.pages = segmentOf(&claim, b.PSN)
+	switch {
 	case !t.setEntries(b.Payload):
 		c.qp.FailOldest(ib.WCLocalLengthError, errEntries)
 	case s.outdates(&t):
@@ -131,15 +132,19 @@ func (c *Conn) nextWriteData(now qp.Time, b *packet.Burst) bool {
 	first, _ := segmentOf(&claim, t.psn)
 	pages := c.beginData(b, packet.TIDWriteData, t, s.page, t.psn)
 	var err error
-	if b.Payload, err = c.qp.PayloadOf(claim.SGEs, uint32((first+s.page)*PageBytes), uint32(pages*PageBytes)); err != nil {
+	b.Payload, err = c.qp.PayloadOf(claim.SGEs, uint32((first+s.page)*PageBytes), uint32(pages*PageBytes))
+	if err != nil {
 		c.abandonWrite(t.psn, err)
 		return false
 	}
-	if s.page += pages; b.Last {
-		if b.AckRequest = true; psns.Sub(t.psn, claim.PSN) == claim.PSNs-1 {
+	s.page += pages
+	if b.Last {
+		b.AckRequest = true
+		if psns.Sub(t.psn, claim.PSN) == claim.PSNs-1 {
 			b.VendorOpcode = packet.TIDWriteDataLast
 		}
-		if s.grant, s.page = s.grant+1, 0; s.deadline == 0 {
+		s.grant, s.page = s.grant+1, 0
+		if s.deadline == 0 {
 			c.armResync(now)
 		}
 	}
@@ -196,7 +201,8 @@ func (c *Conn) settleWrites(now qp.Time, end ib.PSN) {
 		if len(s.grants) > 0 {
 			s.grants = slices.Delete(s.grants, 0, 1)
 		}
-		if s.grant--; s.grant < 0 {
+		s.grant--
+		if s.grant < 0 {
 			s.grant, s.page = 0, 0
 		}
 		_, pages := segmentOf(&claim, psn)
@@ -204,7 +210,8 @@ func (c *Conn) settleWrites(now qp.Time, end ib.PSN) {
 		c.qp.Settle(now, 1, pages)
 	}
 	s.stopTimer()
-	if s.spent, s.probes = 0, 0; s.grant > 0 {
+	s.spent, s.probes = 0, 0
+	if s.grant > 0 {
 		c.armResync(now)
 	}
 }

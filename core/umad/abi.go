@@ -124,7 +124,8 @@ func (d *Datagram) Header(port *ib.PortAttr) (Header, error) {
 	binary.BigEndian.PutUint16(h.LID[:], uint16(d.RemoteLID))
 	if h.HasGRH {
 		var known bool
-		if h.GIDIndex, known = port.GIDIndex(d.LocalGID); !known {
+		h.GIDIndex, known = port.GIDIndex(d.LocalGID)
+		if !known {
 			return Header{}, fmt.Errorf("the port has no GID %v: %w", d.LocalGID, syscall.ENODATA)
 		}
 		h.GID, h.HopLimit, h.TrafficClass = d.RemoteGID, d.HopLimit, d.TrafficClass

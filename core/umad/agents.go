@@ -159,7 +159,8 @@ func (f *File) unregister(a *agent) {
 	f.agents[a.ID] = nil
 	f.waiting = slices.DeleteFunc(f.waiting, func(r *request) bool { return r.agent == a })
 	delete(p.agents, a.number)
-	if p.services[s] = slices.DeleteFunc(p.services[s], func(o *agent) bool { return o == a }); len(p.services[s]) == 0 {
+	p.services[s] = slices.DeleteFunc(p.services[s], func(o *agent) bool { return o == a })
+	if len(p.services[s]) == 0 {
 		delete(p.services, s)
 	}
 }

@@ -58,7 +58,8 @@ func (*fabric) Describe(spec plugins.DeviceSpec) (adapter.Model, error) {
 			model.Ports[i].Segment = string(wires.Local)
 		}
 	}
-	if model.Tuning.PSNSpace = ib.PSN31; err == nil {
+	model.Tuning.PSNSpace = ib.PSN31
+	if err == nil {
 		err = checkSubnet(o.Wire, model.Ports, spec.Peers)
 	}
 	return model, err

@@ -74,7 +74,8 @@ func (l localLink) Send(b *packet.Burst) {
 		*l.noRoute += adapter.Counter(b.Packets())
 		return
 	}
-	if b.SLID = l.lid; l.Capturing() || l.tracer != nil && b.Op == packet.OpVendor {
+	b.SLID = l.lid
+	if l.Capturing() || l.tracer != nil && b.Op == packet.OpVendor {
 		l.show(b, peer)
 	}
 	peer.Deliver(b)

@@ -24,7 +24,8 @@ type alarm struct {
 }
 
 func (a *alarm) open(engine adapter.Engine, ring func()) (err error) {
-	if a.fd, err = unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK); err != nil {
+	a.fd, err = unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK)
+	if err != nil {
 		return fmt.Errorf("the multiplexer's timer: %w", err)
 	}
 	a.at = 0

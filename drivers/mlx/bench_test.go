@@ -14,21 +14,11 @@ import (
 
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/mad"
+	"github.com/verbena-rdma/verbena/core/must"
 	"github.com/verbena-rdma/verbena/core/packet"
 	"github.com/verbena-rdma/verbena/plugins"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
 )
-
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
 
 // links are the options of each way to attach an adapter.
 var links = map[string]string{"local": "", "udp": `wire = "udp"` + "\n", "infiniband": `link = "infiniband"` + "\n"}
@@ -59,7 +49,7 @@ func (*bench) Raise(plugins.Event) {}
 
 func newBench(t *testing.T, timeScale float64) *bench {
 	b := &bench{
-		T: t, state: must(fdpass.NewMemory("state", 4<<30)), timeScale: timeScale, mads: make(chan plugins.Datagram, 1000),
+		T: t, state: must.Get(fdpass.NewMemory("state", 4<<30)), timeScale: timeScale, mads: make(chan plugins.Datagram, 1000),
 		network: [2]byte{byte(1 + rand.IntN(254)), byte(rand.IntN(256))},
 	}
 	t.Cleanup(func() { b.state.Close() })
@@ -69,34 +59,34 @@ func newBench(t *testing.T, timeScale float64) *bench {
 
 // start starts a driver, and tells it of the devices that it inherits.
 func (b *bench) start(inherited ...*device) {
-	driver, state := New(), os.NewFile(uintptr(must(unix.Dup(int(b.state.Fd())))), "state")
-	check(driver.Start(plugins.Env{Stack: b, State: state, Log: zaptest.NewLogger(b), TimeScale: b.timeScale}))
+	driver, state := New(), os.NewFile(uintptr(must.Get(unix.Dup(int(b.state.Fd())))), "state")
+	must.Do(driver.Start(plugins.Env{Stack: b, State: state, Log: zaptest.NewLogger(b), TimeScale: b.timeScale}))
 	b.Cleanup(func() { driver.Close() })
 	b.Driver = driver
 	for _, d := range inherited {
-		check(b.AddDevice(d.DeviceSpec))
+		must.Do(b.AddDevice(d.DeviceSpec))
 	}
-	must(driver.(plugins.Verbs).Execute(plugins.Resume{}))
+	must.Get(driver.(plugins.Verbs).Execute(plugins.Resume{}))
 }
 
 // crash starts a successor on a copy of the state, as the driver left it.
 func (b *bench) crash(inherited ...*device) {
 	b.counters(inherited[0]) // This waits for all that has been sent.
 	old, size := b.state, int64(4<<30)
-	b.state = must(fdpass.NewMemory("state", size))
+	b.state = must.Get(fdpass.NewMemory("state", size))
 	for at := int64(0); ; {
 		start, err := unix.Seek(int(old.Fd()), at, unix.SEEK_DATA)
 		if err != nil {
 			break
 		}
-		at = must(unix.Seek(int(old.Fd()), start, unix.SEEK_HOLE))
+		at = must.Get(unix.Seek(int(old.Fd()), start, unix.SEEK_HOLE))
 		data := make([]byte, at-start)
-		must(old.ReadAt(data, start))
-		must(b.state.WriteAt(data, start))
+		must.Get(old.ReadAt(data, start))
+		must.Get(b.state.WriteAt(data, start))
 	}
 	old.Close()
 	for id := range b.lastID {
-		check(b.RemoveDevice(id + 1))
+		must.Do(b.RemoveDevice(id + 1))
 	}
 	b.start(inherited...)
 }
@@ -117,8 +107,8 @@ func (b *bench) spec(host byte, options string) plugins.DeviceSpec {
 }
 
 func (b *bench) plug(spec plugins.DeviceSpec) *device {
-	check(b.AddDevice(spec))
-	return &device{DeviceSpec: spec, num: 1, port: must(b.Describe(spec)).Ports[0]}
+	must.Do(b.AddDevice(spec))
+	return &device{DeviceSpec: spec, num: 1, port: must.Get(b.Describe(spec)).Ports[0]}
 }
 
 func (b *bench) add(host byte, options string) *device { return b.plug(b.spec(host, options)) }
@@ -144,7 +134,7 @@ func next[T mad.Message](b *bench, at *device) T {
 	b.Helper()
 	select {
 	case d := <-b.mads:
-		msg, ok := must(mad.Decode((*mad.MAD)(&d.MAD))).(T)
+		msg, ok := must.Get(mad.Decode((*mad.MAD)(&d.MAD))).(T)
 		if !ok || d.Device != at.ID || d.Port != at.num {
 			b.Fatalf("device %d got a %v, where %d expected a %T", d.Device, (*mad.MAD)(&d.MAD).Attribute(), at.ID, msg)
 		}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/mad"
+	"github.com/verbena-rdma/verbena/core/must"
 	"github.com/verbena-rdma/verbena/core/mux"
 	"github.com/verbena-rdma/verbena/core/packet"
 	"github.com/verbena-rdma/verbena/plugins"
@@ -101,7 +102,7 @@ func TestAnUnpluggedFunctionsDREQsAreAnswered(t *testing.T) {
 			}
 		}
 
-		check(b.RemoveDevice(goes.ID))
+		must.Do(b.RemoveDevice(goes.ID))
 		disconnect(5, first)
 		b.send(stays, goes, stays.req(goes, 7))
 		b.await(stays, "drops/mux_function_down", 1)
@@ -123,7 +124,7 @@ func TestEachPortHasItsShareOfTheMap(t *testing.T) {
 		spec, single := b.spec(0, link), b.add(1, link)
 		spec.Ports = append(spec.Ports, b.spec(2, link).Ports...)
 		first := b.plug(spec)
-		second := &device{DeviceSpec: spec, num: 2, port: must(b.Describe(spec)).Ports[1]}
+		second := &device{DeviceSpec: spec, num: 2, port: must.Get(b.Describe(spec)).Ports[1]}
 		b.connect(first, single, 5)
 		b.connect(single, second, 6)
 		_, last := b.connect(single, second, 7)
@@ -131,7 +132,7 @@ func TestEachPortHasItsShareOfTheMap(t *testing.T) {
 		b.await(first, "mux_mappings", 1)
 		b.await(second, "mux_mappings", 2)
 
-		check(b.RemoveDevice(spec.ID))
+		must.Do(b.RemoveDevice(spec.ID))
 		b.send(single, second, dreq(7, last))
 		next[*mad.DREP](b, single)
 	})
@@ -139,12 +140,12 @@ func TestEachPortHasItsShareOfTheMap(t *testing.T) {
 
 func TestTheLastFunctionReleasesEveryAddress(t *testing.T) {
 	b := newBench(t, 0)
-	descriptors := func() int { return len(must(os.ReadDir("/proc/self/fd"))) }
+	descriptors := func() int { return len(must.Get(os.ReadDir("/proc/self/fd"))) }
 	bind := func(address netip.Addr) (*net.UDPConn, error) {
 		return net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(address, packet.UDPPort)))
 	}
 	taken := b.spec(2, links["udp"])
-	taker := must(bind(taken.Ports[0].Address))
+	taker := must.Get(bind(taken.Ports[0].Address))
 	defer taker.Close()
 	before := descriptors()
 	if err := b.AddDevice(taken); !errors.Is(err, syscall.EADDRINUSE) {
@@ -153,10 +154,10 @@ func TestTheLastFunctionReleasesEveryAddress(t *testing.T) {
 	devices := []*device{b.add(0, links["udp"]), b.add(1, links["udp"])}
 	b.connect(devices[0], devices[1], 5)
 	for _, d := range devices {
-		check(b.RemoveDevice(d.ID))
+		must.Do(b.RemoveDevice(d.ID))
 	}
 	for _, d := range devices {
-		must(bind(d.Ports[0].Address)).Close()
+		must.Get(bind(d.Ports[0].Address)).Close()
 	}
 	if after := descriptors(); after != before {
 		t.Errorf("%d descriptors were open, and %d are", before, after)

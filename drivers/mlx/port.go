@@ -149,7 +149,8 @@ func (p *port) Deliver(b *packet.Burst) {
 	c, in, now := p.function.card, p.packetOf(b, b.SourceQP), now()
 	c.arrival = p
 	answered := c.mux.Receive(now, in)
-	if c.arrival = nil; answered {
+	c.arrival = nil
+	if answered {
 		p.wire.Send(burstOf(in))
 		p.Flush()
 	}

@@ -78,7 +78,8 @@ func choose(holders []*port, b *packet.Burst) (target *port) {
 }
 
 func (l *subnetLink) Close() error {
-	if l.subnet[l.lid] = slices.DeleteFunc(l.subnet[l.lid], func(p *port) bool { return p == l.port }); len(l.subnet[l.lid]) == 0 {
+	l.subnet[l.lid] = slices.DeleteFunc(l.subnet[l.lid], func(p *port) bool { return p == l.port })
+	if len(l.subnet[l.lid]) == 0 {
 		delete(l.subnet, l.lid)
 	}
 	return nil

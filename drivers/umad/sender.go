@@ -53,10 +53,12 @@ func (s *sender) enqueue(to peer, record []byte) {
 	}
 	queue, known := s.queues[to]
 	s.queues[to] = append(queue, record)
-	if s.queued++; known {
+	s.queued++
+	if known {
 		return
 	}
-	if s.line = append(s.line, to); s.writers < maxWriters {
+	s.line = append(s.line, to)
+	if s.writers < maxWriters {
 		s.writers++
 		var f file
 		if last := len(s.spare) - 1; last >= 0 {
@@ -77,13 +79,15 @@ func (s *sender) work(f file) {
 		s.mu.Unlock()
 		f = s.writeAll(f, to, batch)
 		s.mu.Lock()
-		if s.queued -= len(batch); len(s.queues[to]) > 0 {
+		s.queued -= len(batch)
+		if len(s.queues[to]) > 0 {
 			s.line = append(s.line, to)
 		} else {
 			delete(s.queues, to)
 		}
 	}
-	switch s.writers--; {
+	s.writers--
+	switch {
 	case f != nil && s.closed:
 		f.Close()
 	case f != nil:

@@ -51,7 +51,8 @@ func (d *driver) Describe(spec plugins.DeviceSpec) (ib.DeviceAttr, error) {
 }
 
 func (d *driver) Start(env plugins.Env) error {
-	if d.env = env; env.Capture != nil {
+	d.env = env
+	if env.Capture != nil {
 		env.Log.Warn("the capture will lack the packets of the kernel's devices; use tcpdump on their interfaces")
 	}
 	return nil

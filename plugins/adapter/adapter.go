@@ -64,7 +64,8 @@ func (a *adapter) Describe(spec plugins.DeviceSpec) (ib.DeviceAttr, error) {
 }
 
 func (a *adapter) Start(env plugins.Env) (err error) {
-	if a.engine, err = newEngine(env, a.fabric); err == nil {
+	a.engine, err = newEngine(env, a.fabric)
+	if err == nil {
 		go a.engine.run()
 	}
 	return err

@@ -2,9 +2,9 @@ package adapter
 
 import (
 	"fmt"
+	"os"
 	"syscall"
 
-	"github.com/verbena-rdma/verbena/core/qp"
 	"github.com/verbena-rdma/verbena/plugins"
 	"github.com/verbena-rdma/verbena/plugins/adapter/internal/saved"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
@@ -20,22 +20,15 @@ func (e *engine) execute(command plugins.Command) (result plugins.Result, err er
 	// The stack takes any answer to mean that its earlier MADs have left.
 	e.flushLinks()
 
-	// in runs f on a context. A file that f is not there to take is closed.
-	in := func(id plugins.ContextID, f func(*context) error) error {
+	// in runs f on a context. Files that f is not there to take are closed.
+	in := func(id plugins.ContextID, f func(*context), files ...*os.File) {
 		if c := e.contexts[id]; c != nil {
-			return f(c)
+			f(c)
+		} else {
+			fdpass.CloseAll(files...)
+			err = fmt.Errorf("context %d is not open: %w", id, syscall.EIO)
 		}
-		switch cmd := command.(type) {
-		case plugins.OpenChannel:
-			fdpass.CloseAll(cmd.Events)
-		case plugins.RegisterMR:
-			fdpass.CloseAll(cmd.Backing)
-		case plugins.AddProcess:
-			fdpass.CloseAll(cmd.Memory)
-		}
-		return fmt.Errorf("context %d is not open: %w", id, syscall.EIO)
 	}
-
 	switch cmd := command.(type) {
 	case plugins.Resume:
 		e.resume(cmd.EventsSeen)
@@ -60,87 +53,51 @@ func (e *engine) execute(command plugins.Command) (result plugins.Result, err er
 			c.close()
 		}
 	case plugins.AddProcess:
-		err = in(cmd.Context, func(c *context) error { return c.addProcess(cmd) })
+		in(cmd.Context, func(c *context) { err = c.addProcess(cmd) }, cmd.Memory)
 	case plugins.RemoveProcess:
-		err = in(cmd.Context, func(c *context) error { c.removeProcess(cmd.Process); return nil })
+		in(cmd.Context, func(c *context) { c.removeProcess(cmd.Process) })
 	case plugins.OpenChannel:
-		err = in(cmd.Context, func(c *context) error {
-			fdpass.CloseAll(c.channels[cmd.Channel])
-			c.channels[cmd.Channel] = cmd.Events
-			return nil
-		})
+		in(cmd.Context, func(c *context) { c.closeChannel(cmd.Channel); c.channels[cmd.Channel] = cmd.Events }, cmd.Events)
 	case plugins.CloseChannel:
-		err = in(cmd.Context, func(c *context) error {
-			fdpass.CloseAll(c.channels[cmd.Channel])
-			delete(c.channels, cmd.Channel)
-			return nil
-		})
+		in(cmd.Context, func(c *context) { c.closeChannel(cmd.Channel) })
 	case plugins.RegisterMR:
-		err = in(cmd.Context, func(c *context) error { return c.register(cmd) })
+		in(cmd.Context, func(c *context) { err = c.register(cmd) }, cmd.Backing)
 	case plugins.DeregisterMR:
-		err = in(cmd.Context, func(c *context) error { return c.deregisterUnlessBound(cmd.Key) })
+		in(cmd.Context, func(c *context) { err = c.deregisterUnlessBound(cmd.Key) })
 	case plugins.CreateAH:
-		err = in(cmd.Context, func(c *context) error {
-			route, err := qp.RouteOf(&c.device.attr, &cmd.Address)
-			if err == nil {
-				c.addresses[cmd.AH] = address{pd: cmd.PD, route: route}
-			}
-			return err
-		})
+		in(cmd.Context, func(c *context) { err = c.createAH(cmd) })
 	case plugins.DestroyAH:
-		err = in(cmd.Context, func(c *context) error { delete(c.addresses, cmd.AH); return nil })
+		in(cmd.Context, func(c *context) { delete(c.addresses, cmd.AH) })
 	case plugins.CreateCQ:
-		err = in(cmd.Context, func(c *context) error { return c.createCQ(saved.CQSpec(cmd)) })
-	case plugins.DestroyCQ:
-		err = in(cmd.Context, func(c *context) error { result.EventsSent = c.destroyCQ(cmd.CQ); return nil })
-	case plugins.CreateQP:
-		err = in(cmd.Context, func(c *context) error { return c.createQP(saved.QPSpec(cmd)) })
-	case plugins.ModifyQP:
-		err = in(cmd.Context, func(c *context) error { return c.modifyQP(&cmd) })
-	case plugins.QueryQP:
-		err = in(cmd.Context, func(c *context) error {
-			p := entry(c.qps, cmd.QP)
-			if p == nil {
-				return noSuch("queue pair", cmd.QP)
-			}
-			result.Attr = p.Query()
-			return nil
-		})
-	case plugins.DestroyQP:
-		err = in(cmd.Context, func(c *context) error {
-			if p := entry(c.qps, cmd.QP); p != nil {
-				p.destroy()
-			}
-			return nil
-		})
+		in(cmd.Context, func(c *context) { err = c.createCQ(saved.CQSpec(cmd)) })
 	case plugins.ResizeCQ:
-		err = in(cmd.Context, func(c *context) error { return c.resizeCQ(cmd) })
+		in(cmd.Context, func(c *context) { err = c.resizeCQ(cmd) })
+	case plugins.DestroyCQ:
+		in(cmd.Context, func(c *context) { result.EventsSent = c.destroyCQ(cmd.CQ) })
+	case plugins.CreateQP:
+		in(cmd.Context, func(c *context) { err = c.createQP(saved.QPSpec(cmd)) })
+	case plugins.ModifyQP:
+		in(cmd.Context, func(c *context) { err = c.modifyQP(&cmd) })
+	case plugins.QueryQP:
+		in(cmd.Context, func(c *context) { result.Attr, err = c.queryQP(cmd.QP) })
+	case plugins.DestroyQP:
+		in(cmd.Context, func(c *context) { entry(c.qps, cmd.QP).destroy() })
 	case plugins.CreateSRQ:
-		err = in(cmd.Context, func(c *context) error { return c.createSRQ(saved.SRQSpec(cmd)) })
+		in(cmd.Context, func(c *context) { err = c.createSRQ(saved.SRQSpec(cmd)) })
 	case plugins.ModifySRQ:
-		err = in(cmd.Context, func(c *context) error { return c.modifySRQ(cmd) })
+		in(cmd.Context, func(c *context) { err = c.modifySRQ(cmd) })
 	case plugins.QuerySRQ:
-		err = in(cmd.Context, func(c *context) error {
-			s := entry(c.srqs, cmd.SRQ)
-			if s == nil {
-				return noSuch("shared receive queue", cmd.SRQ)
-			}
-			result.Limit = s.Progress.Limit
-			return nil
-		})
+		in(cmd.Context, func(c *context) { result.Limit, err = c.querySRQ(cmd.SRQ) })
 	case plugins.DestroySRQ:
-		err = in(cmd.Context, func(c *context) error { c.destroySRQ(cmd.SRQ); return nil })
+		in(cmd.Context, func(c *context) { c.destroySRQ(cmd.SRQ) })
 	case plugins.AllocMW:
-		err = in(cmd.Context, func(c *context) error { return c.allocMW(saved.WindowSpec(cmd)) })
+		in(cmd.Context, func(c *context) { err = c.allocMW(saved.WindowSpec(cmd)) })
 	case plugins.DeallocMW:
-		err = in(cmd.Context, func(c *context) error { c.deallocMW(cmd.Key.Index()); return nil })
+		in(cmd.Context, func(c *context) { c.deallocMW(cmd.Key.Index()) })
 	case plugins.AttachMulticast:
-		err = in(cmd.Context, func(c *context) error { return c.device.attach(cmd.Group, member{c, cmd.QP}) })
+		in(cmd.Context, func(c *context) { err = c.device.attach(cmd.Group, member{c, cmd.QP}) })
 	case plugins.DetachMulticast:
-		err = in(cmd.Context, func(c *context) error {
-			c.device.detach(cmd.Group, func(m member) bool { return m == member{c, cmd.QP} })
-			return nil
-		})
+		in(cmd.Context, func(c *context) { c.device.detach(cmd.Group, func(m member) bool { return m == member{c, cmd.QP} }) })
 	default:
 		err = fmt.Errorf("command %T: %w", command, syscall.EOPNOTSUPP)
 	}

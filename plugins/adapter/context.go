@@ -80,7 +80,8 @@ func (e *engine) openContext(cmd plugins.OpenContext) (err error) {
 	case unreachable != nil:
 		return unreachable
 	}
-	if c.queues, err = fdpass.Map(cmd.Queues, queue.ContextBytes); err != nil {
+	c.queues, err = fdpass.Map(cmd.Queues, queue.ContextBytes)
+	if err != nil {
 		return err
 	}
 	if err := e.poller.Add(int(c.doorbell.Fd()), unix.EPOLLET, c.watch); err != nil {
@@ -90,6 +91,19 @@ func (e *engine) openContext(cmd plugins.OpenContext) (err error) {
 	e.contexts[c.id] = c
 	c.watch()
 	return nil
+}
+
+func (c *context) createAH(cmd plugins.CreateAH) error {
+	route, err := qp.RouteOf(&c.device.attr, &cmd.Address)
+	if err == nil {
+		c.addresses[cmd.AH] = address{pd: cmd.PD, route: route}
+	}
+	return err
+}
+
+func (c *context) closeChannel(h plugins.Handle) {
+	fdpass.CloseAll(c.channels[h])
+	delete(c.channels, h)
 }
 
 // watch has the engine poll the context's ready list for a while.
@@ -128,9 +142,7 @@ func (c *context) flush() {
 func (c *context) close() {
 	e := c.engine
 	for _, p := range c.qps {
-		if p != nil {
-			p.destroy()
-		}
+		p.destroy()
 	}
 	for _, cq := range c.cqs {
 		if cq != nil {

@@ -6,10 +6,9 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/verbena-rdma/verbena/core/fault"
-
 	"go.uber.org/zap"
 
+	"github.com/verbena-rdma/verbena/core/fault"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/qp"
 	"github.com/verbena-rdma/verbena/plugins"

@@ -93,7 +93,8 @@ func newEngine(env plugins.Env, fabric Fabric) (*engine, error) {
 		devices: map[plugins.DeviceID]*device{}, contexts: map[plugins.ContextID]*context{},
 		capture: capture.New(env.Capture, env.Log), copier: copier.New(maxBurstBytes, 1), placer: newPlacer(), origin: time.Now(), done: make(chan struct{}),
 	}
-	if e.poller, err = poller.New(); err != nil {
+	e.poller, err = poller.New()
+	if err != nil {
 		return nil, err
 	}
 	e.turn.init()

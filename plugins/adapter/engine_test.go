@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/must"
 	"github.com/verbena-rdma/verbena/core/queue"
 	"github.com/verbena-rdma/verbena/drivers/roce"
 	"github.com/verbena-rdma/verbena/plugins"
@@ -74,7 +75,7 @@ func TestTheDataPathAllocatesNothing(t *testing.T) {
 	}
 }
 
-func descriptors() int { return len(must(os.ReadDir("/proc/self/fd"))) }
+func descriptors() int { return len(must.Get(os.ReadDir("/proc/self/fd"))) }
 
 func TestEveryCommandCanBeRepeated(t *testing.T) {
 	b := newBench(t, roce.New())
@@ -102,7 +103,7 @@ func TestEveryCommandCanBeRepeated(t *testing.T) {
 	}
 	b.do(plugins.CloseChannel{Context: id, Channel: channel})
 	b.do(plugins.CloseContext{Context: id})
-	check(errors.Join(b.driver.RemoveDevice(1), b.driver.RemoveDevice(1)))
+	must.Do(errors.Join(b.driver.RemoveDevice(1), b.driver.RemoveDevice(1)))
 }
 
 func TestBadCommandsFailAndKeepNoFiles(t *testing.T) {
@@ -152,7 +153,7 @@ func TestTheMemoryFileServesWhenThePIDDoesNot(t *testing.T) {
 	b := newBench(t, roce.New())
 	one, two := b.pair(func(open *plugins.OpenContext) {
 		// This is how a program in another PID namespace appears.
-		open.PID, open.Memory = 0, b.keep(must(os.OpenFile("/proc/self/mem", os.O_RDWR, 0)))
+		open.PID, open.Memory = 0, b.keep(must.Get(os.OpenFile("/proc/self/mem", os.O_RDWR, 0)))
 	})
 	exchange(one, two, one.register(300_000, false), two.register(300_000, false))
 }
@@ -161,7 +162,7 @@ func TestNothingIsCopiedWithoutTheGuard(t *testing.T) {
 	one, two := newBench(t, roce.New()).pair()
 	near, far := one.register(64, false), two.register(64, false)
 	fill(near.bytes)
-	check(unix.Mprotect(two.guard, unix.PROT_NONE))
+	must.Do(unix.Mprotect(two.guard, unix.PROT_NONE))
 	one.post(ib.WRWrite, near, far)
 	one.complete(ib.WCRetryExceeded) // The process that opened the context is taken to have ended.
 	if !bytes.Equal(far.bytes, make([]byte, 64)) {
@@ -189,7 +190,7 @@ func TestAFullChannelLosesNoEvent(t *testing.T) {
 	raise()
 	b.do(plugins.DestroyQP{Context: one.open.Context, QP: queuePair})
 	sent := b.do(plugins.DestroyCQ{Context: one.open.Context, CQ: completions}).EventsSent
-	queued := must(unix.IoctlGetInt(int(one.notices.Fd()), unix.SIOCINQ)) / 8
+	queued := must.Get(unix.IoctlGetInt(int(one.notices.Fd()), unix.SIOCINQ)) / 8
 	if queued >= events || int(sent) != events+queued {
 		t.Errorf("%d events are said to be sent, of which %d were read and %d are queued", sent, events, queued)
 	}
@@ -206,7 +207,7 @@ func TestNoProgramIsLeftWaiting(t *testing.T) {
 			one.postRecv(buffer{})
 			one.post(ib.WRSend, buffer{}, buffer{})
 			one.arm()
-			check(end(b))
+			must.Do(end(b))
 			one.complete(ib.WCFlushed)
 			one.complete(ib.WCFlushed)
 			one.notice()

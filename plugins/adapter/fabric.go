@@ -10,6 +10,9 @@
 package adapter
 
 import (
+	"cmp"
+	"encoding/binary"
+
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/packet"
 	"github.com/verbena-rdma/verbena/core/qp"
@@ -74,6 +77,20 @@ func RoCEPorts(spec plugins.DeviceSpec, mtu ib.MTU) []ib.PortAttr {
 		if p.MTU != 0 {
 			ports[i].MTU = p.MTU
 		}
+	}
+	return ports
+}
+
+// InfiniBandPorts describes a device's ports as ones that are reached by LID.
+// They have the GIDs of [RoCEPorts], but packets carry those only on a global
+// route. A port with no LID of its own gets the low 15 bits of its address.
+func InfiniBandPorts(spec plugins.DeviceSpec, mtu ib.MTU) []ib.PortAttr {
+	ports := RoCEPorts(spec, mtu)
+	for i, p := range spec.Ports {
+		gid := ib.GIDOf(p.Address)
+		derived := cmp.Or(ib.LID(binary.BigEndian.Uint16(gid[14:])&0x7FFF), 0x8000)
+		ports[i].LinkLayer, ports[i].LID = ib.LinkInfiniBand, cmp.Or(p.LID, derived)
+		ports[i].Address, ports[i].Peers = p.Address, spec.Peers
 	}
 	return ports
 }

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/must"
 	"github.com/verbena-rdma/verbena/core/packet"
 	"github.com/verbena-rdma/verbena/core/qp"
 	"github.com/verbena-rdma/verbena/plugins"
@@ -24,7 +25,7 @@ type cable struct {
 }
 
 func newCable(lossEvery int) *cable {
-	ends := must(unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0))
+	ends := must.Get(unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0))
 	return &cable{ends: ends, lossEvery: lossEvery, random: rand.New(rand.NewPCG(1, 2))}
 }
 
@@ -52,7 +53,7 @@ type plug struct {
 func (p *plug) Send(b *packet.Burst) {
 	for i := range b.Packets() {
 		one := b.Packet(ib.PSN24, i)
-		p.held = append(p.held, must(packet.Append(nil, &one)))
+		p.held = append(p.held, must.Get(packet.Append(nil, &one)))
 	}
 }
 
@@ -73,7 +74,7 @@ func (p *plug) receive() {
 			return
 		}
 		b := packet.Burst{Route: p.inbound}
-		check(packet.Decode(buf[:n], &b))
+		must.Do(packet.Decode(buf[:n], &b))
 		p.port.Deliver(&b)
 	}
 }

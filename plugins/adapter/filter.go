@@ -18,8 +18,8 @@ import (
 // reorderWait is how long a packet waits for another to overtake it.
 const reorderWait = 10 * time.Millisecond
 
-// crossing is a port, and the way that packets go through it.
-type crossing struct {
+// portFilter is a port, and the way that packets go through it.
+type portFilter struct {
 	port      *Port
 	direction fault.Direction
 	// sender is nil for packets that arrive.
@@ -27,7 +27,7 @@ type crossing struct {
 }
 
 // queuePair returns the one at this end, or nil.
-func (c crossing) queuePair(b *packet.Burst) *queuePair {
+func (c portFilter) queuePair(b *packet.Burst) *queuePair {
 	own := c.sender
 	if own == nil {
 		own = c.port.device.qps[b.DestQP]
@@ -39,7 +39,7 @@ func (c crossing) queuePair(b *packet.Burst) *queuePair {
 }
 
 // pass takes a burst to the link, or to its queue pair.
-func (c crossing) pass(b *packet.Burst) {
+func (c portFilter) pass(b *packet.Burst) {
 	switch {
 	case c.port.device.attr.Port(c.port.num).State == ib.PortDown:
 		*c.port.linkDown += Counter(b.Packets())
@@ -52,7 +52,7 @@ func (c crossing) pass(b *packet.Burst) {
 
 // filter applies the rules to each packet of a burst. The packets between those
 // that rules touch go on together.
-func (c crossing) filter(b *packet.Burst) {
+func (c portFilter) filter(b *packet.Burst) {
 	if c.lostItsGID(b) {
 		return
 	}
@@ -72,12 +72,12 @@ func (c crossing) filter(b *packet.Burst) {
 			e.await(c, &one, nil)
 			continue
 		}
-		fate := c.judge(&one)
+		firing := c.judge(&one)
 		if e.hold.pauses > 0 {
 			passUntil(i)
-			e.await(c, &one, new(fate))
-		} else if fate.Rule != nil || e.rules.inStep || c.port.overtaken[c.direction] != nil {
-			if passUntil(i); !c.treat(one, fate) {
+			e.await(c, &one, new(firing))
+		} else if firing.Rule != nil || e.rules.inStep || c.port.overtaken[c.direction] != nil {
+			if passUntil(i); !c.treat(one, firing) {
 				return
 			}
 		}
@@ -87,7 +87,7 @@ func (c crossing) filter(b *packet.Burst) {
 
 // lostItsGID loses a burst whose sender's GID has left its index, and fails the
 // request. Soft-RoCE cannot build such a packet either.
-func (c crossing) lostItsGID(b *packet.Burst) bool {
+func (c portFilter) lostItsGID(b *packet.Burst) bool {
 	if c.sender == nil || c.sender.Type == ib.UD {
 		return false
 	}
@@ -104,32 +104,32 @@ func (c crossing) lostItsGID(b *packet.Burst) bool {
 
 // treat gives a packet its fate. It reports false if the sender has taken the
 // packet back, and with it the rest of its burst.
-func (c crossing) treat(one packet.Burst, fate judge.Firing) bool {
+func (c portFilter) treat(one packet.Burst, firing judge.Firing) bool {
 	e := c.port.engine
 	switch {
-	case fate.Does(fault.Drop):
+	case firing.Does(fault.Drop):
 		*c.port.lostToRules++
 		return true
-	case fate.Does(fault.Delay):
-		e.delay(c, &one, fate.Delay)
+	case firing.Does(fault.Delay):
+		e.delay(c, &one, firing.Delay)
 		return true
-	case fate.Does(fault.Reorder) && c.port.overtaken[c.direction] == nil:
-		if held := e.delay(c, &one, cmp.Or(fate.Delay, reorderWait)); held != nil {
+	case firing.Does(fault.Reorder) && c.port.overtaken[c.direction] == nil:
+		if held := e.delay(c, &one, cmp.Or(firing.Delay, reorderWait)); held != nil {
 			c.port.overtaken[c.direction], c.port.filtered = held, true
 		}
 		return true
-	case fate.Does(fault.RNR), fate.Does(fault.Fail):
-		c.refuse(&one, fate)
+	case firing.Does(fault.RNR), firing.Does(fault.Fail):
+		c.refuse(&one, firing)
 		return c.sender == nil
-	case fate.Does(fault.Corrupt) && !fate.Silent:
+	case firing.Does(fault.Corrupt) && !firing.Silent:
 		c.spoil(&one)
 		return true
-	case fate.Does(fault.Corrupt) && len(one.Payload) > 0:
+	case firing.Does(fault.Corrupt) && len(one.Payload) > 0:
 		one.Payload = bytes.Clone(one.Payload) // It may be the program's own memory.
-		fate.Damage(one.Payload)
-	case fate.Does(fault.Duplicate):
+		firing.Damage(one.Payload)
+	case firing.Does(fault.Duplicate):
 		c.pass(new(one))
-	case fate.Does(fault.Overrun):
+	case firing.Does(fault.Overrun):
 		c.overrun(&one)
 	}
 	c.pass(&one)
@@ -138,25 +138,25 @@ func (c crossing) treat(one packet.Burst, fate judge.Firing) bool {
 }
 
 // refuse checks again, since the packet may have waited for an aimed rule.
-func (c crossing) refuse(one *packet.Burst, fate judge.Firing) {
+func (c portFilter) refuse(one *packet.Burst, firing judge.Firing) {
 	own := c.queuePair(one)
 	switch {
 	case own == nil, c.sender != nil && !own.Owns(one), c.sender == nil && !own.Expects(one):
 		return
-	case c.sender != nil && fate.Do == fault.RNR:
+	case c.sender != nil && firing.Do == fault.RNR:
 		own.UnreadyAt(one)
 	case c.sender != nil:
-		own.FailAt(one, fate.Status, causeOf(fate))
-	case fate.Do == fault.RNR:
+		own.FailAt(one, firing.Status, causeOf(firing))
+	case firing.Do == fault.RNR:
 		own.NotReady()
 	default:
-		own.Deny(fate.Status, causeOf(fate))
+		own.Deny(firing.Status, causeOf(firing))
 	}
 	own.settle()
 }
 
 // spoil loses a packet to its checksum: the receiver's if the link can send a bad one.
-func (c crossing) spoil(one *packet.Burst) {
+func (c portFilter) spoil(one *packet.Burst) {
 	if link, can := c.port.link.(Spoiler); can && c.direction == fault.TX && c.port.device.attr.Port(c.port.num).State != ib.PortDown {
 		c.port.needFlush()
 		link.SendSpoiled(one)
@@ -165,7 +165,7 @@ func (c crossing) spoil(one *packet.Burst) {
 	}
 }
 
-func (c crossing) overrun(one *packet.Burst) {
+func (c portFilter) overrun(one *packet.Burst) {
 	own, side := c.queuePair(one), qp.SendSide
 	// A queue pair completes sends for the answers that it gets.
 	if c.sender == nil && (one.Op == packet.OpSend || one.Op == packet.OpWrite) {

@@ -38,26 +38,26 @@ type hold struct {
 }
 
 type heldPacket struct {
-	crossing
+	portFilter
 	burst packet.Burst
 	due   qp.Time
-	// fate is nil if the rules have yet to see the packet.
-	fate *judge.Firing
-	left bool
+	// firing is nil if the rules have yet to see the packet.
+	firing *judge.Firing
+	left   bool
 }
 
 // keep copies a packet, unless so many are kept already.
-func (c crossing) keep(one *packet.Burst, already int) *heldPacket {
+func (c portFilter) keep(one *packet.Burst, already int) *heldPacket {
 	if already >= maxHeld {
 		*c.port.lostToRules++
 		return nil
 	}
-	h := &heldPacket{crossing: c, burst: *one}
+	h := &heldPacket{portFilter: c, burst: *one}
 	h.burst.Payload = bytes.Clone(one.Payload)
 	return h
 }
 
-func (e *engine) delay(c crossing, one *packet.Burst, wait time.Duration) *heldPacket {
+func (e *engine) delay(c portFilter, one *packet.Burst, wait time.Duration) *heldPacket {
 	h := c.keep(one, len(e.hold.delayed))
 	if h != nil {
 		h.due = e.now.Add(wait)
@@ -73,7 +73,8 @@ func (h *heldPacket) release() {
 	if h == nil || h.left {
 		return
 	}
-	if h.left = true; h.port.overtaken[h.direction] == h {
+	h.left = true
+	if h.port.overtaken[h.direction] == h {
 		delete(h.port.overtaken, h.direction)
 		h.port.chooseFiltered()
 	}
@@ -81,7 +82,8 @@ func (h *heldPacket) release() {
 }
 
 func (h *hold) plan() {
-	switch h.wakeAt = 0; {
+	h.wakeAt = 0
+	switch {
 	case h.pauses > 0:
 		h.wakeAt = h.pauseEnds
 	case len(h.delayed) > 0:
@@ -110,9 +112,9 @@ func (e *engine) pause() {
 	e.chooseFiltered()
 }
 
-func (e *engine) await(c crossing, one *packet.Burst, fate *judge.Firing) {
+func (e *engine) await(c portFilter, one *packet.Burst, firing *judge.Firing) {
 	if h := c.keep(one, len(e.hold.waiting)); h != nil {
-		h.fate, e.hold.waiting = fate, append(e.hold.waiting, h)
+		h.firing, e.hold.waiting = firing, append(e.hold.waiting, h)
 	}
 }
 
@@ -128,7 +130,8 @@ func (p *queuePair) park() {
 // proceed ends one pause. A successor can be told to end its predecessor's.
 func (e *engine) proceed() {
 	h := &e.hold
-	if h.pauses = max(0, h.pauses-1); h.pauses > 0 {
+	h.pauses = max(0, h.pauses-1)
+	if h.pauses > 0 {
 		return
 	}
 	e.chooseFiltered()
@@ -139,8 +142,8 @@ func (e *engine) proceed() {
 		case h.pauses > 0:
 			h.waiting = append(h.waiting, w)
 		case w.lostItsGID(&w.burst):
-		case w.fate != nil:
-			w.treat(w.burst, *w.fate)
+		case w.firing != nil:
+			w.treat(w.burst, *w.firing)
 		default:
 			w.filter(&w.burst)
 		}

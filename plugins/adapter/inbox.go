@@ -29,7 +29,8 @@ type work struct {
 
 func (in *inbox) open(p *poller.Poller) (err error) {
 	in.tasks, in.poller = make(chan func(), 256), p
-	if in.bell, err = unix.Eventfd(0, unix.EFD_CLOEXEC); err != nil {
+	in.bell, err = unix.Eventfd(0, unix.EFD_CLOEXEC)
+	if err != nil {
 		return fmt.Errorf("engine's eventfd: %w", err)
 	}
 	return p.Add(in.bell, unix.EPOLLET, func() {})

@@ -57,7 +57,8 @@ func (l *lane) next() *packet.Burst {
 func (l *lane) keep() {
 	l.bursts = l.bursts[:len(l.bursts)+1]
 	o := &l.bursts[len(l.bursts)-1]
-	if o.needs = l.copier.Size(); !l.gathered {
+	o.needs = l.copier.Size()
+	if !l.gathered {
 		o.own = append(o.own[:0], o.Payload...)
 		o.Payload = o.own
 	}

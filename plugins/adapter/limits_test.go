@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/must"
 	"github.com/verbena-rdma/verbena/plugins"
 	"github.com/verbena-rdma/verbena/plugins/adapter"
 )
@@ -24,16 +25,16 @@ func describeWith(options string) (ib.Limits, error) {
 }
 
 func TestLimitsComeFromTheModelAndTheOptions(t *testing.T) {
-	want := must(describeWith(""))
+	want := must.Get(describeWith(""))
 	if want.QPs != 100 || want.SGEs != 32 {
 		t.Fatalf("without options: %+v", want)
 	}
 	want.CQEntries, want.ReadDepth = 500, 4
-	if got := must(describeWith("colour = 'red'\n[limits]\nmax_cqe = 500\nmax_qp_rd_atom = 4")); got != want {
+	if got := must.Get(describeWith("colour = 'red'\n[limits]\nmax_cqe = 500\nmax_qp_rd_atom = 4")); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 	want.MessageBytes = 1 << 20
-	if got := must(describeWith("[Limits]\nMAX_CQE = '500'\nmax-qp-rd-atom = 4\nmax_msg_sz = '1 MiB'")); got != want {
+	if got := must.Get(describeWith("[Limits]\nMAX_CQE = '500'\nmax-qp-rd-atom = 4\nmax_msg_sz = '1 MiB'")); got != want {
 		t.Errorf("as people write them: got %+v, want %+v", got, want)
 	}
 }

@@ -34,7 +34,8 @@ func (c *context) register(cmd plugins.RegisterMR) (err error) {
 	}
 	r := &region{Region: qp.Region{Start: cmd.IOVA, Length: cmd.Length, Access: cmd.Access}, pd: cmd.PD, process: c.process(cmd.Process), addr: cmd.Addr}
 	if cmd.Backing != nil {
-		if r.mapped, err = fdpass.Map(cmd.Backing, int64(cmd.Length)); err != nil {
+		r.mapped, err = fdpass.Map(cmd.Backing, int64(cmd.Length))
+		if err != nil {
 			return err
 		}
 	}

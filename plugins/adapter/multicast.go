@@ -52,7 +52,8 @@ func (d *device) detach(group ib.GID, match func(member) bool) {
 	if !joined {
 		return
 	}
-	if d.groups[group] = slices.DeleteFunc(members, match); len(d.groups[group]) == 0 {
+	d.groups[group] = slices.DeleteFunc(members, match)
+	if len(d.groups[group]) == 0 {
 		delete(d.groups, group)
 		leave(d.ports, group)
 	}

@@ -4,12 +4,11 @@ import (
 	"slices"
 
 	"github.com/verbena-rdma/verbena/core/fault"
-	"github.com/verbena-rdma/verbena/plugins/adapter/internal/saved"
-
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/packet"
 	"github.com/verbena-rdma/verbena/core/qp"
 	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/saved"
 )
 
 // Counter is a count that `verbena counters` shows and that survives a crash.
@@ -29,7 +28,7 @@ type Port struct {
 	watching  []int
 	// madPSN numbers what QP 1 sends. Nothing checks it, so it is not saved.
 	madPSN ib.PSN
-	// filtered is set while packets must go through [crossing.filter].
+	// filtered is set while packets must go through [portFilter.filter].
 	filtered bool
 	// overtaken holds the packet, each way, that waits for the next to pass.
 	overtaken map[fault.Direction]*heldPacket
@@ -101,7 +100,7 @@ func (p *Port) Deliver(b *packet.Burst) {
 		p.deliverMAD(b)
 	case p.filtered:
 		p.engine.placer.flush()
-		crossing{port: p, direction: fault.RX}.filter(b)
+		portFilter{port: p, direction: fault.RX}.filter(b)
 	default:
 		p.deliver(b)
 	}

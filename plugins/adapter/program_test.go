@@ -15,6 +15,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/must"
 	"github.com/verbena-rdma/verbena/core/queue"
 	"github.com/verbena-rdma/verbena/plugins"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
@@ -31,20 +32,9 @@ const (
 	patience  = 30 * time.Second
 )
 
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
 func mapPages(t *testing.T, size int) []byte {
-	mem := must(unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS))
-	t.Cleanup(func() { check(unix.Munmap(mem)) })
+	mem := must.Get(unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS))
+	t.Cleanup(func() { must.Do(unix.Munmap(mem)) })
 	return mem
 }
 
@@ -54,7 +44,7 @@ func dup(f *os.File) *os.File {
 	if f == nil {
 		return nil
 	}
-	return os.NewFile(uintptr(must(unix.FcntlInt(f.Fd(), unix.F_DUPFD_CLOEXEC, 0))), f.Name())
+	return os.NewFile(uintptr(must.Get(unix.FcntlInt(f.Fd(), unix.F_DUPFD_CLOEXEC, 0))), f.Name())
 }
 
 func fill(b []byte) { _, _ = rand.NewChaCha8([32]byte{byte(len(b)), b[0]}).Read(b) }
@@ -72,7 +62,7 @@ type bench struct {
 }
 
 func newBench(t *testing.T, driver plugins.Driver) *bench {
-	b := &bench{t: t, state: must(host.NewState("test")), mads: make(chan plugins.Datagram, 1), events: make(chan plugins.Event, 64)}
+	b := &bench{t: t, state: must.Get(host.NewState("test")), mads: make(chan plugins.Datagram, 1), events: make(chan plugins.Event, 64)}
 	t.Cleanup(func() { b.state.Close() })
 	for id := range plugins.DeviceID(2) {
 		b.ledger.Record(host.AddDevice{Spec: plugins.DeviceSpec{
@@ -80,7 +70,7 @@ func newBench(t *testing.T, driver plugins.Driver) *bench {
 		}})
 	}
 	b.start(driver)
-	t.Cleanup(func() { check(b.driver.Close()) })
+	t.Cleanup(func() { must.Do(b.driver.Close()) })
 	return b
 }
 
@@ -88,12 +78,12 @@ func addressOf(id plugins.DeviceID) netip.Addr { return netip.AddrFrom4([4]byte{
 
 func (b *bench) start(driver plugins.Driver) {
 	b.driver = driver
-	check(driver.Start(plugins.Env{Stack: b, State: dup(b.state), Log: zap.NewNop()}))
+	must.Do(driver.Start(plugins.Env{Stack: b, State: dup(b.state), Log: zap.NewNop()}))
 	for _, request := range b.ledger.Replay() {
 		switch r := request.(type) {
 		case host.AddDevice:
-			check(driver.AddDevice(r.Spec))
-			check(driver.AddDevice(r.Spec))
+			must.Do(driver.AddDevice(r.Spec))
+			must.Do(driver.AddDevice(r.Spec))
 		case host.Execute:
 			b.do(r.Command)
 		}
@@ -107,15 +97,15 @@ func (b *bench) succeed(driver plugins.Driver) {
 	old := b.state
 	defer old.Close()
 	b.counter(1, "tx_packets") // It waits for the engine to finish its step.
-	b.state = must(host.NewState("successor"))
+	b.state = must.Get(host.NewState("successor"))
 	for at, err := unix.Seek(int(old.Fd()), 0, unix.SEEK_DATA); err == nil; at, err = unix.Seek(int(old.Fd()), at, unix.SEEK_DATA) {
-		data := make([]byte, must(unix.Seek(int(old.Fd()), at, unix.SEEK_HOLE))-at)
-		must(old.ReadAt(data, at))
-		at += int64(must(b.state.WriteAt(data, at)))
+		data := make([]byte, must.Get(unix.Seek(int(old.Fd()), at, unix.SEEK_HOLE))-at)
+		must.Get(old.ReadAt(data, at))
+		at += int64(must.Get(b.state.WriteAt(data, at)))
 	}
 	// Unlike a dead driver, this one flushes as it goes. With no work pending,
 	// that changes only what a successor publishes again.
-	check(b.driver.Close())
+	must.Do(b.driver.Close())
 	b.start(driver)
 }
 
@@ -176,9 +166,9 @@ func (b *bench) keep(f *os.File) *os.File {
 }
 
 func (b *bench) share(size int64) (*os.File, []byte) {
-	f := b.keep(must(fdpass.NewMemory("test", size)))
-	mem := must(fdpass.Map(f, size))
-	b.t.Cleanup(func() { check(unix.Munmap(mem)) })
+	f := b.keep(must.Get(fdpass.NewMemory("test", size)))
+	mem := must.Get(fdpass.Map(f, size))
+	b.t.Cleanup(func() { must.Do(unix.Munmap(mem)) })
 	return f, mem
 }
 
@@ -212,7 +202,7 @@ func (b *bench) newProgram(device, peer plugins.DeviceID, changes []func(*plugin
 	id := plugins.ContextID(device)
 	p := &program{bench: b, guard: mapPages(b.t, 1)}
 	queues, mem := b.share(queue.ContextBytes)
-	doorbell := b.keep(os.NewFile(uintptr(must(unix.Eventfd(0, unix.EFD_CLOEXEC))), "doorbell"))
+	doorbell := b.keep(os.NewFile(uintptr(must.Get(unix.Eventfd(0, unix.EFD_CLOEXEC))), "doorbell"))
 	p.open = plugins.OpenContext{Context: id, Device: device, Queues: queues, Doorbell: doorbell, PID: os.Getpid(), Guard: addrOf(p.guard)}
 	for _, change := range changes {
 		change(&p.open)
@@ -221,7 +211,7 @@ func (b *bench) newProgram(device, peer plugins.DeviceID, changes []func(*plugin
 
 	events, notices, err := fdpass.Pair("channel")
 	// The least that the system allows, so that a few events fill it.
-	check(errors.Join(err, unix.SetsockoptInt(int(events.Fd()), unix.SOL_SOCKET, unix.SO_SNDBUF, 1)))
+	must.Do(errors.Join(err, unix.SetsockoptInt(int(events.Fd()), unix.SOL_SOCKET, unix.SO_SNDBUF, 1)))
 	p.notices = b.keep(notices)
 	b.do(plugins.OpenChannel{Context: id, Channel: channel, Events: b.keep(events)})
 
@@ -231,8 +221,8 @@ func (b *bench) newProgram(device, peer plugins.DeviceID, changes []func(*plugin
 	for _, ring := range []*queue.Geometry{&cq, &send, &recv} {
 		space.Place(ring)
 	}
-	p.control, p.cq = queue.OpenControl(mem), must(queue.OpenCompletion(mem, cq))
-	p.sends, p.receives = must(queue.OpenSend(mem, send)), must(queue.OpenRecv(mem, recv))
+	p.control, p.cq = queue.OpenControl(mem), must.Get(queue.OpenCompletion(mem, cq))
+	p.sends, p.receives = must.Get(queue.OpenSend(mem, send)), must.Get(queue.OpenRecv(mem, recv))
 	b.do(plugins.CreateCQ{Context: id, CQ: completions, Ring: cq, Channel: channel, Cookie: cookie})
 	p.createQP = plugins.CreateQP{
 		Context: id, QP: queuePair, PD: 1, SendCQ: completions, RecvCQ: completions, QPN: ib.FirstQPN, Type: ib.RC,
@@ -279,7 +269,7 @@ func (p *program) register(size int, mapped bool) buffer {
 func (p *program) ring() {
 	if p.control.Ring(queue.Slot(queuePair)) {
 		p.scratch = [8]byte{1}
-		must(unix.Write(int(p.open.Doorbell.Fd()), p.scratch[:]))
+		must.Get(unix.Write(int(p.open.Doorbell.Fd()), p.scratch[:]))
 	}
 }
 
@@ -328,7 +318,7 @@ func (p *program) arm() { p.control.Arm(queue.Slot(completions), queue.ArmAll) }
 
 // notice waits for a completion event.
 func (p *program) notice() {
-	if record := p.scratch[:must(unix.Read(int(p.notices.Fd()), p.scratch[:]))]; abi.CookieOf(record) != cookie {
+	if record := p.scratch[:must.Get(unix.Read(int(p.notices.Fd()), p.scratch[:]))]; abi.UserHandleOf(record) != cookie {
 		p.t.Fatalf("the event is %x", record)
 	}
 }

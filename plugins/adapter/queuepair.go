@@ -136,7 +136,17 @@ func (p *queuePair) flush() {
 	p.commit()
 }
 
+func (c *context) queryQP(h plugins.Handle) (ib.QPAttr, error) {
+	if p := entry(c.qps, h); p != nil {
+		return p.Query(), nil
+	}
+	return ib.QPAttr{}, noSuch("queue pair", h)
+}
+
 func (p *queuePair) destroy() {
+	if p == nil {
+		return
+	}
 	c := p.context
 	c.control.SetQP(p.slot(), 0)
 	c.qps[p.slot()], p.gone = nil, true
@@ -190,4 +200,9 @@ func (p *queuePair) Failed(cause error) {
 		notice.Device, notice.Port, notice.QPN, notice.Text = d.id, p.Settings.Attr.Port, p.QPN, cause.Error()
 		e.notify(notice)
 	}
+}
+
+// listensOn reports whether the queue pair takes packets from a port.
+func (p *queuePair) listensOn(port *Port) bool {
+	return p.port == port || p.Settings.Attr.Alternate.Address.Port == port.num
 }

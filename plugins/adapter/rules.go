@@ -111,7 +111,7 @@ var (
 )
 
 // subject describes one packet to the rules.
-func (c crossing) subject(one *packet.Burst) judge.Subject {
+func (c portFilter) subject(one *packet.Burst) judge.Subject {
 	opcode, standard := one.Opcode()
 	if !standard {
 		opcode = one.VendorOpcode
@@ -139,7 +139,7 @@ func (c crossing) subject(one *packet.Burst) judge.Subject {
 
 // judge returns the fate of one packet. An aimed rule pauses the data path
 // until the stack has carried it out.
-func (c crossing) judge(one *packet.Burst) judge.Firing {
+func (c portFilter) judge(one *packet.Burst) judge.Firing {
 	e := c.port.engine
 	if len(e.rules.live) == 0 {
 		return judge.Firing{}

@@ -100,6 +100,13 @@ func (c *context) modifySRQ(cmd plugins.ModifySRQ) error {
 	return nil
 }
 
+func (c *context) querySRQ(h plugins.Handle) (limit uint32, err error) {
+	if s := entry(c.srqs, h); s != nil {
+		return s.Progress.Limit, nil
+	}
+	return 0, noSuch("shared receive queue", h)
+}
+
 func (c *context) destroySRQ(h plugins.Handle) {
 	if s := entry(c.srqs, h); s != nil {
 		c.srqs[h] = nil
@@ -110,7 +117,8 @@ func (c *context) destroySRQ(h plugins.Handle) {
 
 // share has a queue pair draw on the shared receive queue that its spec names.
 func (p *queuePair) share(h plugins.Handle) error {
-	if p.srq = entry(p.context.srqs, h); p.srq == nil {
+	p.srq = entry(p.context.srqs, h)
+	if p.srq == nil {
 		return noSuch("shared receive queue", h)
 	}
 	p.Shared, p.Taken, p.Cap.RecvSGEs = &p.srq.SharedQueue, &p.context.engine.state.Taken[p.index], p.srq.record.Spec.SGEs
@@ -137,7 +145,8 @@ func (p *queuePair) awaitShared() {
 // sharedReceivePosted answers that doorbell.
 func (c *context) sharedReceivePosted() {
 	c.sharedWaiters = slices.DeleteFunc(c.sharedWaiters, func(p *queuePair) bool {
-		if p.awaitsShared = p.AwaitsReceive() && p.Progress.State != ib.QPError && !p.gone; p.awaitsShared {
+		p.awaitsShared = p.AwaitsReceive() && p.Progress.State != ib.QPError && !p.gone
+		if p.awaitsShared {
 			p.schedule()
 		}
 		return !p.awaitsShared

@@ -63,7 +63,8 @@ func (p *queuePair) schedule() {
 
 // serve takes a turn at sending.
 func (p *queuePair) serve() {
-	if p.scheduled = false; p.gone {
+	p.scheduled = false
+	if p.gone {
 		return
 	}
 	e := p.context.engine
@@ -97,9 +98,11 @@ func (t *turn) next(b *packet.Burst) bool {
 	if p.InFlightLimit() < p.Profile.Window {
 		limit = shortTurnBytes
 	}
-	if t.bursts, t.bytes = t.bursts+1, t.bytes+len(b.Payload); t.bursts == turnBursts || t.bytes >= limit {
+	t.bursts, t.bytes = t.bursts+1, t.bytes+len(b.Payload)
+	if t.bursts == turnBursts || t.bytes >= limit {
 		t.stretches++
-		if t.over = t.bytes < turnBytes || t.stretches == turnStretches || t.othersWait(); t.over {
+		t.over = t.bytes < turnBytes || t.stretches == turnStretches || t.othersWait()
+		if t.over {
 			p.schedule()
 		}
 		t.bursts, t.bytes = 0, 0
@@ -122,7 +125,7 @@ func (t *turn) sendSingly() {
 	t.filling = nil
 	for b := &t.single; t.next(b); p.Sent() {
 		if p.commit(); p.port.filtered && !p.silent {
-			crossing{port: p.port, direction: fault.TX, sender: p}.filter(b)
+			portFilter{port: p.port, direction: fault.TX, sender: p}.filter(b)
 		} else {
 			p.transmit(b)
 		}
@@ -234,7 +237,8 @@ func (t *turn) answer() {
 // Gather implements qp.Host.
 func (p *queuePair) Gather(spans []ib.SGE) ([]byte, error) {
 	t := &p.context.engine.turn
-	if p.gathers = true; t.filling != nil {
+	p.gathers = true
+	if t.filling != nil {
 		return t.filling.gather(p.context, spans), nil
 	}
 	data, err := p.context.load(spans, t.buffer)

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/must"
 	"github.com/verbena-rdma/verbena/drivers/roce"
 )
 
@@ -94,7 +95,7 @@ func TestMissingMemoryFailsItsOwnRequestAmongMany(t *testing.T) {
 				if fill(source.bytes); c.near {
 					holed = near
 				}
-				check(unix.Mprotect(holed.part(bad*size, size).bytes, unix.PROT_NONE))
+				must.Do(unix.Mprotect(holed.part(bad*size, size).bytes, unix.PROT_NONE))
 				one.together(func() {
 					for i := range requests {
 						two.postRecv(far.part(i*size, size))

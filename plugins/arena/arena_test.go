@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/verbena-rdma/verbena/core/must"
 	"github.com/verbena-rdma/verbena/plugins/arena"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
 )
@@ -27,23 +28,16 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func newState(t *testing.T) *os.File {
-	f := must(fdpass.NewMemory("test", 1<<20))
+	f := must.Get(fdpass.NewMemory("test", 1<<20))
 	t.Cleanup(func() { f.Close() })
 	return f
 }
 
 func openRows(state *os.File) (*arena.Arena, []row) {
-	a := must(arena.Open(state, 1))
+	a := must.Get(arena.Open(state, 1))
 	rows := arena.Table[row](a, 8)
-	return a, must(rows, a.Recover())
+	return a, must.Get(rows, a.Recover())
 }
 
 // commitUntilKilled adds one to every word of every row, in each commit.
@@ -74,19 +68,19 @@ func TestAKillLeavesWholeCommits(t *testing.T) {
 		if kills == maxKills {
 			t.Fatalf("only %d of %d kills fell inside a commit", torn, kills)
 		}
-		cmd := exec.Command(must(os.Executable()))
+		cmd := exec.Command(must.Get(os.Executable()))
 		cmd.Env, cmd.ExtraFiles = append(os.Environ(), committerEnv+"=1"), []*os.File{state}
-		started := must(cmd.StdoutPipe())
-		must(io.ReadFull(must(started, cmd.Start()), make([]byte, 1)))
+		started := must.Get(cmd.StdoutPipe())
+		must.Get(io.ReadFull(must.Get(started, cmd.Start()), make([]byte, 1)))
 		time.Sleep(rand.N(time.Millisecond))
-		_ = must(cmd, cmd.Process.Kill()).Wait() // It reports the kill.
+		_ = must.Get(cmd, cmd.Process.Kill()).Wait() // It reports the kill.
 
-		a := must(arena.Open(state, 1))
+		a := must.Get(arena.Open(state, 1))
 		rows := arena.Table[row](a, 8)
 		if rows[0] != rows[7] {
 			torn++
 		}
-		must(a, a.Recover())
+		must.Get(a, a.Recover())
 		for i := range rows {
 			for j, word := range &rows[i] {
 				if word != rows[0][0] || word <= last {
@@ -120,7 +114,7 @@ func TestStagedChangesWaitForTheCommit(t *testing.T) {
 }
 
 func recoverAs[T any](state *os.File, version uint32, n int) error {
-	a := must(arena.Open(state, version))
+	a := must.Get(arena.Open(state, version))
 	defer a.Close()
 	arena.Table[T](a, n)
 	return a.Recover()
@@ -129,7 +123,7 @@ func recoverAs[T any](state *os.File, version uint32, n int) error {
 func TestAnotherLayoutIsRefused(t *testing.T) {
 	type record struct{ A, B uint32 }
 	state := newState(t)
-	must(state, recoverAs[record](state, 1, 4))
+	must.Get(state, recoverAs[record](state, 1, 4))
 	for what, err := range map[string]error{
 		"version": recoverAs[record](state, 2, 4),
 		"length":  recoverAs[record](state, 1, 5),

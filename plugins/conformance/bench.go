@@ -119,7 +119,8 @@ func (b *bench) launch() {
 		Log:   zap.New(zapcore.NewCore(encoder, zapcore.AddSync(&b.log), zap.InfoLevel)),
 		OnMAD: b.mads.put, OnEvent: b.events.put,
 	})
-	if b.process = process; err != nil {
+	b.process = process
+	if err != nil {
 		panic(failure{err})
 	}
 	b.hasVerbs = process.Identity().HasVerbs()

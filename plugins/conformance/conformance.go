@@ -62,7 +62,8 @@ func Checks() iter.Seq[Check] {
 // instead of keeping the promise, and ends with the last lines of its log.
 func (c Check) Run(ctx context.Context, s Subject) error {
 	s.Name, s.Patience = cmp.Or(s.Name, s.Path), cmp.Or(s.Patience, 10*time.Second)
-	if s.Devices = slices.Clone(s.Devices); len(s.Devices) == 0 {
+	s.Devices = slices.Clone(s.Devices)
+	if len(s.Devices) == 0 {
 		s.Devices = defaultDevices(s.Options)
 	}
 	for i := range s.Devices {

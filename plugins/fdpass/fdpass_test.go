@@ -10,25 +10,19 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/verbena-rdma/verbena/core/must"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func connected(t *testing.T) (a, b *net.UnixConn) {
 	one, two, err := fdpass.Pair("test")
-	a, b = must(fdpass.Conn(must(one, err))), must(fdpass.Conn(two))
+	a, b = must.Get(fdpass.Conn(must.Get(one, err))), must.Get(fdpass.Conn(two))
 	t.Cleanup(func() { a.Close(); b.Close() })
 	return a, b
 }
 
 func memory(t *testing.T, size int64) *os.File {
-	f := must(fdpass.NewMemory("test", size))
+	f := must.Get(fdpass.NewMemory("test", size))
 	t.Cleanup(func() { f.Close() })
 	return f
 }
@@ -42,11 +36,11 @@ func TestFilesArriveInOrderAndCloseOnExec(t *testing.T) {
 	}
 	defer fdpass.CloseAll(append(files, nil)...)
 	for i, f := range files {
-		if size, flags := must(f.Stat()).Size(), must(unix.FcntlInt(f.Fd(), unix.F_GETFD, 0)); size != int64(i+1) || flags != unix.FD_CLOEXEC {
+		if size, flags := must.Get(f.Stat()).Size(), must.Get(unix.FcntlInt(f.Fd(), unix.F_GETFD, 0)); size != int64(i+1) || flags != unix.FD_CLOEXEC {
 			t.Errorf("file %d has size %d and flags %d", i, size, flags)
 		}
 	}
-	if peer := must(fdpass.Peer(b)); int(peer.Pid) != os.Getpid() {
+	if peer := must.Get(fdpass.Peer(b)); int(peer.Pid) != os.Getpid() {
 		t.Errorf("the peer is %+v", peer)
 	}
 }
@@ -55,7 +49,7 @@ func TestFailuresLeaveNoFilesOpen(t *testing.T) {
 	a, b := connected(t)
 	f, closed := memory(t, 1), memory(t, 1)
 	closed.Close()
-	before := len(must(os.ReadDir("/proc/self/fd")))
+	before := len(must.Get(os.ReadDir("/proc/self/fd")))
 	if err := fdpass.Send(a, []byte{1}, f, closed); !errors.Is(err, os.ErrClosed) {
 		t.Errorf("sending a closed file: %v", err)
 	}
@@ -68,7 +62,7 @@ func TestFailuresLeaveNoFilesOpen(t *testing.T) {
 			t.Errorf("%+v: %v, %v", c, sent, err)
 		}
 	}
-	if after := len(must(os.ReadDir("/proc/self/fd"))); after != before {
+	if after := len(must.Get(os.ReadDir("/proc/self/fd"))); after != before {
 		t.Errorf("%d descriptors became %d", before, after)
 	}
 	a.Close()
@@ -79,17 +73,17 @@ func TestFailuresLeaveNoFilesOpen(t *testing.T) {
 
 func TestOnlyMemoryThatCannotFaultIsMapped(t *testing.T) {
 	sealed := memory(t, 8)
-	mem := must(fdpass.Map(sealed, 8))
+	mem := must.Get(fdpass.Map(sealed, 8))
 	copy(mem, "contents")
-	if err := unix.Munmap(mem); err != nil || string(must(io.ReadAll(sealed))) != "contents" {
+	if err := unix.Munmap(mem); err != nil || string(must.Get(io.ReadAll(sealed))) != "contents" {
 		t.Errorf("the mapping is not the file's: %v", err)
 	}
 	if err := sealed.Truncate(0); !errors.Is(err, unix.EPERM) {
 		t.Errorf("shrinking: %v", err)
 	}
-	unsealed := os.NewFile(uintptr(must(unix.MemfdCreate("test", unix.MFD_CLOEXEC))), "unsealed")
+	unsealed := os.NewFile(uintptr(must.Get(unix.MemfdCreate("test", unix.MFD_CLOEXEC))), "unsealed")
 	defer unsealed.Close()
-	must(unsealed.WriteString("contents"))
+	must.Get(unsealed.WriteString("contents"))
 	for _, c := range []struct {
 		file *os.File
 		size int64

@@ -89,7 +89,8 @@ func (c *child) stdoutLine(line []byte) bool {
 	}
 	if match := handshakeLine.FindSubmatch(line); match != nil {
 		c.sawHandshake, c.address = true, string(match[3])
-		if c.refusal = checkHandshake(string(match[1]), string(match[2]), c.address, string(match[4])); c.refusal == nil {
+		c.refusal = checkHandshake(string(match[1]), string(match[2]), c.address, string(match[4]))
+		if c.refusal == nil {
 			// go-plugin reads until it closes, and gets only the fields that have been checked.
 			_, _ = fmt.Fprintf(c.handshake, "1|%s|%s|%s|%s\n", match[1], match[2], c.address, plugin.ProtocolGRPC)
 		}

@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/must"
 	"github.com/verbena-rdma/verbena/plugins"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
 )
@@ -67,7 +68,7 @@ func (e *echo) RemoveDevice(id plugins.DeviceID) error {
 
 func (*echo) Execute(c plugins.Command) (plugins.Result, error) {
 	// No filled command has context zero.
-	if c == (plugins.QueryQP{}) {
+	if query, is := c.(plugins.QueryQP); is && query.Context == 0 {
 		return full[plugins.Result](), nil
 	}
 	return plugins.Result{}, errors.New(show(c))
@@ -86,7 +87,7 @@ func fillValue(v reflect.Value, count *uint64) {
 		v.Set(reflect.ValueOf(netip.AddrFrom4([4]byte{192, 0, 2, byte(*count)})))
 		return
 	case *os.File:
-		v.Set(reflect.ValueOf(must(fdpass.NewMemory("test", int64(*count)))))
+		v.Set(reflect.ValueOf(must.Get(fdpass.NewMemory("test", int64(*count)))))
 		return
 	case map[string]uint64:
 		v.Set(reflect.ValueOf(map[string]uint64{"name": *count}))
@@ -122,7 +123,7 @@ func show[T any](value T) string {
 	parts := []string{v.Type().Name()}
 	for i := range v.NumField() {
 		if f, isFile := v.Field(i).Interface().(*os.File); isFile && f != nil {
-			parts = append(parts, fmt.Sprint("file of ", must(f.Stat()).Size()))
+			parts = append(parts, fmt.Sprint("file of ", must.Get(f.Stat()).Size()))
 		} else {
 			parts = append(parts, fmt.Sprintf("%+v", v.Field(i)))
 		}

@@ -165,7 +165,8 @@ func (p *Process) handshake() error {
 		p.run(ctx, stream)
 	}()
 	reply, err := p.Call(ctx, identify{})
-	if p.identity = fromIdentity(reply.identity); reply.identity.GetAcceptsSideSocket() {
+	p.identity = fromIdentity(reply.identity)
+	if reply.identity.GetAcceptsSideSocket() {
 		err = p.session.moveToSideSocket()
 	}
 	return err

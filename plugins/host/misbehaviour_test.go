@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/verbena-rdma/verbena/core/must"
 	"github.com/verbena-rdma/verbena/plugins/host"
 	"github.com/verbena-rdma/verbena/plugins/internal/pb"
 	"github.com/verbena-rdma/verbena/plugins/internal/wire"
@@ -54,9 +55,9 @@ type rogue struct {
 
 func (r rogue) Session(s stream) error {
 	if r.act != nil {
-		first := must(s.Recv())
-		must(0, s.Send(&pb.Response{Body: &pb.Response_Reply{Reply: &pb.Reply{Id: first.GetId()}}}))
-		must(s.Recv())
+		first := must.Get(s.Recv())
+		must.Do(s.Send(&pb.Response{Body: &pb.Response_Reply{Reply: &pb.Reply{Id: first.GetId()}}}))
+		must.Get(s.Recv())
 		_ = r.act(s)
 	}
 	time.Sleep(time.Minute)
@@ -66,7 +67,7 @@ func (r rogue) Session(s stream) error {
 func init() {
 	switch name, isRogue := os.LookupEnv(rogueEnv); {
 	case name == "no gRPC":
-		listener := must(net.Listen("unix", filepath.Join(os.Getenv(plugin.EnvUnixSocketDir), "socket")))
+		listener := must.Get(net.Listen("unix", filepath.Join(os.Getenv(plugin.EnvUnixSocketDir), "socket")))
 		fmt.Printf("1|1|unix|%s|grpc\n", listener.Addr())
 		time.Sleep(time.Minute)
 	case isRogue:
@@ -83,7 +84,7 @@ func init() {
 
 // script is a driver whose shell line can start this program as $0.
 func script(line string) host.Program {
-	return host.Program{Name: "mine", Path: "/bin/sh", Args: []string{"-c", line, must(os.Executable())}}
+	return host.Program{Name: "mine", Path: "/bin/sh", Args: []string{"-c", line, must.Get(os.Executable())}}
 }
 
 func asRogue(name string) host.Program { return script(fmt.Sprintf(`%s=%q exec "$0"`, rogueEnv, name)) }
@@ -93,7 +94,7 @@ const asEcho = `VERBENA_BUILTIN_DRIVER=echo exec "$0"`
 func TestProgramsThatCannotStart(t *testing.T) {
 	file := func(mode os.FileMode) string {
 		path := filepath.Join(t.TempDir(), "driver")
-		must(0, os.WriteFile(path, []byte("text"), mode))
+		must.Do(os.WriteFile(path, []byte("text"), mode))
 		return path
 	}
 	for want, program := range map[string]host.Program{
@@ -122,7 +123,7 @@ func TestProgramsThatCannotStart(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), want) || !strings.HasPrefix(err.Error(), `starting driver "mine": `) {
 			t.Errorf("got %v, want %q", err, want)
 		}
-		if left := must(os.ReadDir(dir)); len(left) != 0 {
+		if left := must.Get(os.ReadDir(dir)); len(left) != 0 {
 			t.Errorf("%s: left %v", want, left)
 		}
 	}
@@ -148,7 +149,7 @@ func TestAStartThatNeverEnds(t *testing.T) {
 
 func TestNoiseDoesNotSpoilAStart(t *testing.T) {
 	r := launch(t, script(`echo first; head -c 100000 /dev/zero | tr '\0' x; echo; printf unfinished; `+asEcho))
-	must(r.Call(t.Context(), host.Describe{}))
+	must.Get(r.Call(t.Context(), host.Describe{}))
 	r.Stop()
 	for _, line := range []string{"first", strings.Repeat("x", 8<<10), "unfinished"} {
 		if r.logged.FilterField(zap.ByteString("line", []byte(line))).Len() != 1 {
@@ -162,10 +163,10 @@ func TestAFloodOfOutputIsCutShort(t *testing.T) {
 	for _, to := range []string{"", ">&2"} {
 		core, logged := observer.New(zap.WarnLevel)
 		began := time.Now()
-		p := must(host.Launch(host.Options{
+		p := must.Get(host.Launch(host.Options{
 			Program: script(fmt.Sprintf("yes | head -n %d %s; %s", lines, to, asEcho)), SocketDir: t.TempDir(), Log: zap.New(core),
 		}))
-		must(p.Call(t.Context(), host.Describe{}))
+		must.Get(p.Call(t.Context(), host.Describe{}))
 		p.Stop()
 		shown, dropped := logged.FilterMessage("driver output").Len(), 0
 		for _, entry := range logged.FilterFieldKey("lines").All() {
@@ -182,7 +183,7 @@ func TestAFloodOfOutputIsCutShort(t *testing.T) {
 
 func TestADriverThatSendsNonsenseIsKilled(t *testing.T) {
 	for name, r := range rogues {
-		p := must(host.Launch(host.Options{Program: asRogue(name), SocketDir: t.TempDir(), Log: zap.NewNop()}))
+		p := must.Get(host.Launch(host.Options{Program: asRogue(name), SocketDir: t.TempDir(), Log: zap.NewNop()}))
 		if _, err := p.Call(t.Context(), host.Counters{}); !errors.Is(err, host.ErrProtocol) || !strings.Contains(err.Error(), r.says) {
 			t.Errorf("%s: got %v, want %q", name, err, r.says)
 		}
@@ -192,7 +193,7 @@ func TestADriverThatSendsNonsenseIsKilled(t *testing.T) {
 
 func TestWhatADriverStartedEndsWithIt(t *testing.T) {
 	r := launch(t, script(`sleep 100 & echo $! >"$PLUGIN_UNIX_SOCKET_DIR/pid"; `+asEcho))
-	stat := "/proc/" + strings.TrimSpace(string(must(os.ReadFile(filepath.Join(r.dir, "pid"))))) + "/stat"
+	stat := "/proc/" + strings.TrimSpace(string(must.Get(os.ReadFile(filepath.Join(r.dir, "pid"))))) + "/stat"
 	r.Kill()
 	<-r.Exited()
 	for began := time.Now(); time.Since(began) < 20*time.Second; time.Sleep(time.Millisecond) {
@@ -205,7 +206,7 @@ func TestWhatADriverStartedEndsWithIt(t *testing.T) {
 
 func TestADriverCannotHaveAFileRemoved(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "precious")
-	must(0, os.WriteFile(path, nil, 0o600))
+	must.Do(os.WriteFile(path, nil, 0o600))
 	_, err := host.Launch(host.Options{Program: script("echo '1|1|unix|" + path + "|grpc'; sleep 100"), SocketDir: t.TempDir(), Log: zap.NewNop()})
 	if _, statErr := os.Stat(path); err == nil || statErr != nil {
 		t.Errorf("Launch gave %v, and the file %v", err, statErr)

@@ -64,7 +64,7 @@ func (p *Process) Call(ctx context.Context, r Request) (Reply, error) {
 
 // SendMAD sends a datagram, and reports false if the driver is too far behind.
 func (p *Process) SendMAD(d plugins.Datagram) bool {
-	mad := wire.Encode(d, wire.Defined[plugins.Datagram, pb.Datagram])
+	mad := wire.Encode[pb.Datagram](d)
 	return p.session.out.Offer(outgoing{request: &pb.Request{Body: &pb.Request_SendMad{SendMad: mad}}})
 }
 

@@ -17,17 +17,11 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/must"
 	"github.com/verbena-rdma/verbena/plugins"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
 	"github.com/verbena-rdma/verbena/plugins/host"
 )
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 type running struct {
 	*host.Process
@@ -42,8 +36,8 @@ func launch(t *testing.T, program host.Program) *running {
 	// Under the race detector each driver would linger for a second as it exits.
 	t.Setenv("GORACE", "atexit_sleep_ms=0 halt_on_error=1")
 	core, logged := observer.New(zap.DebugLevel)
-	r := &running{dir: t.TempDir(), state: must(host.NewState("echo")), logged: logged, mads: make(chan plugins.Datagram, 1), events: make(chan plugins.Event, 1)}
-	r.Process = must(host.Launch(host.Options{
+	r := &running{dir: t.TempDir(), state: must.Get(host.NewState("echo")), logged: logged, mads: make(chan plugins.Datagram, 1), events: make(chan plugins.Event, 1)}
+	r.Process = must.Get(host.Launch(host.Options{
 		Program: program, SocketDir: r.dir, Log: zap.New(core),
 		OnMAD: func(d plugins.Datagram) { r.mads <- d }, OnEvent: func(e plugins.Event) { r.events <- e },
 	}))
@@ -53,7 +47,7 @@ func launch(t *testing.T, program host.Program) *running {
 
 func start(t *testing.T) *running {
 	r := launch(t, host.Program{Name: "echo"})
-	must(r.Call(t.Context(), host.Start{State: r.state, LogLevel: zap.InfoLevel}))
+	must.Get(r.Call(t.Context(), host.Start{State: r.state, LogLevel: zap.InfoLevel}))
 	return r
 }
 
@@ -66,6 +60,9 @@ func TestEveryFieldOfEveryRequestArrives(t *testing.T) {
 		full[plugins.OpenChannel](), full[plugins.CloseChannel](), full[plugins.RegisterMR](), noBacking, full[plugins.DeregisterMR](),
 		full[plugins.CreateAH](), full[plugins.DestroyAH](), full[plugins.CreateCQ](), full[plugins.DestroyCQ](),
 		full[plugins.CreateQP](), full[plugins.ModifyQP](), full[plugins.QueryQP](), full[plugins.DestroyQP](),
+		full[plugins.AddProcess](), full[plugins.RemoveProcess](), full[plugins.ResizeCQ](), full[plugins.CreateSRQ](), full[plugins.ModifySRQ](),
+		full[plugins.QuerySRQ](), full[plugins.DestroySRQ](), full[plugins.AllocMW](), full[plugins.DeallocMW](), full[plugins.AttachMulticast](),
+		full[plugins.DetachMulticast](), plugins.Ping{}, plugins.Proceed{}, full[plugins.SetRules](), full[plugins.SetPort](),
 	} {
 		if _, err := r.Call(t.Context(), host.Execute{Command: command}); err == nil || err.Error() != show(command) {
 			t.Errorf("got  %v\nwant %s", err, show(command))
@@ -86,9 +83,9 @@ func wantFull[T any](t *testing.T, got T) {
 
 func TestEveryFieldOfEveryAnswerArrives(t *testing.T) {
 	r := start(t)
-	wantFull[ib.DeviceAttr](t, must(r.Call(t.Context(), host.Describe{})).Device)
-	wantFull(t, must(r.Call(t.Context(), host.Counters{})).Counters)
-	wantFull(t, must(r.Call(t.Context(), host.Execute{Command: plugins.QueryQP{}})).Result)
+	wantFull[ib.DeviceAttr](t, must.Get(r.Call(t.Context(), host.Describe{})).Device)
+	wantFull(t, must.Get(r.Call(t.Context(), host.Counters{})).Counters)
+	wantFull(t, must.Get(r.Call(t.Context(), host.Execute{Command: plugins.QueryQP{}})).Result)
 	r.SendMAD(full[plugins.Datagram]())
 	wantFull(t, <-r.mads)
 	wantFull(t, <-r.events)
@@ -115,17 +112,17 @@ func TestErrorsKeepTheirMeaning(t *testing.T) {
 		}
 	}
 
-	closed := must(fdpass.NewMemory("closed", 1))
+	closed := must.Get(fdpass.NewMemory("closed", 1))
 	closed.Close()
 	if _, err := r.Call(t.Context(), host.Execute{Command: plugins.OpenChannel{Events: closed}}); !errors.Is(err, os.ErrClosed) {
 		t.Errorf("a closed file: %v", err)
 	}
-	must(r.Call(t.Context(), host.Counters{}))
+	must.Get(r.Call(t.Context(), host.Counters{}))
 }
 
 func TestOnlyDescribeComesBeforeStart(t *testing.T) {
 	r := launch(t, host.Program{Name: "echo"})
-	must(r.Call(t.Context(), host.Describe{}))
+	must.Get(r.Call(t.Context(), host.Describe{}))
 	if _, err := r.Call(t.Context(), host.Counters{}); !errors.Is(err, syscall.ENODEV) {
 		t.Errorf("got %v", err)
 	}
@@ -133,7 +130,7 @@ func TestOnlyDescribeComesBeforeStart(t *testing.T) {
 
 func TestOutputReachesTheLog(t *testing.T) {
 	r := start(t)
-	must(r.Call(t.Context(), host.RemoveDevice{Device: logs}))
+	must.Get(r.Call(t.Context(), host.RemoveDevice{Device: logs}))
 	for r.logged.Len() < 2 {
 		time.Sleep(time.Millisecond)
 	}
@@ -153,10 +150,10 @@ func TestHowADriverEnds(t *testing.T) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 		mark := make([]byte, 1)
-		if must(r.state.ReadAt(mark, 0)); (mark[0] == 1) != (want == "exit status 0") {
+		if must.Get(r.state.ReadAt(mark, 0)); (mark[0] == 1) != (want == "exit status 0") {
 			t.Errorf("%s: Close left the mark %d", want, mark[0])
 		}
-		if left := must(os.ReadDir(r.dir)); len(left) != 0 {
+		if left := must.Get(os.ReadDir(r.dir)); len(left) != 0 {
 			t.Errorf("%s: left %v", want, left)
 		}
 	}
@@ -164,12 +161,12 @@ func TestHowADriverEnds(t *testing.T) {
 
 func TestAChecksumAdmitsItsProgram(t *testing.T) {
 	const shell = "/bin/sh"
-	sum := sha256.Sum256(must(os.ReadFile(shell)))
+	sum := sha256.Sum256(must.Get(os.ReadFile(shell)))
 	for _, checksum := range [][]byte{sum[:], {}} {
 		r := launch(t, host.Program{
-			Name: "mine", Path: shell, SHA256: checksum, Args: []string{"-c", `VERBENA_BUILTIN_DRIVER=echo exec "$0"`, must(os.Executable())},
+			Name: "mine", Path: shell, SHA256: checksum, Args: []string{"-c", `VERBENA_BUILTIN_DRIVER=echo exec "$0"`, must.Get(os.Executable())},
 		})
-		must(r.Call(t.Context(), host.Describe{}))
+		must.Get(r.Call(t.Context(), host.Describe{}))
 	}
 }
 

@@ -3,6 +3,7 @@ package host
 import (
 	"errors"
 	"os"
+	"slices"
 	"syscall"
 
 	"go.uber.org/zap/zapcore"
@@ -88,18 +89,14 @@ func fromReply(in *pb.Reply) Reply {
 	case f != nil:
 		return Reply{Err: driverError{message, syscall.Errno(f.GetErrno())}}
 	}
-	out := Reply{Result: wire.Decode(in, wire.Defined[plugins.Result]), identity: in.GetIdentity(), Tables: fromTables(in.GetTables())}
-	if in.GetDevice() != nil {
-		out.Device = wire.Decode(in.GetDevice(), wire.DeviceAttr)
+	out := Reply{
+		Result: wire.Decode[plugins.Result](in), Device: wire.Decode[ib.DeviceAttr](in.GetDevice()),
+		identity: in.GetIdentity(), Tables: fromTables(in.GetTables()),
 	}
 	for _, port := range in.GetCounters() {
-		out.Counters = append(out.Counters, wire.Decode(port, wire.Defined[plugins.PortCounters]))
+		out.Counters = append(out.Counters, wire.Decode[plugins.PortCounters](port))
 	}
 	return out
-}
-
-func toDevice(spec plugins.DeviceSpec) *pb.Device {
-	return wire.Encode(spec, wire.Defined[plugins.DeviceSpec, pb.Device])
 }
 
 func levelName(level zapcore.Level) string {
@@ -107,7 +104,7 @@ func levelName(level zapcore.Level) string {
 }
 
 func (r Describe) encode(to *outgoing) {
-	to.request.Body = &pb.Request_Describe{Describe: toDevice(r.Spec)}
+	to.request.Body = &pb.Request_Describe{Describe: wire.Encode[pb.Device](r.Spec)}
 }
 
 func (r Start) encode(to *outgoing) {
@@ -123,7 +120,7 @@ func (r SetLogLevel) encode(to *outgoing) {
 }
 
 func (r AddDevice) encode(to *outgoing) {
-	to.request.Body = &pb.Request_AddDevice{AddDevice: toDevice(r.Spec)}
+	to.request.Body = &pb.Request_AddDevice{AddDevice: wire.Encode[pb.Device](r.Spec)}
 }
 
 func (r RemoveDevice) encode(to *outgoing) {
@@ -133,3 +130,22 @@ func (r RemoveDevice) encode(to *outgoing) {
 func (Counters) encode(to *outgoing)  { to.request.Body = &pb.Request_Counters{Counters: &pb.Nothing{}} }
 func (r List) encode(to *outgoing)    { to.request.Body = &pb.Request_List{List: uint32(r.Device)} }
 func (r Execute) encode(to *outgoing) { to.request, to.files = wire.EncodeCommand(r.Command) }
+
+// fromTables leaves out a table whose cells do not make whole rows.
+func fromTables(in []*pb.Table) (tables []plugins.Table) {
+	shown := func(cells []string) (out []string) {
+		for _, cell := range cells {
+			out = append(out, printable(cell, maxMessage))
+		}
+		return out
+	}
+	for _, t := range in {
+		if width := len(t.GetColumns()); width > 0 && len(t.GetCells())%width == 0 {
+			tables = append(tables, plugins.Table{
+				Name: printable(t.GetName(), maxMessage), Columns: shown(t.GetColumns()),
+				Rows: slices.Collect(slices.Chunk(shown(t.GetCells()), width)), Omitted: int(t.GetOmitted()),
+			})
+		}
+	}
+	return tables
+}

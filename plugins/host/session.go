@@ -207,7 +207,7 @@ func (s *session) deliver(response *pb.Response) error {
 
 func tell[T, M any](callback func(T), message *M) {
 	if callback != nil {
-		callback(wire.Decode(message, wire.Defined[T, M]))
+		callback(wire.Decode[T](message))
 	}
 }
 

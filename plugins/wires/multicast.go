@@ -84,7 +84,8 @@ func (l *udpLink) watchGroups() (err error) {
 	if g.inlets != nil {
 		return nil
 	}
-	if g.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
+	g.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
 		return fmt.Errorf("watching multicast groups: %w", err)
 	}
 	if err := l.port.Watch(g.epoll, l.receiveFromGroups); err != nil {

@@ -52,7 +52,8 @@ func bindSocket(where netip.AddrPort, offload bool, more ...socketOption) (_ soc
 		useful = append(useful, socketOption{unix.SOL_UDP, unix.UDP_GRO, 1})
 	}
 
-	if s.fd, err = unix.Socket(family, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0); err != nil {
+	s.fd, err = unix.Socket(family, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
 		return s, fmt.Errorf("a UDP socket for %v: %w", addr, err)
 	}
 	for _, o := range useful {

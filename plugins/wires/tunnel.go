@@ -117,7 +117,8 @@ func (t *Tunnel) Flush() {
 
 func (t *Tunnel) prepare(i int, r tunnelRun) {
 	m, used := &t.outMemory[i], 0
-	if m.name = abi.SockaddrOf(r.to); r.end-r.start > r.size {
+	m.name = abi.SockaddrOf(r.to)
+	if r.end-r.start > r.size {
 		used = m.putControl(0, unix.SOL_UDP, unix.UDP_SEGMENT, 2, uint32(r.size))
 	}
 	m.point(&t.out[i], t.batch[r.start:r.end], used)

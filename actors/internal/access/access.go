@@ -49,7 +49,8 @@ type Policy struct {
 // number, or with "" none.
 func New(group string) (p Policy, err error) {
 	if group != "" {
-		if p.group, err = lookUpGroup(group); err != nil {
+		p.group, err = lookUpGroup(group)
+		if err != nil {
 			return Policy{}, err
 		}
 	}

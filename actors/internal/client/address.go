@@ -156,7 +156,8 @@ func (id *rdmaID) listen(cmd *abi.Listen, r *request) error {
 	start := func(msg.Bound) {
 		// A request can overtake the stack's answer, so be ready for it now.
 		id.state, id.requests, id.client.listeners[id.serial] = listening, map[*rdmaID]struct{}{}, id
-		if id.backlog = int(cmd.Backlog); cmd.Backlog == 0 || cmd.Backlog > maxBacklog {
+		id.backlog = int(cmd.Backlog)
+		if cmd.Backlog == 0 || cmd.Backlog > maxBacklog {
 			id.backlog = maxBacklog
 		}
 		id.client.Root.Send(&msg.Listen{Owner: id.owner(), Type: id.qpType, V6Only: id.v6Only, Reply: node.Then(id.client.self, func(done msg.Done) {

@@ -39,7 +39,8 @@ func (c *cmClient) openChannel(r *request) (err error) {
 		return msg.Errorf(syscall.EMFILE, "a process can have %d event channels", maxChannels)
 	}
 	ch := new(channel)
-	if ch.pipe, err = eventpipe.New("event channel"); err != nil {
+	ch.pipe, err = eventpipe.New("event channel")
+	if err != nil {
 		return err
 	}
 	ch.handle = c.channels.Add(ch)
@@ -71,7 +72,8 @@ func (ch *channel) remove(e *event) {
 // wakes one more waiting thread, and an edge-triggered poll too.
 func (ch *channel) signal() {
 	had := ch.readable
-	if ch.readable = ch.events.Len() > 0; ch.readable {
+	ch.readable = ch.events.Len() > 0
+	if ch.readable {
 		ch.pipe.Post([]byte{1})
 	}
 	if had {

@@ -1,6 +1,6 @@
 // Package client is the actor client/N: one connection to the stack's socket.
 // That is one open uverbs or umad file; or all of a process's RDMA-CM channels, which
-// share an actor because an id can move between them; or a Go program's plain
+// share an actor because an id can move between them; or a Go program's bare
 // cm_ids on one device.
 package client
 
@@ -63,8 +63,8 @@ func Spawn(parent actor.Context, c Config) node.Ref {
 			return &verbsClient{base: b}
 		case abi.OpOpenMAD:
 			return &umadClient{base: b}
-		case abi.OpOpenPlain:
-			return newPlainClient(b)
+		case abi.OpOpenIBCM:
+			return newIBCMClient(b)
 		}
 		return newCMClient(b)
 	})

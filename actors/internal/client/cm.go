@@ -111,7 +111,8 @@ func (c *cmClient) frame(f *msg.Frame, r *request) (err error) {
 		c.closeChannel(ch)
 		r.ok(nil)
 	default:
-		if r.Call, err = abi.DecodeCM(f.Body); err == nil {
+		r.Call, err = abi.DecodeCM(f.Body)
+		if err == nil {
 			c.admitCommand(ch, abi.Handle(f.Header.Arg), r)
 		}
 	}

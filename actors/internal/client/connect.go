@@ -84,7 +84,7 @@ func (id *rdmaID) accept(cmd *abi.Accept, r *request) error {
 	}
 	id.offered = nil
 	r.ask(id.device, id.conn, op, func(msg.ConnResult) {
-		id.cookie, id.qpn = cmd.Cookie, qp.QPN
+		id.userHandle, id.qpn = cmd.UserHandle, qp.QPN
 		r.ok(nil)
 	})
 	return nil

@@ -42,7 +42,7 @@ func (c *cmClient) connRequest(m *msg.ConnRequest) {
 		return
 	}
 	if len(listener.requests) >= listener.backlog {
-		listener.gate.shut(&c.base, m)
+		listener.fullBacklog.refuse(&c.base, m)
 		return
 	}
 	id, err := c.newID(listener.channel, listener.space, listener.qpType)
@@ -60,7 +60,7 @@ func (c *cmClient) connRequest(m *msg.ConnRequest) {
 		id.tell(delayedMRA)
 		e = connEvent(abi.ConnectRequest, &m.Notify.Peer, private)
 	}
-	e.Cookie = listener.cookie
+	e.UserHandle = listener.userHandle
 	id.queue(e)
 }
 

@@ -6,7 +6,6 @@ import (
 	"syscall"
 
 	"github.com/verbena-rdma/verbena/actors/internal/intercept"
-
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/cm"
@@ -40,8 +39,8 @@ type rdmaID struct {
 	handle  abi.Handle
 	serial  uint64
 	channel *channel
-	// cookie is zero on the passive side until Accept, and no events come.
-	cookie uint64
+	// userHandle is zero on the passive side until Accept, and no events come.
+	userHandle uint64
 	// reported counts the events that the program has read.
 	reported uint32
 	unread   []*event
@@ -72,10 +71,10 @@ type rdmaID struct {
 
 	// A listener has requests that the program has not read, at most backlog,
 	// and each of those has its listener.
-	backlog  int
-	requests map[*rdmaID]struct{}
-	gate     gate
-	listener *rdmaID
+	backlog     int
+	requests    map[*rdmaID]struct{}
+	fullBacklog fullBacklog
+	listener    *rdmaID
 }
 
 type options struct {
@@ -111,7 +110,7 @@ func (c *cmClient) createID(ch *channel, cmd *abi.CreateID, r *request) error {
 	}
 	id, err := c.newID(ch, cmd.Space, qpType)
 	if err == nil {
-		id.cookie = cmd.Cookie
+		id.userHandle = cmd.UserHandle
 		r.ok(&abi.HandleResponse{Handle: id.handle})
 	}
 	return err
@@ -125,8 +124,8 @@ func (id *rdmaID) wrongState() error {
 
 // raise queues an event, unless the program has not yet claimed the id.
 func (id *rdmaID) raise(e abi.CMEvent) {
-	if id.cookie != 0 {
-		e.Cookie = id.cookie
+	if id.userHandle != 0 {
+		e.UserHandle = id.userHandle
 		id.queue(e)
 	}
 }
@@ -161,7 +160,7 @@ func (id *rdmaID) destroy() {
 func (id *rdmaID) leaveBacklog() {
 	if l := id.listener; l != nil {
 		delete(l.requests, id)
-		l.gate.open(l.owner())
+		l.fullBacklog.clear(l.owner())
 		id.listener = nil
 	}
 }

@@ -15,7 +15,7 @@ import (
 func TestIDsAreLimited(t *testing.T) {
 	var (
 		rdmaCM cmClient
-		plain  plainClient
+		plain  ibcmClient
 	)
 	for name, c := range map[string]struct {
 		create func() error

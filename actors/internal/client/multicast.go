@@ -46,7 +46,7 @@ func (id *rdmaID) join(cmd *abi.JoinMulticast, r *request) error {
 	id.memberships = append(id.memberships, m)
 
 	e := datagramEvent(abi.MulticastJoin, &abi.DatagramParam{QPN: ib.MulticastQPN, QKey: id.qkey, Address: abi.AddressAttrOf(address)}, nil)
-	e.Cookie = cmd.Cookie
+	e.UserHandle = cmd.UserHandle
 	id.queue(e).membership = m
 	r.ok(&abi.HandleResponse{Handle: m.handle})
 	return nil

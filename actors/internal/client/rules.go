@@ -22,12 +22,12 @@ func (c *cmClient) admitCommand(ch *channel, other abi.Handle, r *request) {
 	line.Ask(c.self, c.Rules, fault.Verb, func() *msg.Consult {
 		word := abi.Word(r.Command)
 		return c.question(c.ids.Get(abi.HandleIn(r.Command, "ID")), word, word)
-	}, func(fate judge.Firing) {
-		if fate.Does(fault.Fail) {
-			r.fail(msg.Errorf(fate.Errno, "rule %s has fired", fate.Name))
+	}, func(firing judge.Firing) {
+		if firing.Does(fault.Fail) {
+			r.fail(msg.Errorf(firing.Errno, "rule %s has fired", firing.Name))
 			return
 		}
-		line.Delayed(c.self, fate, func() { c.start(ch, other, r) })
+		line.Delayed(c.self, firing, func() { c.start(ch, other, r) })
 	})
 }
 
@@ -56,14 +56,14 @@ func (id *rdmaID) admitEvent(e *event) {
 			q.Subject.Alias = "established" // That is what librdmacm makes of it.
 		}
 		return q
-	}, func(fate judge.Firing) {
-		if fate.Does(fault.Drop) {
+	}, func(firing judge.Firing) {
+		if firing.Does(fault.Drop) {
 			return
 		}
-		if fate.Does(fault.Fail) {
-			id.unresolve(e, fate)
+		if firing.Does(fault.Fail) {
+			id.unresolve(e, firing)
 		}
-		id.line.Delayed(c.self, fate, func() {
+		id.line.Delayed(c.self, firing, func() {
 			if id.listener != nil {
 				id.channel = id.listener.channel // The listener may have moved meanwhile.
 			}
@@ -76,12 +76,13 @@ func (id *rdmaID) admitEvent(e *event) {
 }
 
 // unresolve turns a resolution into its failure, after which it can be tried again.
-func (id *rdmaID) unresolve(e *event, fate judge.Firing) {
+func (id *rdmaID) unresolve(e *event, firing judge.Firing) {
 	reached, before, failure := addrResolved, bound, abi.AddrError
 	if e.Type == abi.RouteResolved {
 		reached, before, failure = routeResolved, addrResolved, abi.RouteError
 	}
-	if e.Type, e.Status = failure, -int32(fate.Errno); id.state == reached {
+	e.Type, e.Status = failure, -int32(firing.Errno)
+	if id.state == reached {
 		id.state = before
 	}
 }

@@ -35,7 +35,7 @@ func (w *world) enforce(texts ...string) {
 
 func (w *world) judge(m *msg.Consult) {
 	aimed := false
-	fate := judge.Judge(w.rules.Armed, &m.Subject, func(r *judge.Rule) *judge.Tally { return w.tallies[r.ID] }, func(f judge.Firing) {
+	firing := judge.Judge(w.rules.Armed, &m.Subject, func(r *judge.Rule) *judge.Tally { return w.tallies[r.ID] }, func(f judge.Firing) {
 		for _, d := range w.devices {
 			if aimed = f.Do.Aimed(); aimed {
 				d.Actor.Send(&msg.Kill{Pattern: m.Path, Silent: f.Silent, Panic: f.Panic})
@@ -43,7 +43,7 @@ func (w *world) judge(m *msg.Consult) {
 		}
 	})
 	if !aimed {
-		m.Reply.Send(fate)
+		m.Reply.Send(firing)
 	}
 }
 

@@ -56,7 +56,8 @@ func (c *verbsClient) frame(f *msg.Frame, r *request) (err error) {
 		copy(open.Secret[:], f.Body)
 		ask(func(reply node.Reply[msg.VerbResult]) node.Message { open.Reply = reply; return open })
 	case op == abi.OpWrite:
-		if r.Call, err = abi.DecodeVerb(f.Body); err != nil {
+		r.Call, err = abi.DecodeVerb(f.Body)
+		if err != nil {
 			fdpass.CloseAll(f.File)
 			return err
 		}

@@ -11,8 +11,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/verbena-rdma/verbena/core/fault/judge"
-
 	"github.com/asynkron/protoactor-go/actor"
 	"go.uber.org/zap"
 
@@ -23,6 +21,7 @@ import (
 	"github.com/verbena-rdma/verbena/actors/internal/timeline"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/cm"
+	"github.com/verbena-rdma/verbena/core/fault/judge"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/mad"
 	"github.com/verbena-rdma/verbena/plugins"
@@ -217,7 +216,7 @@ func (p *program) expect(want string) {
 
 func (p *program) create(space cm.PortSpace) {
 	var made abi.HandleResponse
-	if err := p.try(&abi.CreateID{Cookie: 1, Space: space}, &made); err != nil {
+	if err := p.try(&abi.CreateID{UserHandle: 1, Space: space}, &made); err != nil {
 		p.world.t.Fatal(err)
 	}
 	p.id = made.Handle
@@ -241,7 +240,7 @@ func (p *program) connect(space cm.PortSpace) {
 	p.do(&abi.Connect{ID: p.id, Param: p.param()})
 }
 
-func (p *program) accept() { p.do(&abi.Accept{ID: p.id, Cookie: 2, Param: p.param()}) }
+func (p *program) accept() { p.do(&abi.Accept{ID: p.id, UserHandle: 2, Param: p.param()}) }
 
 // handshake goes as far as the RTU's being sent.
 func (w *world) handshake() {

@@ -9,17 +9,16 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/verbena-rdma/verbena/actors/internal/intercept"
-	"github.com/verbena-rdma/verbena/core/fault"
-	"github.com/verbena-rdma/verbena/core/fault/judge"
-	"github.com/verbena-rdma/verbena/core/ib"
-
 	"github.com/asynkron/protoactor-go/actor"
 	"go.uber.org/zap"
 
+	"github.com/verbena-rdma/verbena/actors/internal/intercept"
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/cm"
+	"github.com/verbena-rdma/verbena/core/fault"
+	"github.com/verbena-rdma/verbena/core/fault/judge"
+	"github.com/verbena-rdma/verbena/core/ib"
 )
 
 type cmID struct {

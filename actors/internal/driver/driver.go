@@ -11,14 +11,13 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/verbena-rdma/verbena/core/fault"
-
 	"github.com/asynkron/protoactor-go/actor"
 	"go.uber.org/zap"
 
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/fault"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/plugins"
 	"github.com/verbena-rdma/verbena/plugins/eventloop"
@@ -76,10 +75,10 @@ type driver struct {
 
 type (
 	answered struct {
-		call  callID
+		call callID
 		// madsBefore counts those that the process was given before the call.
 		madsBefore uint64
-		reply host.Reply
+		reply      host.Reply
 	}
 	raised struct{ event plugins.Event }
 )
@@ -190,7 +189,8 @@ func (d *driver) setRules(rules *msg.Rules) {
 		command.Seed, command.Rules = rules.Seed, append(command.Rules, plugins.Rule{ID: plugins.RuleID(r.ID), Text: r.String()})
 	}
 	changed := !slices.Equal(command.Rules, d.packetRules.Rules)
-	if d.packetRules = command; changed && d.process != nil {
+	d.packetRules = command
+	if changed && d.process != nil {
 		d.sendRules()
 	}
 }

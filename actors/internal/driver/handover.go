@@ -47,7 +47,8 @@ func (d *driver) change(m *msg.ChangeDriver) {
 		d.setRecovery(m.Recovery)
 		m.Reply.Send(msg.Done{})
 	default:
-		if d.handover = (&handover{ChangeDriver: m}); d.process != nil {
+		d.handover = (&handover{ChangeDriver: m})
+		if d.process != nil {
 			d.process.Kill()
 		}
 	}

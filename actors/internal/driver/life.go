@@ -36,10 +36,10 @@ type life struct {
 	// served is set once a device has come up. Until then, a crash is a
 	// mistake in the set-up, and trying again would only delay the message.
 	served bool
-	// verdict is why the actor has killed the process, and final says that it
+	// killCause is why the actor has killed the process, and final says that it
 	// is to have no successor.
-	verdict error
-	final   bool
+	killCause error
+	final     bool
 	// kills wait for the process to die, and killed for its successor to work.
 	kills, killed []node.Reply[[]string]
 	// flushing is set from a death that is fatal until the root has been told.
@@ -58,7 +58,8 @@ type (
 
 func (d *driver) start() {
 	var err error
-	if d.state, err = host.NewState(d.Program.Name); err != nil {
+	d.state, err = host.NewState(d.Program.Name)
+	if err != nil {
 		d.giveUp(err)
 		return
 	}
@@ -119,7 +120,7 @@ func (d *driver) launched(process *host.Process) {
 	// Without its state or its devices a process is of no use.
 	vital := func(r host.Reply) {
 		if r.Err != nil && d.process == process && !d.final {
-			d.verdict, d.final = fmt.Errorf("driver %q cannot start: %w", d.Program.Name, r.Err), true
+			d.killCause, d.final = fmt.Errorf("driver %q cannot start: %w", d.Program.Name, r.Err), true
 			process.Kill()
 		}
 	}
@@ -131,7 +132,8 @@ func (d *driver) launched(process *host.Process) {
 	}
 	for _, request := range replay {
 		process.Submit(request, node.Then(d.self, func(r host.Reply) {
-			if d.watchdog.silent = 0; addsDevice(request) {
+			d.watchdog.silent = 0
+			if addsDevice(request) {
 				vital(r)
 			} else if r.Err != nil {
 				d.Log.Info("a client's object did not survive the restart", zap.Error(r.Err))
@@ -195,7 +197,7 @@ func (d *driver) Recover(failed node.Message) {
 		call.Reply.Send(host.Reply{Err: msg.Errorf(syscall.EIO, "%s panicked", d.path)})
 	}
 	if d.process != nil {
-		d.verdict = fmt.Errorf("the actor of driver %q panicked", d.Program.Name)
+		d.killCause = fmt.Errorf("the actor of driver %q panicked", d.Program.Name)
 		d.process.Kill()
 	}
 }
@@ -206,8 +208,8 @@ func (d *driver) exited(cause error) {
 	if d.process != nil && time.Since(d.born) > provenAfter+2*max(0, d.patience()) {
 		d.crashes = 0
 	}
-	cause = cmp.Or(d.verdict, cause)
-	d.process, d.verdict, d.flushing = nil, nil, d.Recovery.Fatal
+	cause = cmp.Or(d.killCause, cause)
+	d.process, d.killCause, d.flushing = nil, nil, d.Recovery.Fatal
 	switch {
 	case d.handOver(cause):
 	case d.final || !d.served && !requested:

@@ -4,10 +4,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/verbena-rdma/verbena/core/mad"
-
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/core/mad"
 )
 
 // A restart takes milliseconds, and the connection manager seconds to repeat

@@ -52,7 +52,7 @@ func (d *driver) tick(m *watchdogTick) {
 	case w.silent+1 < ticksOfPatience:
 		w.silent++
 	default:
-		d.verdict = fmt.Errorf("driver %q hung, and gave no answer for %v", d.Program.Name, d.patience())
+		d.killCause = fmt.Errorf("driver %q hung, and gave no answer for %v", d.Program.Name, d.patience())
 		d.process.Kill()
 		return
 	}

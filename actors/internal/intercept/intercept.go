@@ -41,7 +41,7 @@ func (l *Line) Ask(self node.Ref, rules *msg.Rules, class fault.Class, describe 
 			question.Subject.Class = class
 			if slices.ContainsFunc(armed, func(r *judge.Rule) bool { return r.Matches(&question.Subject) }) {
 				l.blocked = true
-				question.Reply = node.Then(self, func(fate judge.Firing) { l.resume(func() { then(fate) }) })
+				question.Reply = node.Then(self, func(firing judge.Firing) { l.resume(func() { then(firing) }) })
 				rules.Root.Send(question)
 				return
 			}
@@ -52,13 +52,13 @@ func (l *Line) Ask(self node.Ref, rules *msg.Rules, class fault.Class, describe 
 
 // Delayed calls then at once, unless the fate is a delay. The line then waits
 // with it. Call it from the function given to Ask.
-func (l *Line) Delayed(self node.Ref, fate judge.Firing, then func()) {
-	if !fate.Does(fault.Delay) {
+func (l *Line) Delayed(self node.Ref, firing judge.Firing, then func()) {
+	if !firing.Does(fault.Delay) {
 		then()
 		return
 	}
 	l.blocked = true
-	After(self, fate.Delay, func() { l.resume(then) })
+	After(self, firing.Delay, func() { l.resume(then) })
 }
 
 func (l *Line) resume(first func()) {

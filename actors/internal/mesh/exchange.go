@@ -12,7 +12,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/abi"
 )
 
-// This file has the letters that nodes send, and matches answers to queries.
+// This file has the messages that nodes send, and matches answers to queries.
 
 const (
 	// maxServing bounds the queries of other nodes that are being answered.
@@ -35,8 +35,8 @@ const (
 
 type exchangeID uint64
 
-// letter is all that passes between nodes. One of an unknown kind is ignored.
-type letter struct {
+// message is all that passes between nodes. One of an unknown kind is ignored.
+type message struct {
 	Kind letterKind `json:"kind"`
 	// ID pairs an answer with its query, and a pong with its ping.
 	ID exchangeID `json:"id,omitempty"`
@@ -50,7 +50,7 @@ type letter struct {
 type (
 	arrival struct {
 		from string
-		letter
+		message
 	}
 	ask struct {
 		peer  string
@@ -80,7 +80,7 @@ func (l *links) ask(m *ask) {
 	case !p.up:
 		m.reply.Send(unreachable("the control link to node %s is down: %s", p.name, p.why))
 	default:
-		l.begin(p, letter{Kind: query, Stamp: p.stamp, Query: m.query}, m.reply.Send)
+		l.begin(p, message{Kind: query, Stamp: p.stamp, Query: m.query}, m.reply.Send)
 	}
 }
 
@@ -88,11 +88,11 @@ func unreachable(format string, args ...any) outcome {
 	return outcome{err: &abi.Failure{Errno: syscall.EHOSTUNREACH, Text: fmt.Sprintf(format, args...)}}
 }
 
-func (l *links) begin(p *peer, out letter, then func(outcome)) {
+func (l *links) begin(p *peer, out message, then func(outcome)) {
 	l.lastID++
 	out.ID, p.waiting[l.lastID] = l.lastID, then
 	l.send(p, out)
-	// A peer that restarts, or drops a letter, may leave it unanswered.
+	// A peer that restarts, or drops a message, may leave it unanswered.
 	expired := node.Then(l.self, func(id exchangeID) { p.end(id, unreachable("node %s has not answered", p.name)) })
 	time.AfterFunc(serveTimeout+staleAfter, func() { expired.Send(out.ID) })
 }
@@ -114,7 +114,7 @@ func (l *links) arrive(m *arrival) {
 	switch p := l.peers[m.from]; {
 	case p == nil:
 	case m.Kind == ping:
-		l.send(p, letter{Kind: pong, ID: m.ID, Stamp: time.Now().UnixNano()})
+		l.send(p, message{Kind: pong, ID: m.ID, Stamp: time.Now().UnixNano()})
 	case m.Kind == pong:
 		l.heard(p, m.Stamp)
 		p.end(m.ID, outcome{})
@@ -150,7 +150,7 @@ func (l *links) serveQuery(m *arrival) {
 }
 
 func (l *links) answer(to *arrival, result outcome) {
-	out := letter{Kind: answer, ID: to.ID, Answer: result.answer}
+	out := message{Kind: answer, ID: to.ID, Answer: result.answer}
 	if result.err != nil {
 		out.Failure = &abi.Failure{Errno: syscall.EIO, Text: result.err.Error()}
 		errors.As(result.err, &out.Failure.Errno)
@@ -169,7 +169,7 @@ func (l *links) leave(m *leave) {
 		for _, p := range l.peers {
 			if p.up && p.open {
 				done := heard.Add()
-				l.begin(p, letter{Kind: ping}, func(outcome) { done() })
+				l.begin(p, message{Kind: ping}, func(outcome) { done() })
 			}
 		}
 		heard.Close()

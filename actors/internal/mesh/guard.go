@@ -83,7 +83,7 @@ func (r alertReader) Read(b []byte) (int, error) {
 
 // refuseCall stands in for the library's unary calls, all of which panic.
 func refuseCall(context.Context, any, *grpc.UnaryServerInfo, grpc.UnaryHandler) (any, error) {
-	return nil, status.Error(codes.Unimplemented, "a node takes only letters")
+	return nil, status.Error(codes.Unimplemented, "a node takes only messages")
 }
 
 func (g guard) screen(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
@@ -92,7 +92,7 @@ func (g guard) screen(server any, stream grpc.ServerStream, _ *grpc.StreamServer
 	return handle(server, screened{stream, from, actor.NewPID(scheme+g.transport.Self, gatewayName)})
 }
 
-// screened lets through only greetings, and letters for the gateway.
+// screened lets through only handshakes, and messages for the gateway.
 type screened struct {
 	grpc.ServerStream
 	from    string
@@ -106,9 +106,9 @@ func (s screened) RecvMsg(into any) error {
 	batch := into.(*remote.RemoteMessage).GetMessageBatch()
 	for _, e := range batch.GetEnvelopes() {
 		if !slices.Equal(batch.GetTypeNames(), []string{letterType}) || len(batch.GetTargets()) != 1 || batch.GetTargets()[0].GetId() != gatewayName {
-			return status.Error(codes.InvalidArgument, "a node takes only letters")
+			return status.Error(codes.InvalidArgument, "a node takes only messages")
 		}
-		// A target elsewhere would have the library pass the letter on.
+		// A target elsewhere would have the library pass the message on.
 		batch.Targets[0] = s.gateway
 		data := e.GetMessageData()
 		e.Reset()

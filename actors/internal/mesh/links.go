@@ -68,7 +68,7 @@ type links struct {
 // takes a working stream each way.
 type peer struct {
 	name string
-	// dialling is set from the first letter until the stream opens.
+	// dialling is set from the first message until the stream opens.
 	dialling, open bool
 	up             bool
 	// reported is set once users have been told that it is down, and why is the
@@ -137,20 +137,21 @@ func (l *links) configure(t *transport) {
 
 func (l *links) tick() {
 	for _, p := range l.peers {
-		if p.silent++; p.silent > patience {
+		p.silent++
+		if p.silent > patience {
 			if p.up {
 				p.why = "it has stopped answering"
 			}
 			l.lose(p)
 		}
-		l.send(p, letter{Kind: ping})
+		l.send(p, message{Kind: ping})
 	}
 	l.timer.Set(l.self, heartbeat, &tick{l.transport})
 }
 
-// send drops a letter while the peer is being dialled. The library would keep
+// send drops a message while the peer is being dialled. The library would keep
 // every one, for as long as that takes.
-func (l *links) send(p *peer, out letter) {
+func (l *links) send(p *peer, out message) {
 	if !p.dialling {
 		p.dialling = !p.open
 		l.transport.send(p.name, out)
@@ -161,11 +162,11 @@ func (l *links) connection(p *peer, open bool) {
 	p.dialling, p.open = false, open
 	switch {
 	case open:
-		l.send(p, letter{Kind: ping})
+		l.send(p, message{Kind: ping})
 	case p.up && !l.leaving:
 		p.why = "the connection has ended"
 		l.lose(p)
-		l.send(p, letter{Kind: ping})
+		l.send(p, message{Kind: ping})
 	}
 }
 
@@ -191,7 +192,8 @@ func (l *links) heard(p *peer, stamp int64) {
 }
 
 func (l *links) refuse(m *refusal) {
-	if l.refused++; time.Since(l.lastRefusal) > refusalPause {
+	l.refused++
+	if time.Since(l.lastRefusal) > refusalPause {
 		l.lastRefusal = time.Now()
 		l.log.Warn("refused a client of the control link", zap.Stringer("from", m.from), zap.Error(m.cause), zap.Uint64("so_far", l.refused))
 	}

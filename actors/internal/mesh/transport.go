@@ -66,7 +66,7 @@ func listen(c Config, mesh node.Ref) (_ *transport, err error) {
 	}
 	t.remote.Start()
 	// After the library, which must forget a dead connection before the mesh hears
-	// of it. A letter in between would go to that one, and start no other.
+	// of it. A message in between would go to that one, and start no other.
 	t.system.EventStream.Subscribe(t.observe)
 	return t, nil
 }
@@ -124,8 +124,8 @@ func (t *transport) observe(event any) {
 	}
 }
 
-// send queues a letter, and starts to connect if there is no connection.
-func (t *transport) send(to string, l letter) {
+// send queues a message, and starts to connect if there is no connection.
+func (t *transport) send(to string, l message) {
 	encoded, _ := json.Marshal(l) // It holds nothing that can fail.
 	t.system.Root.Send(actor.NewPID(scheme+to, gatewayName), wrapperspb.Bytes(encoded))
 }
@@ -134,7 +134,7 @@ func (t *transport) send(to string, l letter) {
 func (t *transport) receive(ctx actor.Context) {
 	if encoded, ok := ctx.Message().(*wrapperspb.BytesValue); ok {
 		in := &arrival{from: ctx.MessageHeader().Get(fromHeader)}
-		if json.Unmarshal(encoded.GetValue(), &in.letter) == nil {
+		if json.Unmarshal(encoded.GetValue(), &in.message) == nil {
 			t.mesh.Offer(in)
 		}
 	}

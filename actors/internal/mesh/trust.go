@@ -27,7 +27,8 @@ func LoadTrust(dir, node string) (*Trust, error) {
 	if !t.authority.AppendCertsFromPEM(authority) {
 		return nil, fmt.Errorf("%s holds no certificate", authorityPath)
 	}
-	if t.own, err = tls.LoadX509KeyPair(stem+".pem", stem+".key"); err != nil {
+	t.own, err = tls.LoadX509KeyPair(stem+".pem", stem+".key")
+	if err != nil {
 		return nil, fmt.Errorf("the certificate of node %q: %w", node, err)
 	}
 	if key, err := os.Stat(stem + ".key"); err == nil && key.Mode().Perm()&0o006 != 0 {

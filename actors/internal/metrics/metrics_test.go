@@ -16,14 +16,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/must"
 )
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 // everything has something for each metric.
 func everything(context.Context) (*abi.Answer, error) {
@@ -46,12 +40,12 @@ func everything(context.Context) (*abi.Answer, error) {
 }
 
 func get(t *testing.T, source Source) (status int, body string) {
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	listener := must.Get(net.Listen("tcp", "127.0.0.1:0"))
 	server := Serve(listener, source, zap.NewNop())
 	t.Cleanup(func() { server.Close() })
-	response := must(http.Get("http://" + listener.Addr().String() + "/metrics"))
+	response := must.Get(http.Get("http://" + listener.Addr().String() + "/metrics"))
 	defer response.Body.Close()
-	return response.StatusCode, string(must(io.ReadAll(response.Body)))
+	return response.StatusCode, string(must.Get(io.ReadAll(response.Body)))
 }
 
 func TestScrape(t *testing.T) {
@@ -87,14 +81,14 @@ func TestTheManualListsEveryMetric(t *testing.T) {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collector{everything})
 	var served, listed []string
-	for _, family := range must(registry.Gather()) {
+	for _, family := range must.Get(registry.Gather()) {
 		names := []string{family.GetName()}
 		for _, label := range family.GetMetric()[0].GetLabel() {
 			names = append(names, label.GetName())
 		}
 		served = append(served, strings.Join(names, " "))
 	}
-	for _, row := range regexp.MustCompile("(?m)^\\| `verbena_[^|]*\\|[^|]*").FindAllString(string(must(os.ReadFile("../../../docs/watching.md"))), -1) {
+	for _, row := range regexp.MustCompile("(?m)^\\| `verbena_[^|]*\\|[^|]*").FindAllString(string(must.Get(os.ReadFile("../../../docs/watching.md"))), -1) {
 		listed = append(listed, strings.Join(regexp.MustCompile(`\w+`).FindAllString(row, -1), " "))
 	}
 	if slices.Sort(listed); !slices.Equal(served, listed) {

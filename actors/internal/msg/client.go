@@ -3,11 +3,10 @@ package msg
 import (
 	"os"
 
-	"github.com/verbena-rdma/verbena/core/ib"
-
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/cm"
+	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/mad"
 )
 

@@ -92,12 +92,12 @@ type AddListener struct {
 	Service mad.ServiceID
 	Type    ib.QPType
 	// Addr may be a wildcard. An IPv6 one covers IPv4 too, unless V6Only.
-	// A plain cm_id has none.
+	// A bare cm_id has none.
 	Addr   netip.Addr
 	V6Only bool
 }
 
-// ListenIBCM directs every request for a service to a plain cm_id.
+// ListenIBCM directs every request for a service to a bare cm_id.
 type ListenIBCM struct {
 	Owner   Owner
 	Service mad.ServiceID
@@ -149,4 +149,21 @@ type ConnStep struct {
 	Result ConnResult
 	// Destroyed says that this is the last step.
 	Destroyed bool
+}
+
+// UmadCall is a frame of a client that is a umad file: an open, a write or an
+// ioctl. ReleaseClient closes the file.
+type UmadCall struct {
+	Client node.Ref
+	Header abi.RequestHeader
+	Body   []byte
+	Reply  node.Reply[UmadResult]
+}
+
+// UmadResult answers UmadCall.
+type UmadResult struct {
+	Err error
+	// Stored is an ioctl's answer, and Files has the descriptor of an open.
+	Stored []byte
+	Files  []*os.File
 }

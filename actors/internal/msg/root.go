@@ -75,9 +75,9 @@ type Client struct {
 // comes once all that it held has been released.
 type DropClient struct {
 	Client node.Ref
-	// Tidy says that the program has asked for that, so nothing counts as leaked.
-	Tidy  bool
-	Reply node.Reply[Done]
+	// Goodbye says that the program has asked for that, so nothing counts as leaked.
+	Goodbye bool
+	Reply   node.Reply[Done]
 }
 
 // AwaitRemoval is answered once the driver has let go of a device that has

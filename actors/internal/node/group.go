@@ -24,7 +24,8 @@ func (g *Group) Add() (done func()) {
 
 // Close says that nothing more will be added.
 func (g *Group) Close() {
-	if g.waiting--; g.waiting == 0 {
+	g.waiting--
+	if g.waiting == 0 {
 		g.then()
 	}
 }

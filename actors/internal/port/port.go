@@ -8,16 +8,15 @@ import (
 	"fmt"
 	"maps"
 
-	"github.com/verbena-rdma/verbena/actors/internal/intercept"
-	"github.com/verbena-rdma/verbena/core/fault"
-
 	"github.com/asynkron/protoactor-go/actor"
 	"go.uber.org/zap"
 
+	"github.com/verbena-rdma/verbena/actors/internal/intercept"
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/cm"
+	"github.com/verbena-rdma/verbena/core/fault"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/mad"
 	"github.com/verbena-rdma/verbena/core/packet"
@@ -47,7 +46,7 @@ type port struct {
 
 	line intercept.Line
 	// overtaken holds the message, each way, that waits for the next to pass.
-	overtaken map[fault.Direction]*passage
+	overtaken map[fault.Direction]*datagram
 	delayed   int
 }
 
@@ -56,7 +55,7 @@ func Spawn(parent actor.Context, c Config) node.Ref {
 	path := c.Device.PortPath(c.Num)
 	c.Log = c.Log.Named(path)
 	self := node.Spawn(parent, c.Log, func(self node.Ref) actor.Actor {
-		return &port{Config: c, self: self, path: path, attr: c.Attr.Port(c.Num), overtaken: map[fault.Direction]*passage{}}
+		return &port{Config: c, self: self, path: path, attr: c.Attr.Port(c.Num), overtaken: map[fault.Direction]*datagram{}}
 	})
 	c.Driver.Send(&msg.Attach{Device: c.Device.ID, Port: c.Num, Actor: self})
 	return self
@@ -65,9 +64,9 @@ func Spawn(parent actor.Context, c Config) node.Ref {
 func (p *port) Receive(ctx actor.Context) {
 	switch m := ctx.Message().(type) {
 	case *msg.SendMAD:
-		p.admit(passage{direction: fault.TX, addr: m.To, mad: m.MAD, remoteQP: m.RemoteQP, conn: m.Conn, qp: m.QP})
+		p.admit(datagram{direction: fault.TX, addr: m.To, mad: m.MAD, remoteQP: m.RemoteQP, conn: m.Conn, qp: m.QP})
 	case *msg.Arrival:
-		p.admit(passage{direction: fault.RX, addr: p.sender(&m.Datagram), mad: m.Datagram.MAD, remoteQP: m.Datagram.RemoteQP})
+		p.admit(datagram{direction: fault.RX, addr: p.sender(&m.Datagram), mad: m.Datagram.MAD, remoteQP: m.Datagram.RemoteQP})
 	case *msg.PortCounts:
 		p.counts = *m
 	case *msg.Inspect:
@@ -81,7 +80,7 @@ func (p *port) Receive(ctx actor.Context) {
 }
 
 // pass takes a message to the wire, or to the device.
-func (p *port) pass(m passage) {
+func (p *port) pass(m datagram) {
 	switch {
 	case p.attr.State == ib.PortDown:
 		p.lostToLink++

@@ -22,8 +22,8 @@ const (
 	reorderWait = 100 * time.Millisecond
 )
 
-// passage is a message on its way through the port.
-type passage struct {
+// datagram is a message on its way through the port.
+type datagram struct {
 	direction fault.Direction
 	addr      cm.Addr
 	mad       mad.MAD
@@ -35,18 +35,18 @@ type passage struct {
 }
 
 // admit applies the CM rules to a message, and passes on what is left of it.
-func (p *port) admit(m passage) {
+func (p *port) admit(m datagram) {
 	switch {
 	case p.line.Waiting() >= maxHeld:
 		p.dropped++
 	case m.mad.CheckCM() != nil:
 		p.line.Do(func() { p.pass(m) })
 	default:
-		p.line.Ask(p.self, p.Rules, fault.CM, func() *msg.Consult { return p.describe(&m) }, func(fate judge.Firing) { p.treat(m, fate) })
+		p.line.Ask(p.self, p.Rules, fault.CM, func() *msg.Consult { return p.describe(&m) }, func(firing judge.Firing) { p.treat(m, firing) })
 	}
 }
 
-func (p *port) describe(m *passage) *msg.Consult {
+func (p *port) describe(m *datagram) *msg.Consult {
 	name, way, path := m.mad.Attribute().String(), "from", p.path
 	if m.direction == fault.TX {
 		way = "to"
@@ -60,27 +60,27 @@ func (p *port) describe(m *passage) *msg.Consult {
 	}
 }
 
-func (p *port) treat(m passage, fate judge.Firing) {
+func (p *port) treat(m datagram, firing judge.Firing) {
 	switch {
-	case fate.Does(fault.Drop):
+	case firing.Does(fault.Drop):
 		p.lostToRules++
 		return
-	case fate.Does(fault.Delay):
-		p.later(fate.Delay, func() { p.pass(m) })
+	case firing.Does(fault.Delay):
+		p.later(firing.Delay, func() { p.pass(m) })
 		return
-	case fate.Does(fault.Reorder) && p.overtaken[m.direction] == nil:
+	case firing.Does(fault.Reorder) && p.overtaken[m.direction] == nil:
 		held := &m
 		p.overtaken[m.direction] = held
-		p.later(cmp.Or(fate.Delay, reorderWait), func() { p.release(held) })
+		p.later(cmp.Or(firing.Delay, reorderWait), func() { p.release(held) })
 		return
-	case fate.Does(fault.Reject):
-		p.reject(m, fate.Reason)
+	case firing.Does(fault.Reject):
+		p.reject(m, firing.Reason)
 		return
-	case fate.Does(fault.Duplicate):
+	case firing.Does(fault.Duplicate):
 		p.pass(m)
-	case fate.Does(fault.Corrupt) && fate.Silent:
-		fate.Damage(m.mad.Payload())
-	case fate.Does(fault.Corrupt):
+	case firing.Does(fault.Corrupt) && firing.Silent:
+		firing.Damage(m.mad.Payload())
+	case firing.Does(fault.Corrupt):
 		// A port cannot spoil a checksum, but no receiver takes this version.
 		m.mad[0] ^= 0x80
 	}
@@ -98,7 +98,7 @@ func (p *port) later(wait time.Duration, then func()) {
 }
 
 // release lets a reordered message go on, unless it has already.
-func (p *port) release(held *passage) {
+func (p *port) release(held *datagram) {
 	if held != nil && p.overtaken[held.direction] == held {
 		delete(p.overtaken, held.direction)
 		p.pass(*held)
@@ -106,7 +106,7 @@ func (p *port) release(held *passage) {
 }
 
 // reject answers a message's sender as its receiver might have.
-func (p *port) reject(m passage, reason uint16) {
+func (p *port) reject(m datagram, reason uint16) {
 	refused, _ := mad.Decode(&m.mad) // admit has checked it.
 	header, why := mad.Header{TID: m.mad.TID()}, cmp.Or(mad.RejectReason(reason), mad.RejectConsumer)
 	var answer mad.Message
@@ -127,7 +127,7 @@ func (p *port) reject(m passage, reason uint16) {
 	case *mad.LAP:
 		answer = &mad.APR{Header: header, LocalID: refused.RemoteID, RemoteID: refused.LocalID, Status: cmp.Or(mad.APRStatus(reason), mad.APRReject)}
 	}
-	back := passage{direction: fault.TX, addr: m.addr, mad: mad.Encode(answer)}
+	back := datagram{direction: fault.TX, addr: m.addr, mad: mad.Encode(answer)}
 	if m.direction == fault.TX {
 		back.direction = fault.RX
 	}

@@ -133,7 +133,8 @@ func (j *injector) actOnPort(a *action, s *slot, num ib.PortNum, path string) {
 	s.enqueue(func(done func()) {
 		j.root.reporter.noteFault(path, a.Do, a.by)
 		j.root.links.changePort(s, num, a.Do, func(err error) {
-			if a.result.Err = cmp.Or(a.result.Err, err); err == nil {
+			a.result.Err = cmp.Or(a.result.Err, err)
+			if err == nil {
 				a.result.Names = append(a.result.Names, path)
 			}
 			done()
@@ -160,7 +161,8 @@ func (j *injector) plug(a *action, s *slot, done func()) {
 		return
 	}
 	j.noteTarget(a, s.config.Spec.Name)
-	switch s.unplugged = a.Do == fault.Unplug; {
+	s.unplugged = a.Do == fault.Unplug
+	switch {
 	case s.unplugged == (s.device == nil):
 		done()
 	case s.unplugged && a.Silent:

@@ -200,14 +200,18 @@ func (t *addressTable) bind(m *msg.Bind, scope msg.Scope) (b msg.Bound) {
 		var chosen endpoint
 		if chosen = t.standInForLocalhost(scope, dest); from.device == nil && chosen.device != nil {
 			from, target, b.StandIn, b.Source = chosen, chosen, chosen.addr, netip.AddrPortFrom(dest, m.Source.Port())
-		} else if chosen, target, b.Unreachable = t.route(scope, from, b.Dest.Addr()); b.Unreachable == nil {
-			from, b.Source = chosen, netip.AddrPortFrom(inFamilyOf(dest, chosen.addr), m.Source.Port())
+		} else {
+			chosen, target, b.Unreachable = t.route(scope, from, b.Dest.Addr())
+			if b.Unreachable == nil {
+				from, b.Source = chosen, netip.AddrPortFrom(inFamilyOf(dest, chosen.addr), m.Source.Port())
+			}
 		}
 	}
 	if from.device != nil {
 		scope = msg.Scope(from.device.Name)
 		b.Device, b.Attr, b.Port, b.MTU = from.device, from.current, from.port, from.attr().MTU
-		if b.Peer, _ = from.attr().Peer(b.Dest.Addr()); target.device != nil {
+		b.Peer, _ = from.attr().Peer(b.Dest.Addr())
+		if target.device != nil {
 			b.MTU, b.Peer = min(b.MTU, target.attr().MTU), target.attr().AsPeer(target.addr)
 			b.Global = t.sharesLID(from) || t.sharesLID(target)
 		}

@@ -39,13 +39,14 @@ type clientChild struct {
 func (t *clientTable) add(m *msg.NewClient) msg.Client {
 	r := t.root
 	c := &clientChild{pid: m.Process.PID, program: m.Process.Program, scope: m.Scope}
-	if m.Op == abi.OpOpenVerbs || m.Op == abi.OpJoinVerbs || m.Op == abi.OpOpenPlain || m.Op == abi.OpOpenMAD {
+	if m.Op == abi.OpOpenVerbs || m.Op == abi.OpJoinVerbs || m.Op == abi.OpOpenIBCM || m.Op == abi.OpOpenMAD {
 		devices := r.devices.live()
 		i := slices.IndexFunc(devices, func(d *msg.Device) bool { return d.Number == m.Device && m.Scope.Has(d.Name) })
 		if i < 0 {
 			return msg.Client{Err: msg.Errorf(syscall.ENODEV, "device number %d is not present", m.Device)}
 		}
-		if c.device = devices[i]; m.Op == abi.OpOpenVerbs && c.device.Attr.Limits.QPs == 0 {
+		c.device = devices[i]
+		if m.Op == abi.OpOpenVerbs && c.device.Attr.Limits.QPs == 0 {
 			return msg.Client{Err: msg.Errorf(syscall.EOPNOTSUPP,
 				"driver %s only carries the MADs of %s, so its verbs are not Verbena's; use libibverbs under `verbena run`", c.device.Driver, c.device.Name)}
 		}
@@ -59,7 +60,7 @@ func (t *clientTable) add(m *msg.NewClient) msg.Client {
 
 func (t *clientTable) drop(m *msg.DropClient) {
 	if c := t.byID[m.Client.ID()]; c != nil {
-		c.hungUp, c.waiting = !c.stopped && !m.Tidy, append(c.waiting, func() { m.Reply.Send(msg.Done{}) })
+		c.hungUp, c.waiting = !c.stopped && !m.Goodbye, append(c.waiting, func() { m.Reply.Send(msg.Done{}) })
 		c.actor.Stop()
 	} else {
 		m.Reply.Send(msg.Done{})

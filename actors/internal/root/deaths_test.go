@@ -25,24 +25,12 @@ import (
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/fault"
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/must"
 	_ "github.com/verbena-rdma/verbena/drivers/builtin"
 	"github.com/verbena-rdma/verbena/plugins"
 	"github.com/verbena-rdma/verbena/plugins/eventloop"
 	"github.com/verbena-rdma/verbena/plugins/host"
 )
-
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
-func errorOf[T any](_ T, err error) error { return err }
 
 var service = netip.MustParseAddrPort("127.0.0.2:7471")
 
@@ -72,16 +60,16 @@ func forEachDeath(t *testing.T, play func(*scene)) {
 			defer cancel()
 			s := &scene{t: t, ctx: ctx, system: node.NewSystem(zap.NewNop()), panics: panics}
 			socket := s.start()
-			actors, descriptors := len(s.actorsUnder(s.root.ID())), len(must(os.ReadDir("/proc/self/fd")))
+			actors, descriptors := len(s.actorsUnder(s.root.ID())), len(must.Get(os.ReadDir("/proc/self/fd")))
 
-			s.active, s.passive = must(rdma.Join(ctx, socket)), must(rdma.Join(ctx, socket))
-			s.listener = must(s.passive.NewListener(ctx, netip.AddrPortFrom(netip.IPv4Unspecified(), service.Port())))
+			s.active, s.passive = must.Get(rdma.Join(ctx, socket)), must.Get(rdma.Join(ctx, socket))
+			s.listener = must.Get(s.passive.NewListener(ctx, netip.AddrPortFrom(netip.IPv4Unspecified(), service.Port())))
 			s.client, s.server = s.connect()
-			check(errors.Join(s.client.QP().PostRecv(0), s.server.QP().PostRecv(0)))
+			must.Do(errors.Join(s.client.QP().PostRecv(0), s.server.QP().PostRecv(0)))
 			play(s)
-			check(errors.Join(s.active.Close(), s.passive.Close()))
+			must.Do(errors.Join(s.active.Close(), s.passive.Close()))
 			s.eventually("actors and descriptors are given back", func() bool {
-				return len(s.actorsUnder(s.root.ID())) <= actors && len(must(os.ReadDir("/proc/self/fd"))) <= descriptors
+				return len(s.actorsUnder(s.root.ID())) <= actors && len(must.Get(os.ReadDir("/proc/self/fd"))) <= descriptors
 			})
 		})
 	}
@@ -89,35 +77,35 @@ func forEachDeath(t *testing.T, play func(*scene)) {
 
 func (s *scene) start() (socket string) {
 	var background sync.WaitGroup
-	dir, loop := s.t.TempDir(), must(eventloop.New())
+	dir, loop := s.t.TempDir(), must.Get(eventloop.New())
 	s.root = root.Spawn(s.system, root.Config{Loop: loop, SocketDir: dir, Log: zap.NewNop(), Background: background.Go})
 	s.t.Cleanup(func() { s.root.Stop(); <-s.root.Stopped(); background.Wait(); loop.Close() })
 	for i, name := range []string{"vb0", "vb1"} {
 		spec := plugins.DeviceSpec{Name: name, GUID: ib.GUID(i + 1), Ports: []plugins.PortSpec{{Address: netip.AddrFrom4([4]byte{127, 0, 0, byte(i + 1)})}}}
-		check(must(node.Ask(s.ctx, s.root, func(r node.Reply[msg.Done]) node.Message {
+		must.Do(must.Get(node.Ask(s.ctx, s.root, func(r node.Reply[msg.Done]) node.Message {
 			return &msg.AddDevice{Driver: host.Program{Name: "roce"}, Spec: spec, Number: abi.Handle(i), Reply: r}
 		})).Err)
 	}
-	listening := must(server.Listen(server.Config{Socket: filepath.Join(dir, "s"), Root: s.root, Loop: loop, Log: zap.NewNop()}))
+	listening := must.Get(server.Listen(server.Config{Socket: filepath.Join(dir, "s"), Root: s.root, Loop: loop, Log: zap.NewNop()}))
 	s.t.Cleanup(func() { listening.Close(context.Background()) })
-	must(rdma.Join(s.ctx, listening.Socket)).Close()
+	must.Get(rdma.Join(s.ctx, listening.Socket)).Close()
 	s.find("vb1/port/1") // The devices have now made their ports.
 	return listening.Socket
 }
 
 func (s *scene) request() (client, server *rdma.Endpoint, connected <-chan error) {
-	client = must(s.active.Resolve(s.ctx, netip.Addr{}, service))
-	must(client.NewQP(rdma.QPConfig{}))
+	client = must.Get(s.active.Resolve(s.ctx, netip.Addr{}, service))
+	must.Get(client.NewQP(rdma.QPConfig{}))
 	result := make(chan error, 1)
 	go func() { result <- client.Connect(s.ctx, rdma.Params{}) }()
-	server = must(s.listener.Next(s.ctx))
-	must(server.NewQP(rdma.QPConfig{}))
+	server = must.Get(s.listener.Next(s.ctx))
+	must.Get(server.NewQP(rdma.QPConfig{}))
 	return client, server, result
 }
 
 func (s *scene) connect() (client, server *rdma.Endpoint) {
 	client, server, connected := s.request()
-	check(errors.Join(server.Accept(s.ctx, rdma.Params{}), <-connected))
+	must.Do(errors.Join(server.Accept(s.ctx, rdma.Params{}), <-connected))
 	return client, server
 }
 
@@ -147,12 +135,12 @@ func (s *scene) wantEnd(e *rdma.Endpoint, want error) {
 
 func (s *scene) wantFlushed(e *rdma.Endpoint) {
 	s.t.Helper()
-	s.want("the receive", errorOf(e.QP().RecvCQ().Next(s.ctx)), ib.WCFlushed)
+	s.want("the receive", must.ErrorOf(e.QP().RecvCQ().Next(s.ctx)), ib.WCFlushed)
 }
 
 func (s *scene) wantEvent(d *rdma.Device, want rdma.Event) {
 	s.t.Helper()
-	if got := must(d.NextEvent(s.ctx)); got != want {
+	if got := must.Get(d.NextEvent(s.ctx)); got != want {
 		s.t.Errorf("got %+v, want %+v", got, want)
 	}
 }
@@ -205,12 +193,12 @@ func (s *scene) killCMIDs(device string) {
 }
 
 func (s *scene) write(e *rdma.Endpoint) error {
-	check(e.QP().Post(rdma.Work{Op: ib.WRWrite}))
-	return errorOf(e.QP().SendCQ().Next(s.ctx))
+	must.Do(e.QP().Post(rdma.Work{Op: ib.WRWrite}))
+	return must.ErrorOf(e.QP().SendCQ().Next(s.ctx))
 }
 
 func (s *scene) restarts(path string) int {
-	actors := must(s.active.Status(s.ctx)).Actors
+	actors := must.Get(s.active.Status(s.ctx)).Actors
 	if i := slices.IndexFunc(actors, func(a rdma.Actor) bool { return a.Path == path }); i >= 0 {
 		return actors[i].Restarts
 	}
@@ -258,15 +246,15 @@ func TestADeadDeviceComesBackAsAfterAReboot(t *testing.T) {
 	const staleConnection = 10
 	forEachDeath(t, func(s *scene) {
 		old := s.server.Device()
-		bound := must(s.passive.NewListener(s.ctx, netip.AddrPortFrom(service.Addr(), 1)))
+		bound := must.Get(s.passive.NewListener(s.ctx, netip.AddrPortFrom(service.Addr(), 1)))
 		pending, unanswered, connected := s.request()
 		s.kill(s.find("vb1")...)
 		s.wantEvent(old, rdma.Event{Type: ib.EventDeviceFatal})
 		s.wantEnd(s.server, rdma.ErrLost)
-		s.want("a command", errorOf(old.NewCQ(1)), rdma.ErrLost)
+		s.want("a command", must.ErrorOf(old.NewCQ(1)), rdma.ErrLost)
 		s.want("Accept", unanswered.Accept(s.ctx, rdma.Params{}), rdma.ErrLost)
-		s.want("its listener", errorOf(bound.Next(s.ctx)), rdma.ErrLost)
-		check(pending.Close())
+		s.want("its listener", must.ErrorOf(bound.Next(s.ctx)), rdma.ErrLost)
+		must.Do(pending.Close())
 		s.want("the abandoned Connect", <-connected, rdma.ErrClosed)
 
 		s.eventually("the device is back", func() bool { return s.restarts("vb1") == 1 })
@@ -284,17 +272,17 @@ func TestADeadDeviceComesBackAsAfterAReboot(t *testing.T) {
 		if d := server.Device(); d == old || d.Attr().GUID != old.Attr().GUID {
 			s.t.Errorf("the device came back as %+v", d.Attr())
 		}
-		must(s.passive.NewListener(s.ctx, bound.Addr()))
+		must.Get(s.passive.NewListener(s.ctx, bound.Addr()))
 	})
 }
 
 func TestADeadVerbsClientLosesItsQueues(t *testing.T) {
 	forEachDeath(t, func(s *scene) {
 		s.kill(s.find("verbs on vb1")...)
-		s.want("a command", errorOf(s.server.Device().NewCQ(1)), rdma.ErrLost)
+		s.want("a command", must.ErrorOf(s.server.Device().NewCQ(1)), rdma.ErrLost)
 		s.wantFlushed(s.server)
 		s.want("a post", s.server.QP().PostRecv(0), rdma.ErrLost)
-		s.want("the other session", errorOf(s.client.Device().NewCQ(1)), nil)
+		s.want("the other session", must.ErrorOf(s.client.Device().NewCQ(1)), nil)
 	})
 }
 
@@ -303,9 +291,9 @@ func TestADeadCMClientLosesItsIDs(t *testing.T) {
 		s.kill(s.find("RDMA-CM, 2 ids")...)
 		s.wantEnd(s.server, rdma.ErrLost)
 		s.wantFlushed(s.server)
-		s.want("its listener", errorOf(s.listener.Next(s.ctx)), rdma.ErrLost)
+		s.want("its listener", must.ErrorOf(s.listener.Next(s.ctx)), rdma.ErrLost)
 		s.wantEnd(s.client, rdma.ErrDisconnected)
-		must(s.active.NewListener(s.ctx, service))
+		must.Get(s.active.NewListener(s.ctx, service))
 	})
 }
 
@@ -313,7 +301,7 @@ func TestADeviceThatKeepsFailingIsGivenUpOn(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	s := &scene{t: t, ctx: ctx, system: node.NewSystem(zap.NewNop())}
-	s.active = must(rdma.Join(ctx, s.start()))
+	s.active = must.Get(rdma.Join(ctx, s.start()))
 	defer s.active.Close()
 	var device rdma.Actor
 	s.eventually("vb1 is given up on", func() bool {
@@ -321,7 +309,7 @@ func TestADeviceThatKeepsFailingIsGivenUpOn(t *testing.T) {
 		for id := range plugins.DeviceID(20) {
 			s.root.Send(&msg.DeviceEvent{Driver: "roce", Event: plugins.Event{Type: ib.EventDeviceFatal, Device: id + 2}})
 		}
-		actors := must(s.active.Status(ctx)).Actors
+		actors := must.Get(s.active.Status(ctx)).Actors
 		i := slices.IndexFunc(actors, func(a rdma.Actor) bool { return a.Path == "vb1" })
 		if i >= 0 {
 			device = actors[i]
@@ -338,7 +326,7 @@ func TestADriverKilledBeforeItsFirstDeviceGetsASuccessor(t *testing.T) {
 		added := make(chan error, 1)
 		spec := plugins.DeviceSpec{Name: "vb2", GUID: 3, Ports: []plugins.PortSpec{{Address: netip.MustParseAddr("127.0.0.3")}}}
 		s.root.Send(&msg.AddDevice{Driver: host.Program{Name: "mlx"}, Spec: spec, Number: 2, Reply: node.Then(s.root, func(done msg.Done) { added <- done.Err })})
-		killed := must(node.Ask(s.ctx, s.root, func(r node.Reply[msg.Named]) node.Message {
+		killed := must.Get(node.Ask(s.ctx, s.root, func(r node.Reply[msg.Named]) node.Message {
 			return &msg.Act{Rule: fault.Rule{Do: fault.Kill, Target: "driver/mlx", Panic: s.panics}, Reply: r}
 		}))
 		s.want("the kill", killed.Err, nil)
@@ -346,7 +334,7 @@ func TestADriverKilledBeforeItsFirstDeviceGetsASuccessor(t *testing.T) {
 		if n := s.restarts("driver/mlx"); n != 1 {
 			s.t.Errorf("%d restarts", n)
 		}
-		must(node.Ask(s.ctx, s.root, func(r node.Reply[msg.Done]) node.Message { return &msg.RemoveDevice{Name: spec.Name, Reply: r} }))
-		must(node.Ask(s.ctx, s.root, func(r node.Reply[msg.Done]) node.Message { return &msg.StopIdleDrivers{Reply: r} }))
+		must.Get(node.Ask(s.ctx, s.root, func(r node.Reply[msg.Done]) node.Message { return &msg.RemoveDevice{Name: spec.Name, Reply: r} }))
+		must.Get(node.Ask(s.ctx, s.root, func(r node.Reply[msg.Done]) node.Message { return &msg.StopIdleDrivers{Reply: r} }))
 	})
 }

@@ -76,12 +76,14 @@ func (t *deviceTable) bringUp(s *slot, done func()) {
 	spec, d := s.config.Spec, t.driverOf(s)
 	spec.ID = t.lastDevice
 	t.ask(d, host.Describe{Spec: spec}, func(described host.Reply) {
-		if s.failure = cmp.Or(described.Err, host.CheckDescription(&described.Device, spec)); s.failure != nil {
+		s.failure = cmp.Or(described.Err, host.CheckDescription(&described.Device, spec))
+		if s.failure != nil {
 			done()
 			return
 		}
 		t.ask(d, host.AddDevice{Spec: spec}, func(added host.Reply) {
-			if s.failure = added.Err; s.failure != nil {
+			s.failure = added.Err
+			if s.failure != nil {
 				done()
 				return
 			}
@@ -159,7 +161,7 @@ func (t *deviceTable) gone(s *slot) {
 func (t *deviceTable) raiseFatal(last incarnation) {
 	event := ib.EventDeviceFatal.String()
 	subject := judge.Subject{Class: fault.Event, Name: strings.ToLower(event), Device: last.device.Name}
-	if fate := t.root.rules.judge(&msg.Consult{Subject: subject, Path: subject.Device, What: event}); !fate.Does(fault.Drop) {
+	if firing := t.root.rules.judge(&msg.Consult{Subject: subject, Path: subject.Device, What: event}); !firing.Does(fault.Drop) {
 		t.root.reporter.note(subject.Device, abi.EventRaised, event, "")
 		t.lives[last.device].Announce()
 	}

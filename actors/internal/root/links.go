@@ -139,7 +139,8 @@ func (l *linkChanger) deviceEvent(from string, e plugins.Event) {
 
 func (l *linkChanger) readPorts(s *slot, done func()) {
 	events := s.reported
-	if s.reported = nil; len(events) == 0 {
+	s.reported = nil
+	if len(events) == 0 {
 		done()
 		return
 	}
@@ -186,7 +187,8 @@ func (s *slot) noteFatal() {
 	if time.Since(s.fatalAt) > provenAfter {
 		s.fatals = 0
 	}
-	if s.fatalID, s.fatalAt, s.fatals = s.device.ID, time.Now(), s.fatals+1; s.fatals > fatalBudget {
+	s.fatalID, s.fatalAt, s.fatals = s.device.ID, time.Now(), s.fatals+1
+	if s.fatals > fatalBudget {
 		s.failure, s.fatals = errKeepsFailing, 0
 	}
 }

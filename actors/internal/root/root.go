@@ -9,17 +9,16 @@ import (
 	"os"
 	"slices"
 
-	"github.com/verbena-rdma/verbena/actors/internal/sysfs"
-	"github.com/verbena-rdma/verbena/core/abi"
-	"github.com/verbena-rdma/verbena/core/fault/judge"
-	"github.com/verbena-rdma/verbena/plugins/eventloop"
-
 	"github.com/asynkron/protoactor-go/actor"
 	"go.uber.org/zap"
 
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/actors/internal/sysfs"
 	"github.com/verbena-rdma/verbena/actors/internal/timeline"
+	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/fault/judge"
+	"github.com/verbena-rdma/verbena/plugins/eventloop"
 )
 
 // Config is what the root starts with.

@@ -3,6 +3,7 @@ package root
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"syscall"
 	"time"
@@ -97,7 +98,8 @@ func (b *ruleBook) remove(m *msg.RemoveRule) {
 }
 
 func (b *ruleBook) retire(old *rule) {
-	if old.removed = true; old.timer != nil {
+	old.removed = true
+	if old.timer != nil {
 		old.timer.Stop()
 	}
 	delete(b.byID, old.ID)
@@ -139,17 +141,17 @@ func (b *ruleBook) spread() {
 
 // judge returns the fate of a subject at once, and answers once the aimed
 // actions are done.
-func (b *ruleBook) judge(m *msg.Consult) (fate judge.Firing) {
+func (b *ruleBook) judge(m *msg.Consult) (firing judge.Firing) {
 	var firings []judge.Firing
-	fate = judge.Judge(b.inForce.Of(m.Subject.Class), &m.Subject,
+	firing = judge.Judge(b.inForce.Of(m.Subject.Class), &m.Subject,
 		func(armed *judge.Rule) *judge.Tally { return &b.byID[armed.ID].tally },
 		func(f judge.Firing) { firings = append(firings, f) })
-	waiting := node.NewGroup(func() { m.Reply.Send(fate) })
+	waiting := node.NewGroup(func() { m.Reply.Send(firing) })
 	for _, f := range firings {
 		b.fired(b.byID[f.ID], m.Path, m.What, waiting.Add())
 	}
 	waiting.Close()
-	return fate
+	return firing
 }
 
 // fired records a firing, and does the action if it is an aimed one.
@@ -220,4 +222,53 @@ func (f *rule) report() abi.RuleReport {
 		report.Matched, report.Fired = report.Matched+t.Matched, report.Fired+t.Fired
 	}
 	return report
+}
+
+// setFileRules brings the rules that came from the configuration into line with
+// it. They are matched by their text, so moving one in the file changes nothing.
+func (b *ruleBook) setFileRules(m *msg.SetFileRules) (result msg.FileRules) {
+	leaving := slices.SortedFunc(maps.Values(b.byID), func(a, b *rule) int { return cmp.Compare(a.ID, b.ID) })
+	leaving = slices.DeleteFunc(leaving, func(each *rule) bool { return each.written == "" })
+	var coming []int
+	for i, spec := range m.Rules {
+		text := spec.String()
+		if at := slices.IndexFunc(leaving, func(each *rule) bool { return each.written == text }); at >= 0 {
+			leaving = slices.Delete(leaving, at, at+1)
+		} else {
+			coming = append(coming, i)
+		}
+	}
+	for n, i := range coming {
+		if err := b.roomFor(m.Rules[i], len(b.byID)-len(leaving)+n, leaving); err != nil {
+			return msg.FileRules{Err: err, Index: i}
+		}
+	}
+	if m.DryRun {
+		return result
+	}
+
+	for _, old := range leaving {
+		b.retire(old)
+		result.Removed = append(result.Removed, old.Name)
+	}
+	for _, i := range coming {
+		name, err := b.add(m.Rules[i])
+		if err != nil {
+			return msg.FileRules{Err: err, Index: i}
+		}
+		b.byID[b.last].written = m.Rules[i].String()
+		result.Added = append(result.Added, name)
+	}
+	return result
+}
+
+// roomFor returns why a rule cannot join count others, once some have left.
+func (b *ruleBook) roomFor(spec fault.Rule, count int, leaving []*rule) error {
+	switch namesake := b.named(spec.Name); {
+	case count >= judge.MaxRules:
+		return &fault.Error{Key: "on", Problem: fmt.Sprint("the stack has its limit of ", judge.MaxRules, " rules"), Remedy: "remove some"}
+	case namesake != nil && !slices.Contains(leaving, namesake):
+		return &fault.Error{Key: "name", Problem: fmt.Sprintf("there is a rule %q already", spec.Name), Remedy: "choose another, or remove that one"}
+	}
+	return nil
 }

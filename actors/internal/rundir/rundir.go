@@ -38,7 +38,8 @@ func Private() (*Dir, error) {
 	}
 	// The lock is held before it has the name that other stacks look for.
 	d, fresh := &Dir{Path: path, Socket: filepath.Join(path, "socket")}, filepath.Join(path, "fresh.lock")
-	if d.lock, err = takeLock(fresh, os.O_CREATE); err == nil {
+	d.lock, err = takeLock(fresh, os.O_CREATE)
+	if err == nil {
 		err = os.Rename(fresh, filepath.Join(path, lockName))
 	}
 	if err != nil {

@@ -42,7 +42,7 @@ func (q quota) take() bool {
 
 func (q quota) release() { <-q }
 
-func (s *Server) accept(listener *net.UnixListener, d door) {
+func (s *Server) accept(listener *net.UnixListener, d listenSocket) {
 	for {
 		conn, err := listener.AcceptUnix()
 		if errors.Is(err, net.ErrClosed) {
@@ -53,7 +53,7 @@ func (s *Server) accept(listener *net.UnixListener, d door) {
 			time.Sleep(acceptPause)
 			continue
 		}
-		c := &connection{UnixConn: conn, door: d, buf: make([]byte, abi.MaxFrame)}
+		c := &connection{UnixConn: conn, via: d, buf: make([]byte, abi.MaxFrame)}
 		peer, err := c.identify()
 		switch {
 		case err != nil, !peer.IsOwner() && !s.unadmitted.take():
@@ -86,7 +86,8 @@ func (c *connection) identify() (access.Peer, error) {
 		return access.Peer{}, err
 	}
 	peer := access.Peer{UID: int(credentials.Uid), Groups: []access.GroupID{access.GroupID(credentials.Gid)}}
-	if c.process = (msg.Process{PID: int(credentials.Pid), OtherUser: !peer.IsOwner()}); c.process.OtherUser {
+	c.process = (msg.Process{PID: int(credentials.Pid), OtherUser: !peer.IsOwner()})
+	if c.process.OtherUser {
 		peer.Groups = append(peer.Groups, c.otherGroups()...)
 	}
 	return peer, nil
@@ -130,7 +131,8 @@ func (s *Server) admit(c *connection, peer access.Peer) *msg.Frame {
 		}
 		return nil
 	}
-	if c.rights, err = s.Access.Admit(peer, key); err == nil && c.process.OtherUser && !s.admitted.take() {
+	c.rights, err = s.Access.Admit(peer, key)
+	if err == nil && c.process.OtherUser && !s.admitted.take() {
 		err = errFull
 	}
 	if err != nil {

@@ -26,7 +26,7 @@ var errHungUp = errors.New("the client has hung up")
 
 type connection struct {
 	*net.UnixConn
-	door    door
+	via     listenSocket
 	process msg.Process
 	rights  access.Rights
 	buf     []byte
@@ -71,7 +71,7 @@ func (s *Server) serveClient(ctx context.Context, end func(), c *connection, fra
 	c.process.Program, c.process.Session = programOf(c.process.PID), opening.Session
 	// The root is asked under the longer context, so no actor is ever orphaned.
 	client, err := node.Ask(s.abandoned, s.Root, func(r node.Reply[msg.Client]) node.Message {
-		return &msg.NewClient{Process: c.process, Op: frame.Header.Op, Device: frame.Header.File, Scope: c.door.scope, Reply: r}
+		return &msg.NewClient{Process: c.process, Op: frame.Header.Op, Device: frame.Header.File, Scope: c.via.scope, Reply: r}
 	})
 	if err = cmp.Or(err, client.Err); err != nil {
 		fdpass.CloseAll(frame.File)
@@ -86,17 +86,18 @@ func (s *Server) serveClient(ctx context.Context, end func(), c *connection, fra
 		}
 	})
 	r := &relay{loop: s.Loop, buf: c.buf, client: client.Actor}
-	tidy := false
-	if r.socket, err = fdpass.CopySocket(c.UnixConn); err == nil {
+	saidGoodbye := false
+	r.socket, err = fdpass.CopySocket(c.UnixConn)
+	if err == nil {
 		c.Close()
 		defer r.socket.Close()
-		tidy = r.serve(ctx, frame)
+		saidGoodbye = r.serve(ctx, frame)
 	} else {
 		fdpass.CloseAll(frame.File)
 		c.fail(err)
 	}
 	_, _ = node.Ask(s.abandoned, s.Root, func(reply node.Reply[msg.Done]) node.Message {
-		return &msg.DropClient{Client: client.Actor, Tidy: tidy, Reply: reply}
+		return &msg.DropClient{Client: client.Actor, Goodbye: saidGoodbye, Reply: reply}
 	})
 	fdpass.CloseAll(r.leaver)
 }

@@ -47,8 +47,9 @@ func (s *Server) answer(ctx context.Context, c *connection, request []byte) (enc
 	if c.rights < access.Everything && !query.OnlyReads() {
 		return nil, fmt.Errorf("this user may use the devices, but only user %d may break or reload the stack: %w", os.Geteuid(), syscall.EPERM)
 	}
-	answer := abi.Answer{Root: c.door.view, Key: s.Access.Key(c.rights), Counters: map[string]map[string]uint64{}}
-	if answer.Names, err = s.route(ctx, &query); err != nil {
+	answer := abi.Answer{Root: c.via.view, Key: s.Access.Key(c.rights), Counters: map[string]map[string]uint64{}}
+	answer.Names, err = s.route(ctx, &query)
+	if err != nil {
 		return nil, err
 	}
 	if query.Reload {
@@ -58,7 +59,7 @@ func (s *Server) answer(ctx context.Context, c *connection, request []byte) (enc
 	if err == nil && query.Tables {
 		answer.Tables, err = s.tables(ctx, answer.Devices)
 	}
-	answer.Devices = c.door.scope.Filter(answer.Devices)
+	answer.Devices = c.via.scope.Filter(answer.Devices)
 	if err == nil && query.Confine != "" {
 		answer.Socket, err = s.confine(ctx, msg.Scope(query.Confine))
 	}

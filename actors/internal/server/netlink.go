@@ -15,7 +15,7 @@ import (
 
 // netlink answers the messages of a NETLINK_RDMA socket until it is closed.
 func (s *Server) netlink(ctx context.Context, c *connection, port nldev.PortID) {
-	socket := nldev.Socket{Port: port, Stack: scopedStack{s.Root, c.door}}
+	socket := nldev.Socket{Port: port, Stack: scopedStack{s.Root, c.via}}
 	for err := fdpass.Send(c.UnixConn, abi.Append(nil, abi.ReplyHeader{})); err == nil; {
 		var (
 			packet []byte
@@ -34,14 +34,14 @@ func (s *Server) netlink(ctx context.Context, c *connection, port nldev.PortID) 
 // scopedStack is what netlink shows to the clients of one socket.
 type scopedStack struct {
 	root node.Ref
-	door door
+	via  listenSocket
 }
 
-func (s scopedStack) Files() fs.FS { return os.DirFS(s.door.view) }
+func (s scopedStack) Files() fs.FS { return os.DirFS(s.via.view) }
 
 func (s scopedStack) Devices(ctx context.Context) ([]abi.Device, error) {
 	devices, err := node.Ask(ctx, s.root, func(r node.Reply[[]abi.Device]) node.Message { return &msg.ListDevices{Reply: r} })
-	return s.door.scope.Filter(devices), err
+	return s.via.scope.Filter(devices), err
 }
 
 func (s scopedStack) Resources(ctx context.Context, device abi.DeviceIndex, queryQPs bool) (rows []msg.Resource, err error) {

@@ -66,7 +66,8 @@ func (s *Server) route(ctx context.Context, q *abi.Query) ([]string, error) {
 
 // cutNode returns the node that a change names, and the change as that knows it.
 func cutNode(q *abi.Query, nodes mesh.Nodes) (name string, local abi.Query, err error) {
-	if local.RemoveRule = q.RemoveRule; q.RemoveRule != "" {
+	local.RemoveRule = q.RemoveRule
+	if q.RemoveRule != "" {
 		if name, rest := paths.Cut(q.RemoveRule, nodes.Has); rest != "" {
 			return name, abi.Query{RemoveRule: rest}, nil
 		}

@@ -40,7 +40,8 @@ func (r *relay) serve(ctx context.Context, first *msg.Frame) bool {
 	r.reply, r.unasked = node.Call(r.answered), node.Call(r.sendUnasked)
 	frame := r.run(ctx, func() { r.forward(first) })
 	for frame != nil && frame.Header.Op == abi.OpLeave {
-		if r.leaver = frame.File; !r.survivesLeave(ctx) {
+		r.leaver = frame.File
+		if !r.survivesLeave(ctx) {
 			return false
 		}
 		r.leaver.Close()

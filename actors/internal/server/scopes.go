@@ -13,18 +13,18 @@ import (
 	"github.com/verbena-rdma/verbena/core/abi"
 )
 
-// door is a socket of the stack. The one that a program comes in by decides
+// listenSocket is a socket of the stack. The one that a program comes in by decides
 // which devices it sees, so neither the preload library nor the Go API need
 // know of scopes, and children inherit theirs with the environment.
-type door struct {
+type listenSocket struct {
 	socket string
 	scope  msg.Scope
 	// view is the root of the files that describe those devices.
 	view string
 }
 
-// open accepts connections at a door until the server closes.
-func (s *Server) open(d door) error {
+// open accepts connections on a socket until the server closes.
+func (s *Server) open(d listenSocket) error {
 	listener, err := net.ListenUnix("unixpacket", &net.UnixAddr{Name: d.socket})
 	if err != nil {
 		return fmt.Errorf("the stack's socket: %w", err)
@@ -46,7 +46,7 @@ func (s *Server) confine(ctx context.Context, scope msg.Scope) (socket string, e
 	if err = cmp.Or(err, view.Err); err != nil {
 		return "", err
 	}
-	d := door{socket: view.Root + abi.ViewSocketSuffix, scope: scope, view: view.Root}
+	d := listenSocket{socket: view.Root + abi.ViewSocketSuffix, scope: scope, view: view.Root}
 	opening, _ := s.confined.LoadOrStore(scope, new(sync.OnceValue(func() error { return s.open(d) })))
 	if err := (*opening.(*func() error))(); err != nil {
 		s.confined.CompareAndDelete(scope, opening) // The next to ask tries again.

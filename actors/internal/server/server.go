@@ -33,7 +33,7 @@ type Config struct {
 // Server accepts connections.
 type Server struct {
 	Config
-	// confined holds, for each scope but Everything, a function that opens its door once.
+	// confined holds, for each scope but Everything, a function that opens its socket once.
 	confined sync.Map
 	// closing ends each connection, and abandoned the wait for its release.
 	closing, abandoned    context.Context
@@ -48,7 +48,7 @@ func Listen(c Config) (*Server, error) {
 	s.closing, s.startClosing = context.WithCancel(context.Background())
 	s.abandoned, s.abandon = context.WithCancel(context.Background())
 	for _, socket := range []string{c.View + abi.ViewSocketSuffix, c.Socket} {
-		if err := s.open(door{socket: socket, view: c.View}); err != nil {
+		if err := s.open(listenSocket{socket: socket, view: c.View}); err != nil {
 			s.startClosing()
 			return nil, err
 		}
@@ -56,7 +56,7 @@ func Listen(c Config) (*Server, error) {
 	return s, nil
 }
 
-// Close ends every connection and, until ctx ends, waits for the farewells
+// Close ends every connection and, until ctx ends, waits for the DREQs and REJs
 // that this causes to reach the wire.
 func (s *Server) Close(ctx context.Context) {
 	defer s.abandon()

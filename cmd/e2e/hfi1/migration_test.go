@@ -8,6 +8,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/cm"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/mad"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 // plainEnd is one end of a connection that the InfiniBand CM has made.
@@ -26,7 +27,7 @@ func (h *host) pathTo(peer *host, port ib.PortNum) cm.Path {
 
 func (e *plainEnd) expect(id *rdma.CMID, want cm.Event) rdma.CMEvent {
 	e.t.Helper()
-	event := must(id.Next(e.ctx))
+	event := must.Get(id.Next(e.ctx))
 	if event.Type != want {
 		e.t.Fatalf("%s got %v, want %v", e.Name, event.Type, want)
 	}
@@ -37,30 +38,30 @@ func (e *plainEnd) expect(id *rdma.CMID, want cm.Event) rdma.CMEvent {
 func (e *plainEnd) follow(states ...ib.QPState) {
 	for _, state := range states {
 		attr, mask, err := e.id.QPAttr(state)
-		check(err)
-		check(e.qp.Modify(attr, mask))
+		must.Do(err)
+		must.Do(e.qp.Modify(attr, mask))
 	}
 }
 
 func connectPlain(a, b *host, alternate *cm.Path) (active, passive *plainEnd, c *connection) {
 	const service mad.ServiceID = 0x1122334455
-	active = &plainEnd{a, must(a.device().NewCMID(a.ctx)), must(a.device().NewQP(rdma.QPConfig{}))}
-	passive = &plainEnd{host: b, qp: must(b.device().NewQP(rdma.QPConfig{}))}
-	listener := must(b.device().NewCMID(b.ctx))
-	must(listener.Listen(service))
+	active = &plainEnd{a, must.Get(a.device().NewCMID(a.ctx)), must.Get(a.device().NewQP(rdma.QPConfig{}))}
+	passive = &plainEnd{host: b, qp: must.Get(b.device().NewQP(rdma.QPConfig{}))}
+	listener := must.Get(b.device().NewCMID(b.ctx))
+	must.Get(listener.Listen(service))
 	params := func(e *plainEnd) cm.QPParams {
 		return cm.QPParams{QPN: e.qp.Number(), ResponderResources: 16, InitiatorDepth: 16, RetryCount: 7, RNRRetryCount: 7}
 	}
-	check(active.id.SendREQ(cm.REQParams{
+	must.Do(active.id.SendREQ(cm.REQParams{
 		ServiceID: service, QPType: ib.RC, QP: params(active), Path: a.pathTo(b, 1), Alternate: alternate,
 		RemoteResponseTimeout: 25, LocalResponseTimeout: 25, MaxCMRetries: 15,
 	}))
 	passive.id = passive.expect(listener, cm.REQReceived).Request
 	passive.follow(ib.QPInit, ib.QPReadyToReceive, ib.QPReadyToSend)
-	check(passive.id.SendREP(cm.REPParams{QP: params(passive)}))
+	must.Do(passive.id.SendREP(cm.REPParams{QP: params(passive)}))
 	active.expect(active.id, cm.REPReceived)
 	active.follow(ib.QPInit, ib.QPReadyToReceive, ib.QPReadyToSend)
-	check(active.id.SendRTU(nil))
+	must.Do(active.id.SendRTU(nil))
 	passive.expect(passive.id, cm.RTUReceived)
 	c = &connection{ctx: a.ctx, qp: active.qp, peer: passive.qp, near: a.buffer(4 * mib), far: b.buffer(4 * mib)}
 	c.greet()
@@ -69,10 +70,10 @@ func connectPlain(a, b *host, alternate *cm.Path) (active, passive *plainEnd, c 
 
 // load agrees on the path between two ports with LAP and APR, and arms both ends.
 func load(active, passive *plainEnd, c *connection, port ib.PortNum) {
-	check(active.id.SendLAP(active.pathTo(passive.host, port), nil))
+	must.Do(active.id.SendLAP(active.pathTo(passive.host, port), nil))
 	passive.expect(passive.id, cm.LAPReceived)
 	passive.follow(ib.QPReadyToSend)
-	check(passive.id.SendAPR(cm.APRParams{}))
+	must.Do(passive.id.SendAPR(cm.APRParams{}))
 	active.expect(active.id, cm.APRReceived)
 	active.follow(ib.QPReadyToSend)
 	c.greet()
@@ -80,11 +81,11 @@ func load(active, passive *plainEnd, c *connection, port ib.PortNum) {
 
 func (e *plainEnd) wantMigrated(port ib.PortNum, peer *plainEnd) {
 	e.t.Helper()
-	event := must(e.device().NextEvent(e.ctx))
+	event := must.Get(e.device().NextEvent(e.ctx))
 	for event.Port != 0 {
-		event = must(e.device().NextEvent(e.ctx))
+		event = must.Get(e.device().NextEvent(e.ctx))
 	}
-	attr := must(e.qp.Query())
+	attr := must.Get(e.qp.Query())
 	if event.Type != ib.EventPathMigrated || event.QP != e.qp || attr.State != ib.QPReadyToSend || attr.Migration != ib.Migrated ||
 		attr.Port != port || attr.Address.DLID != peer.Ports[port-1].LID {
 		e.t.Fatalf("%s got %v, and has %+v", e.Name, event.Type, attr)
@@ -106,7 +107,7 @@ func TestLinksFailUnderATransfer(t *testing.T) {
 			{1, "on=packet.tid_read_resp,direction=rx,nth=300,do=down,target=hfi0/port/2"},
 		} {
 			load(active, passive, c, step.to)
-			if attr := must(c.qp.Query()); attr.Migration != ib.Armed || attr.Alternate.Address.Port != step.to {
+			if attr := must.Get(c.qp.Query()); attr.Migration != ib.Armed || attr.Alternate.Address.Port != step.to {
 				t.Fatalf("the queue pair has %+v", attr)
 			}
 			a.Fault(step.rule)
@@ -122,7 +123,7 @@ func TestLinksFailUnderATransfer(t *testing.T) {
 		b.wantCount("tid_write_segments", 256)
 		a.wantCount("tid_read_segments", 256)
 
-		check(active.id.SendDREQ(nil))
+		must.Do(active.id.SendDREQ(nil))
 		passive.expect(passive.id, cm.DREQReceived)
 	})
 }
@@ -133,8 +134,8 @@ func TestAProgramMovesToThePathOfItsREQ(t *testing.T) {
 	// A successor must find the loaded path, and after the move the new one.
 	a.Kill("driver/hfi1")
 	finish := c.start(ib.WRWrite, mib)
-	check(c.qp.Modify(ib.QPAttr{Migration: ib.Migrated}, ib.AttrMigrationState))
-	check(finish())
+	must.Do(c.qp.Modify(ib.QPAttr{Migration: ib.Migrated}, ib.AttrMigrationState))
+	must.Do(finish())
 	a.Kill("driver/hfi1")
 	c.transfer(t, mib)
 	active.wantMigrated(2, passive)

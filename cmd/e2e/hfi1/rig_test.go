@@ -18,23 +18,12 @@ import (
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
 	"github.com/verbena-rdma/verbena/conf"
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 func TestMain(m *testing.M) { e2etest.Main(m) }
 
 const kib, mib = 1 << 10, 1 << 20
-
-// must is for set-up, on any goroutine. A panic shows which call failed.
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
 
 // host is one device with two ports, and the stack that it is in.
 type host struct {
@@ -99,7 +88,7 @@ func startHosts(t *testing.T, l layout, optionsA, optionsB conf.Options) (a, b *
 	return a, b
 }
 
-func (h *host) device() *rdma.Device { return must(h.Session.Device(h.ctx, h.Name)) }
+func (h *host) device() *rdma.Device { return must.Get(h.Session.Device(h.ctx, h.Name)) }
 
 // count adds up a counter over the host's ports.
 func (h *host) count(name string) uint64 {
@@ -136,7 +125,7 @@ func (h *host) wantIdle() {
 }
 
 func (h *host) usage() string {
-	tables := must(h.Session.Tables(h.ctx))
+	tables := must.Get(h.Session.Tables(h.ctx))
 	own := tables[slices.IndexFunc(tables, func(t rdma.Table) bool { return t.Device == h.Name })]
 	return strings.Join(own.Rows[0][1:], " ")
 }
@@ -144,8 +133,8 @@ func (h *host) usage() string {
 // buffer returns whole pages of ordinary memory, which the driver does not map.
 func (h *host) buffer(size int) *rdma.Region {
 	// It is never unmapped: the stack outlives any clean-up that could be added now.
-	pages := must(unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON))
-	return must(h.device().Register(pages, ib.AccessLocalWrite|ib.AccessRemote))
+	pages := must.Get(unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON))
+	return must.Get(h.device().Register(pages, ib.AccessLocalWrite|ib.AccessRemote))
 }
 
 // connection has a buffer at each end.
@@ -157,15 +146,15 @@ type connection struct {
 
 // connect uses RDMA-CM, and returns once the two ends have negotiated, if they do.
 func connect(from, to *host, size int) *connection {
-	l := must(to.Session.NewListener(to.ctx, netip.AddrPortFrom(to.Ports[0].Address, 0)))
+	l := must.Get(to.Session.NewListener(to.ctx, netip.AddrPortFrom(to.Ports[0].Address, 0)))
 	defer l.Close()
-	client := must(from.Session.Resolve(from.ctx, from.Ports[0].Address, l.Addr()))
-	c := &connection{ctx: from.ctx, qp: must(client.NewQP(rdma.QPConfig{})), near: from.buffer(size), far: to.buffer(size)}
+	client := must.Get(from.Session.Resolve(from.ctx, from.Ports[0].Address, l.Addr()))
+	c := &connection{ctx: from.ctx, qp: must.Get(client.NewQP(rdma.QPConfig{})), near: from.buffer(size), far: to.buffer(size)}
 	connected := make(chan error, 1)
 	go func() { connected <- client.Connect(from.ctx, rdma.Params{}) }()
-	server := must(l.Next(to.ctx))
-	c.peer = must(server.NewQP(rdma.QPConfig{}))
-	check(errors.Join(server.Accept(to.ctx, rdma.Params{}), <-connected))
+	server := must.Get(l.Next(to.ctx))
+	c.peer = must.Get(server.NewQP(rdma.QPConfig{}))
+	must.Do(errors.Join(server.Accept(to.ctx, rdma.Params{}), <-connected))
 	c.greet()
 	return c
 }
@@ -173,8 +162,8 @@ func connect(from, to *host, size int) *connection {
 // greet has the first WRITE's answer start OPFN, and the second follow its request.
 func (c *connection) greet() {
 	for range 2 {
-		check(c.qp.Post(rdma.Work{Op: ib.WRWrite}))
-		must(c.qp.SendCQ().Next(c.ctx))
+		must.Do(c.qp.Post(rdma.Work{Op: ib.WRWrite}))
+		must.Get(c.qp.SendCQ().Next(c.ctx))
 	}
 }
 
@@ -187,14 +176,14 @@ func (c *connection) start(op ib.WROpcode, piece int) (finish func() error) {
 		seed[i] = byte(rand.Uint32())
 	}
 	random := rand.NewChaCha8(seed)
-	must(random.Read(near))
-	must(random.Read(far))
+	must.Get(random.Read(near))
+	must.Get(random.Read(far))
 	want := bytes.Clone(near)
 	if op == ib.WRRead {
 		copy(want, far)
 	}
 	for at := 0; at < len(near); at += piece {
-		check(c.qp.Post(rdma.Work{ID: uint64(at), Op: op, Local: []ib.SGE{c.near.Span(at, piece)}, Remote: c.far.Remote(at)}))
+		must.Do(c.qp.Post(rdma.Work{ID: uint64(at), Op: op, Local: []ib.SGE{c.near.Span(at, piece)}, Remote: c.far.Remote(at)}))
 	}
 	return func() error {
 		for at := 0; at < len(near); at += piece {

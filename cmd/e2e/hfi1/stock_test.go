@@ -14,13 +14,14 @@ import (
 	"github.com/gopacket/gopacket/pcapgo"
 
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
+	"github.com/verbena-rdma/verbena/core/must"
 	"github.com/verbena-rdma/verbena/core/opa"
 	"github.com/verbena-rdma/verbena/core/packet"
 )
 
 // startExample runs conf/examples/hfi1.toml, with more at its end.
 func startExample(user *e2etest.User, more string, flags ...string) *e2etest.Stack {
-	example := string(must(os.ReadFile("../../../conf/examples/hfi1.toml")))
+	example := string(must.Get(os.ReadFile("../../../conf/examples/hfi1.toml")))
 	return user.StartStack(append(flags, "-c", user.WriteFile("hfi1.toml", example+more, 0o644))...)
 }
 
@@ -88,10 +89,10 @@ func TestTraceAndCapture(t *testing.T) {
 	log := stack.Stop().Stderr
 
 	const ipAndUDP = 28
-	captured, records := map[packet.Opcode]uint64{}, must(pcapgo.NewReader(bytes.NewReader(must(os.ReadFile(path)))))
+	captured, records := map[packet.Opcode]uint64{}, must.Get(pcapgo.NewReader(bytes.NewReader(must.Get(os.ReadFile(path)))))
 	for frame, _, err := records.ReadPacketData(); !errors.Is(err, io.EOF); frame, _, err = records.ReadPacketData() {
 		var b packet.Burst
-		check(opa.Decode(must(frame, err)[ipAndUDP:], &b))
+		must.Do(opa.Decode(must.Get(frame, err)[ipAndUDP:], &b))
 		if line, isTID := opa.Trace(frame[ipAndUDP:]); isTID {
 			captured[b.VendorOpcode]++
 			if want := fmt.Sprintf("[hfi%d] tx %s", b.SLID-1, line); !strings.Contains(log, want) {

@@ -9,6 +9,7 @@ import (
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
 	"github.com/verbena-rdma/verbena/conf"
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 func TestLargeTransfersGoByTID(t *testing.T) {
@@ -124,8 +125,8 @@ func TestClosingAQueuePairFreesWhatItHolds(t *testing.T) {
 	e2etest.Await(t, "four segments to be mapped", func() bool { return b.usage() == "1 8 0" })
 	finish := waiter.start(ib.WRWrite, mib)
 	e2etest.Await(t, "the second connection to wait", func() bool { return b.usage() == "1 8 1" })
-	check(holder.peer.Close())
-	check(finish())
+	must.Do(holder.peer.Close())
+	must.Do(finish())
 	b.wantIdle()
 	b.wantCount("tid_reaped", 0)
 }
@@ -151,19 +152,19 @@ func TestDatagramsHaveNoGRHUnlessAsked(t *testing.T) {
 	const qkey = 0x11111111
 	onBothLayouts(t, nil, func(t *testing.T, a, b *host) {
 		ready := func(h *host) *rdma.QP {
-			qp := must(h.device().NewQP(rdma.QPConfig{Type: ib.UD, Cap: ib.QPCap{InlineBytes: 16}}))
-			check(qp.Modify(ib.QPAttr{State: ib.QPInit, Port: 1, QKey: qkey}, ib.AttrState|ib.AttrPort|ib.AttrPKeyIndex|ib.AttrQKey))
-			check(qp.Modify(ib.QPAttr{State: ib.QPReadyToReceive}, ib.AttrState))
-			check(qp.Modify(ib.QPAttr{State: ib.QPReadyToSend}, ib.AttrState|ib.AttrSendPSN))
+			qp := must.Get(h.device().NewQP(rdma.QPConfig{Type: ib.UD, Cap: ib.QPCap{InlineBytes: 16}}))
+			must.Do(qp.Modify(ib.QPAttr{State: ib.QPInit, Port: 1, QKey: qkey}, ib.AttrState|ib.AttrPort|ib.AttrPKeyIndex|ib.AttrQKey))
+			must.Do(qp.Modify(ib.QPAttr{State: ib.QPReadyToReceive}, ib.AttrState))
+			must.Do(qp.Modify(ib.QPAttr{State: ib.QPReadyToSend}, ib.AttrState|ib.AttrSendPSN))
 			return qp
 		}
 		from, to, buffer := ready(a), ready(b), b.buffer(4096)
 		gid := b.device().Attr().Ports[0].GIDs[0]
 		for _, global := range []bool{false, true} {
-			address := must(a.device().NewAddress(ib.Address{Port: 1, DLID: b.Ports[0].LID, SL: 5, Global: global, DGID: gid}))
-			check(to.PostRecv(0, buffer.Span(0, 100)))
-			check(from.Post(rdma.Work{Op: ib.WRSend, Inline: []byte("hello"), To: rdma.Destination{Address: address, QP: to.Number(), QKey: qkey}}))
-			got := must(to.RecvCQ().Next(b.ctx))
+			address := must.Get(a.device().NewAddress(ib.Address{Port: 1, DLID: b.Ports[0].LID, SL: 5, Global: global, DGID: gid}))
+			must.Do(to.PostRecv(0, buffer.Span(0, 100)))
+			must.Do(from.Post(rdma.Work{Op: ib.WRSend, Inline: []byte("hello"), To: rdma.Destination{Address: address, QP: to.Number(), QKey: qkey}}))
+			got := must.Get(to.RecvCQ().Next(b.ctx))
 			if data := buffer.Bytes(); got.Flags&ib.WCWithGRH != 0 != global || got.SLID != a.Ports[0].LID || got.SL != 5 ||
 				string(data[40:got.Bytes]) != "hello" || global && ib.GID(data[24:]) != gid {
 				t.Errorf("global is %v, and the receive %+v with %x", global, got, data[:45])

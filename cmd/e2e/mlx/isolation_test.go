@@ -9,6 +9,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/cm"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/mad"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 func TestAFunctionCannotUseAnothersKeys(t *testing.T) {
@@ -33,7 +34,7 @@ func (f *function) addressOf(to *function) ib.Address {
 
 // handMade returns a queue pair in RTS that no connection manager knows.
 func (f *function) handMade(kind ib.QPType, attr ib.QPAttr) *rdma.QP {
-	qp := must(f.device().NewQP(rdma.QPConfig{Type: kind}))
+	qp := must.Get(f.device().NewQP(rdma.QPConfig{Type: kind}))
 	attr.Port, attr.PathMTU, attr.Timeout, attr.RetryCount = 1, ib.MTU4096, 8, 1
 	masks := []ib.QPAttrMask{ib.AttrPKeyIndex | ib.AttrPort | ib.AttrQKey, 0, ib.AttrSendPSN}
 	if kind == ib.RC {
@@ -45,7 +46,7 @@ func (f *function) handMade(kind ib.QPType, attr ib.QPAttr) *rdma.QP {
 	}
 	for _, mask := range masks {
 		attr.State++
-		check(qp.Modify(attr, mask|ib.AttrState))
+		must.Do(qp.Modify(attr, mask|ib.AttrState))
 	}
 	return qp
 }
@@ -59,7 +60,7 @@ func TestAFunctionCannotUseAnothersQPs(t *testing.T) {
 			addresses = append(addresses, ib.Address{DLID: lid, Port: 1})
 		}
 		for _, address := range addresses {
-			qp := intruder.handMade(ib.RC, ib.QPAttr{Address: address, DestQPN: c.server.QP().Number(), SendPSN: must(c.server.QP().Query()).RecvPSN})
+			qp := intruder.handMade(ib.RC, ib.QPAttr{Address: address, DestQPN: c.server.QP().Number(), SendPSN: must.Get(c.server.QP().Query()).RecvPSN})
 			r.wantError("the intruder's WRITE", r.run(qp, write(intruder.buffer(), c.far)), ib.WCRetryExceeded)
 			r.untouched(c.far)
 		}
@@ -79,8 +80,8 @@ func TestAFunctionCannotUseAnothersGID(t *testing.T) {
 
 		outside := forger.addressOf(target)
 		outside.SGIDIndex = 2
-		r.wantError("a GID beyond its table", errorOf(forger.device().NewAddress(outside)), syscall.EINVAL)
-		r.wantError("a REQ from the victim's GID", must(forger.device().NewCMID(r.ctx)).SendREQ(cm.REQParams{
+		r.wantError("a GID beyond its table", must.ErrorOf(forger.device().NewAddress(outside)), syscall.EINVAL)
+		r.wantError("a REQ from the victim's GID", must.Get(forger.device().NewCMID(r.ctx)).SendREQ(cm.REQParams{
 			QPType: ib.RC, QP: cm.QPParams{QPN: ib.FirstQPN}, Path: victim.pathTo(target.port().AsPeer(target.addr)),
 		}), syscall.EINVAL)
 
@@ -91,9 +92,9 @@ func TestAFunctionCannotUseAnothersGID(t *testing.T) {
 		posing := mad.Encode(&mad.REQ{LocalID: 9, LocalGUID: forger.device().Attr().GUID, Primary: own})
 
 		qp, buffer := forger.handMade(ib.UD, ib.QPAttr{QKey: ib.GSIQKey}), forger.buffer()
-		to := rdma.Destination{Address: must(forger.device().NewAddress(forger.addressOf(target))), QP: ib.GSIQPN, QKey: ib.GSIQKey}
+		to := rdma.Destination{Address: must.Get(forger.device().NewAddress(forger.addressOf(target))), QP: ib.GSIQPN, QKey: ib.GSIQKey}
 		for _, payload := range [][]byte{stale[:], posing[:], stale[:mad.Len-4]} {
-			check(r.run(qp, rdma.Work{Op: ib.WRSend, Local: []ib.SGE{buffer.Span(0, copy(buffer.Bytes(), payload))}, To: to}))
+			must.Do(r.run(qp, rdma.Work{Op: ib.WRSend, Local: []ib.SGE{buffer.Span(0, copy(buffer.Bytes(), payload))}, To: to}))
 		}
 		forger.await("drops/mux_foreign_source", 2)
 		forger.await("drops/mux_class", 1)
@@ -122,7 +123,7 @@ func TestAFunctionCannotUseAnothersPartition(t *testing.T) {
 		}
 
 		// Both ends agree on everything but the partition.
-		qp, buffer := must(outsider.device().NewQP(rdma.QPConfig{})), full.buffer()
+		qp, buffer := must.Get(outsider.device().NewQP(rdma.QPConfig{})), full.buffer()
 		r.wantError("a P_Key beyond its table",
 			qp.Modify(ib.QPAttr{State: ib.QPInit, Port: 1, PKeyIndex: 1}, ib.AttrState|ib.AttrPort|ib.AttrPKeyIndex|ib.AttrAccess), syscall.EINVAL)
 		target := full.handMade(ib.RC, ib.QPAttr{Address: full.addressOf(outsider), DestQPN: qp.Number() + 1, Access: ib.AccessRemote})
@@ -138,13 +139,13 @@ func TestAFloodOfREQsHitsItsOwnCap(t *testing.T) {
 	onEveryLink(t, []conf.Options{{"max_mappings": limit}, nil, nil}, func(r *rig) {
 		flooder, target, neighbour := r.vf[0], r.vf[1], r.vf[2]
 		// The target's program never answers, so every mapping stays alive.
-		service := must(must(target.device().NewCMID(r.ctx)).Listen(cm.AssignServiceID))
+		service := must.Get(must.Get(target.device().NewCMID(r.ctx)).Listen(cm.AssignServiceID))
 		path, device := flooder.pathTo(target.port().AsPeer(target.addr)), flooder.device()
 		flooded := make(chan struct{})
 		go func() {
 			defer close(flooded)
 			for i := range ib.QPN(requests) {
-				check(must(device.NewCMID(r.ctx)).SendREQ(cm.REQParams{
+				must.Do(must.Get(device.NewCMID(r.ctx)).SendREQ(cm.REQParams{
 					ServiceID: service, QPType: ib.RC, QP: cm.QPParams{QPN: 1000 + i}, Path: path, RemoteResponseTimeout: ib.MaxTimeCode,
 				}))
 			}
@@ -163,7 +164,7 @@ func TestAFloodOfREQsHitsItsOwnCap(t *testing.T) {
 func TestEachFunctionHasItsOwnLimits(t *testing.T) {
 	r := newRig(t, local, conf.Options{"limits": map[string]any{"max_qp": 2}}, nil)
 	for i := range 3 {
-		must(r.vf[1].device().NewQP(rdma.QPConfig{}))
+		must.Get(r.vf[1].device().NewQP(rdma.QPConfig{}))
 		if _, err := r.vf[0].device().NewQP(rdma.QPConfig{}); (err == nil) != (i < 2) {
 			t.Errorf("queue pair %d of a function that may have 2: %v", i+1, err)
 		}

@@ -20,6 +20,7 @@ import (
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
 	"github.com/verbena-rdma/verbena/conf"
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/must"
 	_ "github.com/verbena-rdma/verbena/drivers/builtin"
 )
 
@@ -28,20 +29,6 @@ func TestMain(m *testing.M) {
 	os.Setenv("GORACE", "atexit_sleep_ms=0 halt_on_error=1") //nolint:errcheck // The name is valid.
 	m.Run()
 }
-
-// must is for set-up, on any goroutine. A panic shows which call failed.
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
-func errorOf[T any](_ T, err error) error { return err }
 
 // link is one way to attach an adapter.
 type link struct {
@@ -90,7 +77,7 @@ func newRig(t *testing.T, l link, options ...conf.Options) *rig {
 		r.vf = append(r.vf, f)
 		config.Devices = append(config.Devices, conf.Device{Name: f.name, Driver: "mlx", Options: all, Ports: []conf.Port{{Address: f.addr, LID: l.lid}}})
 	}
-	r.Session = must(rdma.Start(ctx, stack.Options{Config: config, Logger: zap.NewNop()}))
+	r.Session = must.Get(rdma.Start(ctx, stack.Options{Config: config, Logger: zap.NewNop()}))
 	t.Cleanup(func() { r.Close() })
 	return r
 }
@@ -110,11 +97,11 @@ func (r *rig) wantError(what string, err, want error) {
 	}
 }
 
-func (f *function) device() *rdma.Device { return must(f.Device(f.ctx, f.name)) }
+func (f *function) device() *rdma.Device { return must.Get(f.Device(f.ctx, f.name)) }
 func (f *function) port() *ib.PortAttr   { return f.device().Attr().Port(1) }
 
 func (f *function) counter(name string) uint64 {
-	value, known := must(f.Status(f.ctx)).Counters[f.name+"/port/1"][name]
+	value, known := must.Get(f.Status(f.ctx)).Counters[f.name+"/port/1"][name]
 	if !known {
 		f.t.Fatalf("%s has no counter %s", f.name, name)
 	}
@@ -128,19 +115,19 @@ func (f *function) await(counter string, least uint64) {
 }
 
 func (f *function) listen() *rdma.Listener {
-	return must(f.NewListener(f.ctx, netip.AddrPortFrom(f.addr, 0)))
+	return must.Get(f.NewListener(f.ctx, netip.AddrPortFrom(f.addr, 0)))
 }
 
 const bufferLen = 20_000
 
 func (f *function) buffer() *rdma.Region {
-	return must(f.device().Alloc(bufferLen, ib.AccessLocalWrite|ib.AccessRemote))
+	return must.Get(f.device().Alloc(bufferLen, ib.AccessLocalWrite|ib.AccessRemote))
 }
 
 // request starts a connection, and returns a way to wait for the client's result.
 func (f *function) request(l *rdma.Listener) (client *rdma.Endpoint, connected <-chan error) {
-	client = must(f.Resolve(f.ctx, f.addr, l.Addr()))
-	must(client.NewQP(rdma.QPConfig{}))
+	client = must.Get(f.Resolve(f.ctx, f.addr, l.Addr()))
+	must.Get(client.NewQP(rdma.QPConfig{}))
 	done := make(chan error, 1)
 	go func() { done <- client.Connect(f.ctx, rdma.Params{}) }()
 	return client, done
@@ -157,20 +144,20 @@ func (f *function) connect(to *function) *connection {
 	l := to.listen()
 	defer l.Close()
 	client, connected := f.request(l)
-	server := must(l.Next(f.ctx))
-	must(server.NewQP(rdma.QPConfig{}))
-	check(server.Accept(f.ctx, rdma.Params{}))
-	check(<-connected)
+	server := must.Get(l.Next(f.ctx))
+	must.Get(server.NewQP(rdma.QPConfig{}))
+	must.Do(server.Accept(f.ctx, rdma.Params{}))
+	must.Do(<-connected)
 	return &connection{rig: f.rig, client: client, server: server, near: f.buffer(), far: to.buffer()}
 }
 
 func (r *rig) run(qp *rdma.QP, w rdma.Work) error {
-	check(qp.Post(w))
-	return errorOf(qp.SendCQ().Next(r.ctx))
+	must.Do(qp.Post(w))
+	return must.ErrorOf(qp.SendCQ().Next(r.ctx))
 }
 
 func write(from, to *rdma.Region) rdma.Work {
-	must(rand.Read(from.Bytes()))
+	must.Get(rand.Read(from.Bytes()))
 	return rdma.Work{Op: ib.WRWrite, Local: []ib.SGE{from.Span(0, bufferLen)}, Remote: to.Remote(0)}
 }
 
@@ -186,13 +173,13 @@ func (c *connection) works() {
 func (c *connection) ends() {
 	c.t.Helper()
 	c.works()
-	check(c.client.Disconnect(c.ctx))
+	must.Do(c.client.Disconnect(c.ctx))
 	select {
 	case <-c.server.Done():
 	case <-c.ctx.Done():
 		c.t.Fatal("the server never heard of the end")
 	}
-	check(errors.Join(c.client.Close(), c.server.Close(), c.near.Close(), c.far.Close()))
+	must.Do(errors.Join(c.client.Close(), c.server.Close(), c.near.Close(), c.far.Close()))
 }
 
 func (r *rig) untouched(region *rdma.Region) {

@@ -12,6 +12,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/cm"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/mad"
+	"github.com/verbena-rdma/verbena/core/must"
 	"github.com/verbena-rdma/verbena/core/packet"
 )
 
@@ -24,7 +25,7 @@ type stranger struct {
 func newStranger(t *testing.T, target netip.Addr) *stranger {
 	t.Helper()
 	conn, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(loopback(), 0)))
-	check(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() { conn.Close() })
 	return &stranger{conn, packet.Envelope{
 		Source: conn.LocalAddr().(*net.UDPAddr).AddrPort(), Dest: netip.AddrPortFrom(target, packet.UDPPort), Flags: packet.DontFragment,
@@ -39,7 +40,7 @@ func (s *stranger) send(t *testing.T, datagram []byte) {
 
 func (s *stranger) encode(t *testing.T, b *packet.Burst) []byte {
 	encoded, err := packet.Append(nil, b)
-	check(t, err)
+	must.Succeed(t, err)
 	return s.envelope.AppendICRC(encoded, encoded)
 }
 
@@ -59,7 +60,7 @@ func TestAMillionBadDatagramsDisturbNoConnection(t *testing.T) {
 	random, noise := rand.New(source), make([]byte, 1<<16)
 	_, _ = source.Read(noise)
 	attr, err := p.server.QP().Query()
-	check(t, err)
+	must.Succeed(t, err)
 	// This one lacks only the right source address.
 	forged := s.encode(t, &packet.Burst{
 		Service: ib.RC, Op: packet.OpWrite, First: true, Last: true, PKey: ib.DefaultPKey, DestQP: p.server.QP().Number(),
@@ -94,13 +95,13 @@ func TestAMillionBadDatagramsDisturbNoConnection(t *testing.T) {
 		t.Error("nothing reached the queue pair's own checks")
 	}
 	status, err := b.Status(ctx)
-	check(t, err)
+	must.Succeed(t, err)
 	for _, actor := range status.Actors {
 		if actor.Restarts > 0 {
 			t.Errorf("%s was restarted", actor.Path)
 		}
 	}
-	check(t, p.client.Disconnect(ctx))
+	must.Succeed(t, p.client.Disconnect(ctx))
 }
 
 func heapInUse() int64 {
@@ -116,7 +117,7 @@ func TestAFloodOfREQsIsHeldToTheBacklog(t *testing.T) {
 	b := startHost(t, true, "")
 	listener, s := listen(t, b.Session, b.addr), newStranger(t, b.addr)
 	header, err := cm.AppendIPHeader(nil, s.envelope.Source, listener.Addr())
-	check(t, err)
+	must.Succeed(t, err)
 
 	// Each REQ is a new connection's. Batches keep any from being lost on the way.
 	sent := uint64(0)
@@ -146,7 +147,7 @@ func TestAFloodOfREQsIsHeldToTheBacklog(t *testing.T) {
 		t.Errorf("%d messages were sent; a full backlog must drop silently", answers)
 	}
 
-	check(t, listener.Close())
+	must.Succeed(t, listener.Close())
 	await(t, "the backlog go", func() bool { return actors(t, b.Session, abi.KindCMID) == 0 })
 	await(t, "a REJ for each", func() bool { return count(t, b.Session, "cm_tx_msgs/rej") == backlog })
 	newPair(t, startHost(t, true, "").Session, listen(t, b.Session, b.addr), 100).transfer(limited(t), t, 100)

@@ -17,6 +17,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/cm"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/mad"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 const service mad.ServiceID = 0x1122334455
@@ -34,26 +35,26 @@ func newPlainPair(t *testing.T) *plainPair {
 	p := &plainPair{Session: start(t, stack.Options{}), t: t}
 	var err error
 	p.vb0, err = p.Device(limited(t), "vb0")
-	check(t, err)
+	must.Succeed(t, err)
 	p.vb1, err = p.Device(limited(t), "vb1")
-	check(t, err)
+	must.Succeed(t, err)
 	p.active, p.listener = p.newID(p.vb0), p.newID(p.vb1)
 	_, err = p.listener.Listen(service)
-	check(t, err)
+	must.Succeed(t, err)
 	return p
 }
 
 func (p *plainPair) newID(d *rdma.Device) *rdma.CMID {
 	p.t.Helper()
 	id, err := d.NewCMID(limited(p.t))
-	check(p.t, err)
+	must.Succeed(p.t, err)
 	return id
 }
 
 func (p *plainPair) expect(id *rdma.CMID, want cm.Event, private string) rdma.CMEvent {
 	p.t.Helper()
 	event, err := id.Next(limited(p.t))
-	check(p.t, err)
+	must.Succeed(p.t, err)
 	if event.Type != want || string(bytes.TrimRight(event.PrivateData, "\x00")) != private {
 		p.t.Fatalf("got %v with %q, want %v with %q", event.Type, event.PrivateData, want, private)
 	}
@@ -77,9 +78,9 @@ func (p *plainPair) ready(id *rdma.CMID, qp *rdma.QP, psn ib.PSN) {
 	p.t.Helper()
 	for _, state := range []ib.QPState{ib.QPInit, ib.QPReadyToReceive, ib.QPReadyToSend} {
 		attr, mask, err := id.QPAttr(state)
-		check(p.t, err)
+		must.Succeed(p.t, err)
 		attr.RecvPSN = psn
-		check(p.t, qp.Modify(attr, mask))
+		must.Succeed(p.t, qp.Modify(attr, mask))
 	}
 }
 
@@ -87,7 +88,7 @@ func (p *plainPair) ready(id *rdma.CMID, qp *rdma.QP, psn ib.PSN) {
 func (p *plainPair) story(device string) string {
 	p.t.Helper()
 	steps, err := p.Timeline(limited(p.t), 0)
-	check(p.t, err)
+	must.Succeed(p.t, err)
 	var words []string
 	for _, step := range steps {
 		if strings.HasPrefix(step.Path, device+"/") {
@@ -100,29 +101,29 @@ func (p *plainPair) story(device string) string {
 func TestPlainConnectionWithTheCallersQueuePairs(t *testing.T) {
 	p := newPlainPair(t)
 	near, err := p.vb0.NewQP(rdma.QPConfig{Cap: ib.QPCap{InlineBytes: 16}})
-	check(t, err)
+	must.Succeed(t, err)
 	far, err := p.vb1.NewQP(rdma.QPConfig{})
-	check(t, err)
+	must.Succeed(t, err)
 
-	check(t, p.active.SendREQ(request(service, near.Number())))
+	must.Succeed(t, p.active.SendREQ(request(service, near.Number())))
 	req := p.expect(p.listener, cm.REQReceived, "req")
 	passive := req.Request
 	if req.Peer.QPN != near.Number() || req.Path.RemoteGID.Addr().String() != "127.0.0.1" {
 		t.Errorf("the request is from QP %d on %+v", req.Peer.QPN, req.Path)
 	}
-	check(t, passive.SendMRA(cm.MRAParams{ServiceTimeout: 24, PrivateData: []byte("wait")}))
+	must.Succeed(t, passive.SendMRA(cm.MRAParams{ServiceTimeout: 24, PrivateData: []byte("wait")}))
 	p.expect(p.active, cm.MRAReceived, "wait")
 	p.ready(passive, far, 200)
-	check(t, passive.SendREP(cm.REPParams{QP: cm.QPParams{QPN: far.Number(), StartingPSN: 200, RNRRetryCount: 7}, PrivateData: []byte("rep")}))
+	must.Succeed(t, passive.SendREP(cm.REPParams{QP: cm.QPParams{QPN: far.Number(), StartingPSN: 200, RNRRetryCount: 7}, PrivateData: []byte("rep")}))
 	p.expect(p.active, cm.REPReceived, "rep")
 	p.ready(p.active, near, 100)
-	check(t, p.active.SendRTU([]byte("rtu")))
+	must.Succeed(t, p.active.SendRTU([]byte("rtu")))
 	p.expect(passive, cm.RTUReceived, "rtu")
 
 	into, err := p.vb1.Alloc(5, ib.AccessLocalWrite)
-	check(t, err)
-	check(t, far.PostRecv(1, into.Span(0, 5)))
-	check(t, near.Post(rdma.Work{Op: ib.WRSend, Inline: []byte("hello")}))
+	must.Succeed(t, err)
+	must.Succeed(t, far.PostRecv(1, into.Span(0, 5)))
+	must.Succeed(t, near.Post(rdma.Work{Op: ib.WRSend, Inline: []byte("hello")}))
 	if _, err := far.RecvCQ().Next(limited(t)); err != nil || string(into.Bytes()) != "hello" {
 		t.Fatalf("received %q, %v", into.Bytes(), err)
 	}
@@ -136,9 +137,9 @@ func TestPlainConnectionWithTheCallersQueuePairs(t *testing.T) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
-	check(t, p.active.SendDREQ([]byte("dreq")))
+	must.Succeed(t, p.active.SendDREQ([]byte("dreq")))
 	p.expect(passive, cm.DREQReceived, "dreq")
-	check(t, passive.SendDREP([]byte("drep")))
+	must.Succeed(t, passive.SendDREP([]byte("drep")))
 	p.expect(p.active, cm.DREPReceived, "drep")
 	p.expect(p.active, cm.TimewaitExit, "")
 
@@ -151,12 +152,12 @@ func TestPlainConnectionWithTheCallersQueuePairs(t *testing.T) {
 
 func TestPlainRefusals(t *testing.T) {
 	p := newPlainPair(t)
-	check(t, p.active.SendREQ(request(service+1, 20)))
+	must.Succeed(t, p.active.SendREQ(request(service+1, 20)))
 	if rej := p.expect(p.active, cm.REJReceived, ""); rej.Reason != mad.RejectBadServiceID {
 		t.Errorf("with no listener: %v", rej.Reason)
 	}
 	steps, err := p.Timeline(limited(t), 0)
-	check(t, err)
+	must.Succeed(t, err)
 	i := slices.IndexFunc(steps, func(s rdma.Step) bool { return s.Kind == abi.EventSent && s.What == "REJ" })
 	if i < 0 || steps[i].Path != "vb1/port/1" || steps[i].Peer != "127.0.0.1" || !strings.HasPrefix(steps[i].Detail, "reason 8") {
 		t.Fatalf("the timeline is %+v", steps)
@@ -166,17 +167,17 @@ func TestPlainRefusals(t *testing.T) {
 	}
 
 	second := p.newID(p.vb0)
-	check(t, second.SendREQ(request(service, 21)))
-	check(t, p.expect(p.listener, cm.REQReceived, "req").Request.SendREJ(cm.REJParams{Reason: 26, PrivateData: []byte("no")}))
+	must.Succeed(t, second.SendREQ(request(service, 21)))
+	must.Succeed(t, p.expect(p.listener, cm.REQReceived, "req").Request.SendREJ(cm.REJParams{Reason: 26, PrivateData: []byte("no")}))
 	if rej := p.expect(second, cm.REJReceived, "no"); rej.Reason != 26 {
 		t.Errorf("reason %d", rej.Reason)
 	}
 
 	// A listener that closes takes the requests that nobody has read.
 	third := p.newID(p.vb0)
-	check(t, third.SendREQ(request(service, 22)))
+	must.Succeed(t, third.SendREQ(request(service, 22)))
 	await(t, "the request arrive", func() bool { return strings.Count(p.story("vb1"), "state REQ_RCVD") == 2 })
-	check(t, p.listener.Close())
+	must.Succeed(t, p.listener.Close())
 	if rej := p.expect(third, cm.REJReceived, ""); rej.Reason != mad.RejectConsumer {
 		t.Errorf("from a closed listener: %v", rej.Reason)
 	}
@@ -192,21 +193,21 @@ func TestPlainListeners(t *testing.T) {
 		}
 	}
 	other, err := rdma.Join(limited(t), p.Socket())
-	check(t, err)
+	must.Succeed(t, err)
 	device, err := other.Device(limited(t), "vb1")
-	check(t, err)
+	must.Succeed(t, err)
 	_, err = p.newID(device).Listen(service + 1)
-	check(t, err)
-	check(t, other.Close())
+	must.Succeed(t, err)
+	must.Succeed(t, other.Close())
 	if _, err := p.newID(p.vb1).Listen(service + 1); err != nil {
 		t.Errorf("after its listener's session ended: %v", err)
 	}
 
 	lookup := p.newID(p.vb1)
 	assigned, err := lookup.Listen(cm.AssignServiceID)
-	check(t, err)
-	check(t, p.active.SendSIDRREQ(cm.SIDRREQParams{ServiceID: assigned, Path: toVB1(), Timeout: cm.DefaultSIDRTimeout, MaxCMRetries: 15}))
-	check(t, p.expect(lookup, cm.SIDRREQReceived, "").Request.SendSIDRREP(cm.SIDRREPParams{QPN: 77, QKey: 5, PrivateData: []byte("here")}))
+	must.Succeed(t, err)
+	must.Succeed(t, p.active.SendSIDRREQ(cm.SIDRREQParams{ServiceID: assigned, Path: toVB1(), Timeout: cm.DefaultSIDRTimeout, MaxCMRetries: 15}))
+	must.Succeed(t, p.expect(lookup, cm.SIDRREQReceived, "").Request.SendSIDRREP(cm.SIDRREPParams{QPN: 77, QKey: 5, PrivateData: []byte("here")}))
 	if rep := p.expect(p.active, cm.SIDRREPReceived, "here"); rep.Peer.QPN != 77 || rep.QKey != 5 {
 		t.Errorf("the service is at QP %d with Q_Key %d", rep.Peer.QPN, rep.QKey)
 	}
@@ -225,7 +226,7 @@ func TestPlainNextEnds(t *testing.T) {
 	}{{p.listener, p.listener.Close}, {p.active, p.Close}} {
 		ctx, ended := limited(t), make(chan error)
 		go func() { _, err := c.id.Next(ctx); ended <- err }()
-		check(t, c.end())
+		must.Succeed(t, c.end())
 		if err := <-ended; !errors.Is(err, rdma.ErrClosed) {
 			t.Errorf("got %v", err)
 		}

@@ -14,6 +14,7 @@ import (
 	"github.com/verbena-rdma/verbena/actors/stack"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 // cost is what one connection takes, both ends together.
@@ -26,13 +27,13 @@ type cost struct {
 func driverMemory(t testing.TB, s *rdma.Session) (bytes int64) {
 	t.Helper()
 	status, err := s.Status(limited(t))
-	check(t, err)
+	must.Succeed(t, err)
 	for _, a := range status.Actors {
 		if a.Kind == abi.KindDriver {
 			statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", a.PID))
-			check(t, err)
+			must.Succeed(t, err)
 			_, err = fmt.Sscan(strings.Fields(string(statm))[1], &bytes)
-			check(t, err)
+			must.Succeed(t, err)
 		}
 	}
 	return bytes * int64(os.Getpagesize())
@@ -53,7 +54,7 @@ func each(t testing.TB, n int, step func(i int) error) {
 		})
 	}
 	workers.Wait()
-	check(t, errors.Join(errs[:]...))
+	must.Succeed(t, errors.Join(errs[:]...))
 }
 
 // churn makes n connections on a new stack, holds them all, and ends them.
@@ -65,9 +66,9 @@ func churn(t testing.TB, n int) cost {
 	cqs := map[*rdma.Device]*rdma.CQ{}
 	for _, name := range []string{"vb0", "vb1"} {
 		device, err := s.Device(ctx, name)
-		check(t, err)
+		must.Succeed(t, err)
 		cqs[device], err = device.NewCQ(1)
-		check(t, err)
+		must.Succeed(t, err)
 	}
 	smallQP := func(e *rdma.Endpoint) (*rdma.QP, error) {
 		return e.NewQP(rdma.QPConfig{Cap: ib.QPCap{SendWRs: 1, RecvWRs: 1}, SendCQ: cqs[e.Device()], RecvCQ: cqs[e.Device()]})

@@ -15,6 +15,7 @@ import (
 	"github.com/verbena-rdma/verbena/conf"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/must"
 	_ "github.com/verbena-rdma/verbena/drivers/builtin"
 )
 
@@ -25,13 +26,6 @@ func limited(t testing.TB) context.Context {
 	return ctx
 }
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // loopback returns an address at which no other test is likely to bind.
 func loopback() netip.Addr {
 	return netip.AddrFrom4([4]byte{127, byte(1 + mathrand.IntN(254)), byte(mathrand.IntN(256)), byte(1 + mathrand.IntN(254))})
@@ -40,7 +34,7 @@ func loopback() netip.Addr {
 func start(t testing.TB, options stack.Options) *rdma.Session {
 	t.Helper()
 	session, err := rdma.Start(limited(t), options)
-	check(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() { session.Close() })
 	return session
 }
@@ -103,7 +97,7 @@ func connect(ctx context.Context, from *rdma.Session, to *rdma.Listener, newQP p
 func listen(t testing.TB, s *rdma.Session, addr netip.Addr) *rdma.Listener {
 	t.Helper()
 	listener, err := s.NewListener(limited(t), netip.AddrPortFrom(addr, 0))
-	check(t, err)
+	must.Succeed(t, err)
 	return listener
 }
 
@@ -118,11 +112,11 @@ func newPair(t testing.TB, from *rdma.Session, to *rdma.Listener, size int) *pai
 	p := new(pair)
 	var err error
 	p.client, p.server, err = connect(limited(t), from, to, defaultQP)
-	check(t, err)
+	must.Succeed(t, err)
 	p.near, err = p.client.Device().Register(make([]byte, size), ib.AccessLocalWrite)
-	check(t, err)
+	must.Succeed(t, err)
 	p.far, err = p.server.Device().Register(make([]byte, size), ib.AccessLocalWrite|ib.AccessRemote)
-	check(t, err)
+	must.Succeed(t, err)
 	return p
 }
 
@@ -138,14 +132,14 @@ func (p *pair) transfer(ctx context.Context, t testing.TB, size int) {
 			want = bytes.Clone(far)
 		}
 		if op == ib.WRSend {
-			check(t, p.server.QP().PostRecv(0, p.far.Span(0, size)))
+			must.Succeed(t, p.server.QP().PostRecv(0, p.far.Span(0, size)))
 		}
-		check(t, p.client.QP().Post(rdma.Work{Op: op, Local: []ib.SGE{p.near.Span(0, size)}, Remote: p.far.Remote(0)}))
+		must.Succeed(t, p.client.QP().Post(rdma.Work{Op: op, Local: []ib.SGE{p.near.Span(0, size)}, Remote: p.far.Remote(0)}))
 		_, err := p.client.QP().SendCQ().Next(ctx)
-		check(t, err)
+		must.Succeed(t, err)
 		if op == ib.WRSend {
 			_, err = p.server.QP().RecvCQ().Next(ctx)
-			check(t, err)
+			must.Succeed(t, err)
 		}
 		if !bytes.Equal(near, want) || !bytes.Equal(far, want) {
 			t.Fatalf("%v of %d bytes: the data is wrong", op, size)
@@ -157,7 +151,7 @@ func (p *pair) transfer(ctx context.Context, t testing.TB, size int) {
 func count(t testing.TB, s *rdma.Session, prefix string) (sum uint64) {
 	t.Helper()
 	status, err := s.Status(limited(t))
-	check(t, err)
+	must.Succeed(t, err)
 	for _, counters := range status.Counters {
 		for name, value := range counters {
 			if strings.HasPrefix(name, prefix) {
@@ -172,7 +166,7 @@ func count(t testing.TB, s *rdma.Session, prefix string) (sum uint64) {
 func actors(t testing.TB, s *rdma.Session, kind abi.ActorKind) (n int) {
 	t.Helper()
 	status, err := s.Status(limited(t))
-	check(t, err)
+	must.Succeed(t, err)
 	for _, a := range status.Actors {
 		if a.Kind == kind || kind == "" {
 			n++

@@ -18,6 +18,7 @@ import (
 	"github.com/verbena-rdma/verbena/actors/rdma"
 	"github.com/verbena-rdma/verbena/actors/stack"
 	"github.com/verbena-rdma/verbena/conf"
+	"github.com/verbena-rdma/verbena/core/must"
 	"github.com/verbena-rdma/verbena/core/packet"
 )
 
@@ -29,7 +30,7 @@ func TestTwoStacksTransferOverUDP(t *testing.T) {
 			for _, size := range []int{0, 1, 4095, 4096, 4097, 65536, 1<<20 + 3, 16 << 20} {
 				p.transfer(limited(t), t, size)
 			}
-			check(t, p.client.Disconnect(limited(t)))
+			must.Succeed(t, p.client.Disconnect(limited(t)))
 			for i, h := range []host{a, b} {
 				if bad := count(t, h.Session, "drops/icrc"); bad > 0 {
 					t.Errorf("stack %d dropped %d packets for their ICRC", i, bad)
@@ -45,7 +46,7 @@ func TestTwoStacksTransferOverUDP(t *testing.T) {
 func TestAStackThatEndsTellsItsPeers(t *testing.T) {
 	a, b := startHost(t, true, ""), startHost(t, true, "")
 	p := newPair(t, a.Session, listen(t, b.Session, b.addr), 1)
-	check(t, a.Close())
+	must.Succeed(t, a.Close())
 	await(t, "the peer's connection end", func() bool { return p.server.Err() != nil })
 	if !errors.Is(p.server.Err(), rdma.ErrDisconnected) {
 		t.Errorf("it ended with %v", p.server.Err())
@@ -73,16 +74,16 @@ func TestStartExplainsATakenPortAndAForeignAddress(t *testing.T) {
 func opcodes(t *testing.T, path string) (names []string) {
 	t.Helper()
 	file, err := os.Open(path)
-	check(t, err)
+	must.Succeed(t, err)
 	defer file.Close()
 	reader, err := pcapgo.NewReader(file)
-	check(t, err)
+	must.Succeed(t, err)
 	for {
 		frame, _, err := reader.ReadPacketData()
 		if errors.Is(err, io.EOF) {
 			return names
 		}
-		check(t, err)
+		must.Succeed(t, err)
 		decoded := gopacket.NewPacket(frame, reader.LinkType(), gopacket.Default)
 		ip, udp := decoded.Layer(layers.LayerTypeIPv4).(*layers.IPv4), decoded.Layer(layers.LayerTypeUDP).(*layers.UDP)
 		envelope := packet.Envelope{
@@ -90,8 +91,8 @@ func opcodes(t *testing.T, path string) (names []string) {
 			Dest:   netip.AddrPortFrom(netip.AddrFrom4([4]byte(ip.DstIP)), uint16(udp.DstPort)), ID: ip.Id, Flags: packet.DontFragment,
 		}
 		checked, err := envelope.Check(udp.Payload)
-		check(t, err)
-		check(t, packet.Decode(checked, new(packet.Burst)))
+		must.Succeed(t, err)
+		must.Succeed(t, packet.Decode(checked, new(packet.Burst)))
 		names = append(names, packet.Opcode(checked[0]).String())
 	}
 }
@@ -112,7 +113,7 @@ func TestEveryWireIsCaptured(t *testing.T) {
 		capture := filepath.Join(t.TempDir(), wire+".pcap")
 		client, server := stacks(capture)
 		newPair(t, client, listen(t, server.Session, server.addr), 10000).transfer(limited(t), t, 10000)
-		check(t, client.Close())
+		must.Succeed(t, client.Close())
 
 		// Retransmissions may come between, so look for the packets in order.
 		got, rest := opcodes(t, capture), strings.Fields(want)

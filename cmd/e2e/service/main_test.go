@@ -12,13 +12,6 @@ import (
 
 func TestMain(m *testing.M) { e2etest.Main(m) }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // assertFails checks that a command has failed in the ordinary way, and why.
 func assertFails(t *testing.T, result e2etest.Result, causes ...string) {
 	t.Helper()

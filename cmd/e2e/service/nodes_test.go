@@ -22,6 +22,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
 	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 // cluster is nodes on loopback, each with a device vb0 on the UDP wire.
@@ -196,19 +197,19 @@ func TestOnlyNodesAreLetIn(t *testing.T) {
 	as := func(owner *cluster, name string) credentials.TransportCredentials {
 		config := &tls.Config{ServerName: "a", RootCAs: x509.NewCertPool()}
 		authority, err := os.ReadFile(filepath.Join(c.user.Home, "certs", "ca.pem"))
-		must(t, err)
+		must.Succeed(t, err)
 		config.RootCAs.AppendCertsFromPEM(authority)
 		if owner != nil {
 			stem := filepath.Join(owner.user.Home, "certs", name)
 			own, err := tls.LoadX509KeyPair(stem+".pem", stem+".key")
-			must(t, err)
+			must.Succeed(t, err)
 			config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &own, nil }
 		}
 		return credentials.NewTLS(config)
 	}
 	connect := func(with credentials.TransportCredentials) remote.RemotingClient {
 		conn, err := grpc.NewClient(c.control["a"].String(), grpc.WithTransportCredentials(with), grpc.WithNoProxy())
-		must(t, err)
+		must.Succeed(t, err)
 		t.Cleanup(func() { conn.Close() })
 		return remote.NewRemotingClient(conn)
 	}
@@ -232,8 +233,8 @@ func TestOnlyNodesAreLetIn(t *testing.T) {
 		{Envelopes: []*remote.MessageEnvelope{{}}, TypeNames: []string{"no.Such"}, Targets: []*actor.PID{{Id: "gateway"}}},
 	} {
 		stream, err := client.Receive(t.Context())
-		must(t, err)
-		must(t, stream.Send(&remote.RemoteMessage{MessageType: &remote.RemoteMessage_MessageBatch{MessageBatch: batch}}))
+		must.Succeed(t, err)
+		must.Succeed(t, stream.Send(&remote.RemoteMessage{MessageType: &remote.RemoteMessage_MessageBatch{MessageBatch: batch}}))
 		if _, err := stream.Recv(); status.Code(err) != codes.InvalidArgument {
 			t.Errorf("%v gets %v", batch, err)
 		}

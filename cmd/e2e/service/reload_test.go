@@ -13,6 +13,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
 	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/must"
 	"github.com/verbena-rdma/verbena/core/packet"
 )
 
@@ -81,7 +82,7 @@ func (f *traffic) unharmed() {
 func descriptors(t *testing.T, s service) int {
 	t.Helper()
 	entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", s.Process.PID()))
-	must(t, err)
+	must.Succeed(t, err)
 	return len(entries)
 }
 
@@ -123,7 +124,7 @@ func TestABadFileChangesNothing(t *testing.T) {
 	t.Parallel()
 	user, taken := e2etest.NewUser(t), e2etest.Loopback()
 	holder, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(taken, packet.UDPPort)))
-	must(t, err)
+	must.Succeed(t, err)
 	defer holder.Close()
 	s := startService(t, user, pair(""))
 	traffic := s.traffic()
@@ -146,7 +147,7 @@ func TestABadFileChangesNothing(t *testing.T) {
 	} {
 		s.refuse(config, cause, "nothing has changed")
 	}
-	must(t, os.Remove(user.Home+"/verbena.toml"))
+	must.Succeed(t, os.Remove(user.Home+"/verbena.toml"))
 	assertFails(t, s.Control("reload"), "no such file", "nothing has changed")
 	if after := s.MustControl("ps") + s.MustControl("fault", "ls"); after != before {
 		t.Errorf("the stack was\n%s\nand is\n%s", before, after)

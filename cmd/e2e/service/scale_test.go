@@ -7,6 +7,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest/host"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 // `make bench` compares the times.
@@ -19,7 +20,7 @@ func TestManyDevicesTakeMemoryInProportion(t *testing.T) {
 		}
 		s := startService(t, e2etest.NewUser(t), config.String())
 		bytes, err := host.PeakMemory(s.Process.PID().Session()...)
-		must(t, err)
+		must.Succeed(t, err)
 		if listed := strings.Count(s.Pass("ibv_devinfo").Stdout, "PORT_ACTIVE"); listed != devices {
 			t.Errorf("%d devices of %d are active", listed, devices)
 		}

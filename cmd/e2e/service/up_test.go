@@ -13,6 +13,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest/host"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 func TestCommandsFindTheDefaultSocket(t *testing.T) {
@@ -46,7 +47,7 @@ func TestDefaultSocketMustBePrivate(t *testing.T) {
 	t.Parallel()
 	user := e2etest.NewUser(t)
 	service := user.Up()
-	must(t, os.Chmod(filepath.Dir(service.Socket), 0o777))
+	must.Succeed(t, os.Chmod(filepath.Dir(service.Socket), 0o777))
 	for _, command := range []string{"up", "ps", "wait"} {
 		assertFails(t, user.Run("verbena", command), "is not a directory that only user")
 	}
@@ -64,9 +65,9 @@ func TestOnlyTheServicesUserMayConnect(t *testing.T) {
 
 func assertOtherUserIsRefused(t *testing.T, owner *e2etest.User, service *e2etest.Stack) {
 	t.Helper()
-	must(t, os.Chmod(service.Socket, 0o777))
-	must(t, os.Chmod(owner.Home, 0o777))
-	must(t, os.Chmod(filepath.Dir(owner.Home), 0o755))
+	must.Succeed(t, os.Chmod(service.Socket, 0o777))
+	must.Succeed(t, os.Chmod(owner.Home, 0o777))
+	must.Succeed(t, os.Chmod(filepath.Dir(owner.Home), 0o755))
 	other := e2etest.NewUserWithID(t, host.Nobody-1)
 	for _, args := range [][]string{{"ps"}, {"wait"}, {"kill", "stack"}} {
 		assertFails(t, other.Run(append([]string{"verbena", "--socket", service.Socket}, args...)...), "the stack belongs to user")
@@ -79,16 +80,16 @@ func fakeManager(t *testing.T, user *e2etest.User) (next func() string) {
 	t.Helper()
 	path := filepath.Join(user.Home, "notify")
 	conn, err := net.ListenUnixgram("unixgram", &net.UnixAddr{Name: path})
-	must(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() { conn.Close() })
-	must(t, os.Chmod(path, 0o666))
+	must.Succeed(t, os.Chmod(path, 0o666))
 	user.Env = append(user.Env, "NOTIFY_SOCKET="+path)
 	return func() string {
 		t.Helper()
 		buf := make([]byte, 4096)
-		must(t, conn.SetDeadline(time.Now().Add(e2etest.Limit)))
+		must.Succeed(t, conn.SetDeadline(time.Now().Add(e2etest.Limit)))
 		n, err := conn.Read(buf)
-		must(t, err)
+		must.Succeed(t, err)
 		return string(buf[:n])
 	}
 }
@@ -97,7 +98,7 @@ func fakeManager(t *testing.T, user *e2etest.User) (next func() string) {
 func unitCommand(t *testing.T, user *e2etest.User, key string) []string {
 	t.Helper()
 	unit, err := os.ReadFile("../../verbena/verbena.service")
-	must(t, err)
+	must.Succeed(t, err)
 	_, rest, _ := strings.Cut(string(unit), "\n"+key+"=")
 	line, _, _ := strings.Cut(rest, "\n")
 	return strings.Fields(strings.NewReplacer("%E", user.Home, "%t", user.Tmp).Replace(line))
@@ -136,7 +137,7 @@ func TestSocketThatIsTakenIsLeftAlone(t *testing.T) {
 	service.Pass("verbena", "ping", "-n", "1")
 	size := func() int64 {
 		info, err := os.Stat(filepath.Join(user.Home, "first.pcap"))
-		must(t, err)
+		must.Succeed(t, err)
 		return info.Size()
 	}
 	before := size()

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
+	"github.com/verbena-rdma/verbena/core/must"
 	"github.com/verbena-rdma/verbena/core/packet"
 )
 
@@ -18,7 +19,7 @@ import (
 func install(t *testing.T, user *e2etest.User, builtIn string, version int) {
 	t.Helper()
 	script := fmt.Sprintf("#!/bin/sh\necho %d >>%s/runs\nVERBENA_BUILTIN_DRIVER=%s exec verbena\n", version, user.Home, builtIn)
-	must(t, os.Rename(user.WriteFile("mine.new", script, 0o755), user.Home+"/mine"))
+	must.Succeed(t, os.Rename(user.WriteFile("mine.new", script, 0o755), user.Home+"/mine"))
 }
 
 const (
@@ -34,7 +35,7 @@ func TestAStepThatFailsIsUndone(t *testing.T) {
 	t.Parallel()
 	user, free, taken := e2etest.NewUser(t), e2etest.Loopback(), e2etest.Loopback()
 	holder, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(taken, packet.UDPPort)))
-	must(t, err)
+	must.Succeed(t, err)
 	defer holder.Close()
 	install(t, user, "roce", 1)
 	base := mineTable + pair(onMine)

@@ -79,10 +79,12 @@ func (m *machine) startBed(ctx context.Context, s *setup) (*bed, error) {
 		b.server = b.client
 		return b, err
 	}
-	if b.client, err = m.startStack(ctx, near+s.rules); err != nil {
+	b.client, err = m.startStack(ctx, near+s.rules)
+	if err != nil {
 		return nil, err
 	}
-	if b.server, err = m.startStack(ctx, far+s.rules); err != nil {
+	b.server, err = m.startStack(ctx, far+s.rules)
+	if err != nil {
 		b.client.stop()
 	}
 	return b, err

@@ -25,6 +25,8 @@ func TestCheckout(t *testing.T) {
 		"locks":     locksStayInClients,
 		"atomics":   atomicsStayInSharedMemory,
 		"top level": topLevelIsFixed,
+		"methods":   typesHaveOneJob,
+		"headers":   headersChangeNoField,
 		"stability": unpromisedPackagesSaySo,
 	} {
 		t.Run(name, func(t *testing.T) {

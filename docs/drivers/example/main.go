@@ -56,7 +56,8 @@ func (fabric) Connect(spec plugins.DeviceSpec, port *adapter.Port) (adapter.Link
 		port: port, local: netip.AddrPortFrom(spec.Ports[port.Num()-1].Address, number), peers: map[ib.GID]chan []byte{},
 		overflowed: port.Counter("drops/tcp_backlog"), malformed: port.Counter("drops/malformed"),
 	}
-	if l.listener, err = net.Listen("tcp", l.local.String()); err != nil {
+	l.listener, err = net.Listen("tcp", l.local.String())
+	if err != nil {
 		return nil, err
 	}
 	l.open, l.cancel = context.WithCancel(context.Background())

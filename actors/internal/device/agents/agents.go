@@ -56,7 +56,8 @@ func (a *Agents) Call(m *msg.UmadCall) (result msg.UmadResult) {
 		result.Stored, result.Err = f.Ioctl(umad.Ioctl(m.Header.File), m.Body)
 	default:
 		var out umad.Datagram
-		if out, result.Err = f.Write(time.Now(), f.port, a.Attr.Port(f.port), m.Body); result.Err == nil {
+		out, result.Err = f.Write(time.Now(), f.port, a.Attr.Port(f.port), m.Body)
+		if result.Err == nil {
 			a.send(out)
 			a.wakeWhenDue(f)
 		}

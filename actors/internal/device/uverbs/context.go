@@ -88,7 +88,8 @@ func (d *Device) OpenContext(m *msg.OpenContext) {
 }
 
 func (c *context) makeFiles() (err error) {
-	if c.queues, err = fdpass.NewMemory("verbena-queues", queue.ContextBytes); err != nil {
+	c.queues, err = fdpass.NewMemory("verbena-queues", queue.ContextBytes)
+	if err != nil {
 		return err
 	}
 	// It is left blocking, or Go would poll it here and wake with every ring.

@@ -38,7 +38,8 @@ func (c *context) createChannel(to reply) error {
 		c.files--
 		return err
 	}
-	if ch.pipe, err = eventpipe.New("completion channel"); err != nil {
+	ch.pipe, err = eventpipe.New("completion channel")
+	if err != nil {
 		c.forgetChannel(ch)
 		return err
 	}
@@ -100,7 +101,7 @@ func (c *context) createCQEx(cmd *abi.CreateCQEx, channel abi.Handle, to reply) 
 	case cmd.Flags != 0:
 		return msg.Errorf(syscall.EOPNOTSUPP, "completion queue flags %#x", cmd.Flags)
 	}
-	basic := &abi.CreateCQ{Cookie: cmd.Cookie, Entries: cmd.Entries, Vector: cmd.Vector, ChannelFD: cmd.ChannelFD}
+	basic := &abi.CreateCQ{UserHandle: cmd.UserHandle, Entries: cmd.Entries, Vector: cmd.Vector, ChannelFD: cmd.ChannelFD}
 	return c.createCQ(basic, channel, to, func(r *abi.CQResponse) { to.ok(r.Extended()) })
 }
 
@@ -111,11 +112,12 @@ func (c *context) createCQ(cmd *abi.CreateCQ, channel abi.Handle, to reply, answ
 	if cmd.Vector >= completionVectors {
 		return msg.Errorf(syscall.EINVAL, "no completion vector %d", cmd.Vector)
 	}
-	cq := &completionQueue{eventSource: eventSource{cookie: cmd.Cookie}, ring: queue.CompletionShape(cmd.Entries)}
-	create := plugins.CreateCQ{Context: c.id, Cookie: cmd.Cookie}
+	cq := &completionQueue{eventSource: eventSource{userHandle: cmd.UserHandle}, ring: queue.CompletionShape(cmd.Entries)}
+	create := plugins.CreateCQ{Context: c.id, Cookie: cmd.UserHandle}
 	var needs []*record
 	if cmd.ChannelFD >= 0 {
-		if cq.channel = c.channels.Get(channel); cq.channel == nil {
+		cq.channel = c.channels.Get(channel)
+		if cq.channel == nil {
 			return msg.Errorf(syscall.EBADF, "descriptor %d is not a completion channel of this context", cmd.ChannelFD)
 		}
 		needs, create.Channel = []*record{&cq.channel.record}, cq.channel.name()
@@ -159,7 +161,7 @@ func (c *context) destroyCQ(cmd *abi.DestroyCQ, to reply) error {
 	c.execute(plugins.DestroyCQ{Context: c.id, CQ: cq.name()}, to, func() {}, func(r plugins.Result) {
 		response := &abi.DestroyCQResponse{CompletionEvents: r.EventsSent, AsyncEvents: c.settleEvents(&cq.eventSource, cqKind)}
 		if r.EventsSent > 0 && cq.channel != nil {
-			response.CompletionEvents -= uint32(cq.channel.pipe.Withdraw(func(r []byte) bool { return abi.CookieOf(r) == cq.cookie }))
+			response.CompletionEvents -= uint32(cq.channel.pipe.Withdraw(func(r []byte) bool { return abi.UserHandleOf(r) == cq.userHandle }))
 			c.device.Pipes.Watch(c.device.Self, cq.channel.pipe)
 		}
 		c.forgetCQ(cq)

@@ -10,9 +10,9 @@ import (
 
 // eventSource is the part of a queue that asynchronous events need.
 type eventSource struct {
-	// cookie is the program's own pointer to the queue.
-	cookie uint64
-	posted uint32
+	// userHandle is the program's own pointer to the queue.
+	userHandle uint64
+	posted     uint32
 }
 
 // subjectOf returns the kind of queue that an event is about, or else kinds.
@@ -29,7 +29,7 @@ func subjectOf(event ib.AsyncEvent) kind {
 }
 
 // sourceOf returns the queue that an event is about, or nil. The library
-// follows its cookie, so it must be the right one.
+// follows its user handle, so it must be the right one.
 func (d *Device) sourceOf(e plugins.Event) (*eventSource, ib.QPN) {
 	c, about, h := d.contexts[e.Context], subjectOf(e.Type), abi.Handle(e.Handle)
 	if c == nil {
@@ -54,7 +54,7 @@ func (d *Device) DriverEvent(e plugins.Event) {
 	d.Log.Debug("event", zap.Stringer("type", e.Type), zap.Uint64("context", uint64(e.Context)))
 	d.admitEvent(e.Type, 0, qp, func() {
 		// A rule can hold an event until its queue has been destroyed.
-		if still, _ := d.sourceOf(e); still == source && d.contexts[e.Context].post(abi.AsyncRecord{Element: source.cookie, Event: e.Type}) {
+		if still, _ := d.sourceOf(e); still == source && d.contexts[e.Context].post(abi.AsyncRecord{Element: source.userHandle, Event: e.Type}) {
 			source.posted++
 		}
 	})
@@ -86,7 +86,7 @@ func (c *context) settleEvents(source *eventSource, k kind) uint32 {
 	unread := c.async.Withdraw(func(b []byte) bool {
 		var r abi.AsyncRecord
 		_, err := abi.Split(b, &r)
-		return err == nil && r.Element == source.cookie && subjectOf(r.Event) == k
+		return err == nil && r.Element == source.userHandle && subjectOf(r.Event) == k
 	})
 	c.device.Pipes.Watch(c.device.Self, c.async)
 	return source.posted - min(source.posted, uint32(unread))

@@ -70,7 +70,8 @@ func (c *context) detachMulticast(cmd *abi.DetachMulticast, to reply) error {
 
 func (c *context) forgetMember(qp *queuePair, group ib.GID) {
 	qp.groups = slices.DeleteFunc(qp.groups, func(g ib.GID) bool { return g == group })
-	if c.groups[group]--; c.groups[group] == 0 {
+	c.groups[group]--
+	if c.groups[group] == 0 {
 		delete(c.groups, group)
 	}
 }

@@ -41,7 +41,8 @@ func checkQP(cmd *abi.CreateQP, l ib.Limits) error {
 // does not meet a new queue pair.
 func (d *Device) freeQPN() ib.QPN {
 	for {
-		if d.lastQPN++; d.lastQPN < ib.FirstQPN || d.lastQPN >= ib.MulticastQPN {
+		d.lastQPN++
+		if d.lastQPN < ib.FirstQPN || d.lastQPN >= ib.MulticastQPN {
 			d.lastQPN = ib.FirstQPN
 		}
 		if d.qps[d.lastQPN] == nil && d.lastQPN>>16 != packet.KDETHPrefix {
@@ -76,7 +77,7 @@ func (c *context) createQP(cmd abi.CreateQP, to reply, answer func(*abi.CreateQP
 		}
 		needs, shared = append(needs, &srq.record), srq.name()
 	}
-	qp := &queuePair{eventSource: eventSource{cookie: cmd.Cookie}}
+	qp := &queuePair{eventSource: eventSource{userHandle: cmd.UserHandle}}
 	if err := add(c, &c.qps, qp, qpKind, needs...); err != nil {
 		return err
 	}

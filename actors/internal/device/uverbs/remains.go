@@ -86,7 +86,7 @@ func (c *context) flushRing(memory []byte, work *queue.Ring, to plugins.Handle, 
 	completions.SetProducer(next)
 	if control := queue.OpenControl(memory); cq.channel != nil && control.Armed(queue.Slot(to)) != 0 {
 		control.Disarm(queue.Slot(to))
-		cq.channel.pipe.Post(abi.Append(nil, cq.cookie))
+		cq.channel.pipe.Post(abi.Append(nil, cq.userHandle))
 	}
 }
 

@@ -26,13 +26,13 @@ func (d *Device) Verb(m *msg.Verb) {
 		return
 	}
 	line := new(intercept.Line)
-	line.Ask(d.Self, d.Rules, fault.Verb, func() *msg.Consult { return d.describeVerb(m) }, func(fate judge.Firing) {
-		if fate.Does(fault.Fail) {
+	line.Ask(d.Self, d.Rules, fault.Verb, func() *msg.Consult { return d.describeVerb(m) }, func(firing judge.Firing) {
+		if firing.Does(fault.Fail) {
 			fdpass.CloseAll(m.File)
-			reply(m.Reply).fail(msg.Errorf(fate.Errno, "rule %s has fired", fate.Name))
+			reply(m.Reply).fail(msg.Errorf(firing.Errno, "rule %s has fired", firing.Name))
 			return
 		}
-		line.Delayed(d.Self, fate, func() { d.verb(m) })
+		line.Delayed(d.Self, firing, func() { d.verb(m) })
 	})
 }
 
@@ -59,9 +59,9 @@ func (d *Device) admitEvent(event ib.AsyncEvent, port ib.PortNum, qp ib.QPN, rai
 			Subject: judge.Subject{Name: strings.ToLower(event.String()), Device: d.Info.Name, Port: port, QP: qp},
 			Path:    d.eventPath(port), What: event.String(),
 		}
-	}, func(fate judge.Firing) {
-		if !fate.Does(fault.Drop) {
-			d.events.Delayed(d.Self, fate, func() { d.noteEvent(event, port, qp); raise() })
+	}, func(firing judge.Firing) {
+		if !firing.Does(fault.Drop) {
+			d.events.Delayed(d.Self, firing, func() { d.noteEvent(event, port, qp); raise() })
 		}
 	})
 }

@@ -37,11 +37,12 @@ func (c *context) createSRQ(cmd *abi.CreateSRQ, to reply) error {
 	if err != nil {
 		return err
 	}
-	srq := &sharedQueue{eventSource: eventSource{cookie: cmd.Cookie}, sges: max(cmd.Attr.SGEs, 1)}
+	srq := &sharedQueue{eventSource: eventSource{userHandle: cmd.UserHandle}, sges: max(cmd.Attr.SGEs, 1)}
 	if err := add(c, &c.srqs, srq, srqKind, pd); err != nil {
 		return err
 	}
-	if srq.ring, err = c.srqShape(cmd.Attr.WRs, srq.sges); err == nil {
+	srq.ring, err = c.srqShape(cmd.Attr.WRs, srq.sges)
+	if err == nil {
 		err = c.place(&srq.ring)
 	}
 	if err != nil {

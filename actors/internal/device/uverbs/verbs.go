@@ -94,7 +94,7 @@ func (c *context) verb(m *msg.Verb, to reply) error {
 		if cmd.Type != 0 {
 			return msg.Errorf(syscall.EOPNOTSUPP, "shared receive queues of type %d", cmd.Type)
 		}
-		return c.createSRQ(&abi.CreateSRQ{Cookie: cmd.Cookie, PD: cmd.PD, Attr: cmd.Attr}, to)
+		return c.createSRQ(&abi.CreateSRQ{UserHandle: cmd.UserHandle, PD: cmd.PD, Attr: cmd.Attr}, to)
 	case *abi.ModifySRQ:
 		return c.modifySRQ(cmd, to)
 	case *abi.QuerySRQ:
@@ -116,7 +116,8 @@ func (c *context) verb(m *msg.Verb, to reply) error {
 }
 
 func (c *context) getContext(to reply) (err error) {
-	if c.async, err = eventpipe.New("async events"); err == nil {
+	c.async, err = eventpipe.New("async events")
+	if err == nil {
 		to.send(msg.VerbResult{Response: &abi.ContextResponse{Vectors: completionVectors}, Files: []*os.File{c.async.Reader}})
 	}
 	return err

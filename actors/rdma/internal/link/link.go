@@ -85,8 +85,8 @@ func (l *Link) Exchange(h abi.RequestHeader, body []byte, response abi.Response,
 	})
 }
 
-// Call makes a call of a plain cm_id.
-func (l *Link) Call(call abi.PlainCall, result *abi.PlainResult) error {
+// Call makes a call of a bare cm_id.
+func (l *Link) Call(call abi.IBCMCall, result *abi.IBCMResult) error {
 	body, _ := json.Marshal(call) // It holds nothing that can fail.
 	if len(body) > abi.MaxFrame-abi.HeaderLen {
 		return fmt.Errorf("the private data is too long for any message: %w", syscall.EINVAL)

@@ -80,7 +80,8 @@ func share(tables []table, height int) []int {
 func summary(s *Sample) string {
 	kinds, drivers := map[abi.ActorKind]int{}, ""
 	for _, a := range s.Actors {
-		if kinds[a.Kind]++; a.Kind == abi.KindDriver && (a.State != "RUNNING" || a.Restarts > 0) {
+		kinds[a.Kind]++
+		if a.Kind == abi.KindDriver && (a.State != "RUNNING" || a.Restarts > 0) {
 			drivers += fmt.Sprintf("  %s %s (restarts %d)", a.Path, a.State, a.Restarts)
 		}
 	}

@@ -32,7 +32,8 @@ func (j Job) connections(ctx context.Context) ([]float64, error) {
 	}
 	request := cm.REQParams{QPType: ib.RC, RemoteResponseTimeout: 22, LocalResponseTimeout: 22, MaxCMRetries: 15}
 	request.Path = cm.RoCEPath(1, netip.AddrPortFrom(j.Address.Prev(), 0), netip.AddrPortFrom(j.Address, 0), ib.MTU4096)
-	if request.ServiceID, err = listener.Listen(cm.AssignServiceID); err != nil {
+	request.ServiceID, err = listener.Listen(cm.AssignServiceID)
+	if err != nil {
 		return nil, err
 	}
 

@@ -75,7 +75,8 @@ func connect(ctx context.Context, clientSocket, serverSocket string, address net
 	c, accepted := new(connection), make(chan error, 1)
 	go func() {
 		var err error
-		if c.server, err = listener.Next(ctx); err == nil {
+		c.server, err = listener.Next(ctx)
+		if err == nil {
 			_, err = c.server.NewQP(rdma.QPConfig{})
 		}
 		if err == nil {
@@ -83,7 +84,8 @@ func connect(ctx context.Context, clientSocket, serverSocket string, address net
 		}
 		accepted <- err
 	}()
-	if c.client, err = clients.Resolve(ctx, netip.Addr{}, listener.Addr()); err == nil {
+	c.client, err = clients.Resolve(ctx, netip.Addr{}, listener.Addr())
+	if err == nil {
 		_, err = c.client.NewQP(rdma.QPConfig{})
 	}
 	if err == nil {

@@ -9,36 +9,36 @@ import (
 // Linux no longer offers programs the InfiniBand CM without RDMA-CM on top, so
 // there is no ABI to follow, and these go as JSON.
 
-// PlainOp is a call of a plain cm_id.
-type PlainOp string
+// IBCMOp is a call of a bare cm_id.
+type IBCMOp string
 
 // The calls. Create makes an id; the rest take one.
 const (
-	PlainCreate  PlainOp = "create"
-	PlainDestroy PlainOp = "destroy"
-	// PlainNext takes the id's oldest event, or fails with EAGAIN.
-	PlainNext      PlainOp = "next"
-	PlainListen    PlainOp = "listen"
-	PlainQPAttr    PlainOp = "qp_attr"
-	PlainEstablish PlainOp = "establish"
-	PlainMigrate   PlainOp = "migrate"
+	IBCMCreate  IBCMOp = "create"
+	IBCMDestroy IBCMOp = "destroy"
+	// IBCMNext takes the id's oldest event, or fails with EAGAIN.
+	IBCMNext      IBCMOp = "next"
+	IBCMListen    IBCMOp = "listen"
+	IBCMQPAttr    IBCMOp = "qp_attr"
+	IBCMEstablish IBCMOp = "establish"
+	IBCMMigrate   IBCMOp = "migrate"
 
-	PlainREQ     PlainOp = "req"
-	PlainMRA     PlainOp = "mra"
-	PlainREJ     PlainOp = "rej"
-	PlainREP     PlainOp = "rep"
-	PlainRTU     PlainOp = "rtu"
-	PlainDREQ    PlainOp = "dreq"
-	PlainDREP    PlainOp = "drep"
-	PlainSIDRREQ PlainOp = "sidr_req"
-	PlainSIDRREP PlainOp = "sidr_rep"
-	PlainLAP     PlainOp = "lap"
-	PlainAPR     PlainOp = "apr"
+	IBCMREQ     IBCMOp = "req"
+	IBCMMRA     IBCMOp = "mra"
+	IBCMREJ     IBCMOp = "rej"
+	IBCMREP     IBCMOp = "rep"
+	IBCMRTU     IBCMOp = "rtu"
+	IBCMDREQ    IBCMOp = "dreq"
+	IBCMDREP    IBCMOp = "drep"
+	IBCMSIDRREQ IBCMOp = "sidr_req"
+	IBCMSIDRREP IBCMOp = "sidr_rep"
+	IBCMLAP     IBCMOp = "lap"
+	IBCMAPR     IBCMOp = "apr"
 )
 
-// PlainCall is a call and whichever arguments it takes.
-type PlainCall struct {
-	Op PlainOp
+// IBCMCall is a call and whichever arguments it takes.
+type IBCMCall struct {
+	Op IBCMOp
 	ID Handle
 
 	Service mad.ServiceID    `json:",omitzero"`
@@ -54,8 +54,8 @@ type PlainCall struct {
 	APR     cm.APRParams     `json:",omitzero"`
 }
 
-// PlainResult answers a PlainCall.
-type PlainResult struct {
+// IBCMResult answers a IBCMCall.
+type IBCMResult struct {
 	// ID is the new id, after Create or with a request's event.
 	ID      Handle        `json:",omitzero"`
 	Service mad.ServiceID `json:",omitzero"`
@@ -64,7 +64,7 @@ type PlainResult struct {
 	Event   PlainEvent    `json:",omitzero"`
 }
 
-// PlainEvent is something that has happened to a plain cm_id.
+// PlainEvent is something that has happened to a bare cm_id.
 type PlainEvent struct {
 	Type cm.Event
 	// PrivateData is the whole area of the message that was received, if one was.

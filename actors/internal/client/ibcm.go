@@ -16,35 +16,35 @@ import (
 	"github.com/verbena-rdma/verbena/core/mad"
 )
 
-// plainClient is a Go program's use of one device's InfiniBand CM, with no
+// ibcmClient is a Go program's use of one device's InfiniBand CM, with no
 // RDMA-CM on top. Its pipe is readable once some id has a new event.
-type plainClient struct {
+type ibcmClient struct {
 	base
 	pipe *eventpipe.Pipe
 	lost bool
 
-	ids        handles.Table[plainID]
-	conns      map[mad.CommID]*plainID
-	listeners  map[uint64]*plainID
+	ids        handles.Table[ibcmID]
+	conns      map[mad.CommID]*ibcmID
+	listeners  map[uint64]*ibcmID
 	lastSerial uint64
 }
 
-type plainID struct {
+type ibcmID struct {
 	handle abi.Handle
 	serial uint64
 	// conn is zero until the id's first request, sent or received.
-	conn    mad.CommID
-	service mad.ServiceID
-	events  []abi.PlainResult
-	gate    gate
-	died    bool
+	conn        mad.CommID
+	service     mad.ServiceID
+	events      []abi.IBCMResult
+	fullBacklog fullBacklog
+	died        bool
 }
 
-func newPlainClient(b base) *plainClient {
-	return &plainClient{base: b, conns: map[mad.CommID]*plainID{}, listeners: map[uint64]*plainID{}}
+func newIBCMClient(b base) *ibcmClient {
+	return &ibcmClient{base: b, conns: map[mad.CommID]*ibcmID{}, listeners: map[uint64]*ibcmID{}}
 }
 
-func (c *plainClient) Receive(ctx actor.Context) {
+func (c *ibcmClient) Receive(ctx actor.Context) {
 	switch m := ctx.Message().(type) {
 	case *msg.Frame:
 		r := c.begin(m)
@@ -56,7 +56,7 @@ func (c *plainClient) Receive(ctx actor.Context) {
 	case *msg.ConnEvent:
 		// An id has few events in its life, but a peer can repeat LAPs for ever.
 		if id := c.conns[m.ID]; id != nil && len(id.events) < maxBacklog {
-			c.raise(id, abi.PlainResult{Event: plainEvent(&m.Notify)})
+			c.raise(id, abi.IBCMResult{Event: ibcmEvent(&m.Notify)})
 		}
 	case *msg.ConnLost:
 		if id := c.conns[m.ID]; id != nil {
@@ -77,16 +77,17 @@ func (c *plainClient) Receive(ctx actor.Context) {
 	}
 }
 
-func (r *request) okJSON(result abi.PlainResult) {
+func (r *request) okJSON(result abi.IBCMResult) {
 	encoded, _ := json.Marshal(result) // It holds nothing that can fail.
 	r.answer(msg.Answer{Frame: append(abi.Append(nil, abi.ReplyHeader{}), encoded...)})
 }
 
-func (c *plainClient) frame(f *msg.Frame, r *request) (err error) {
-	var call abi.PlainCall
+func (c *ibcmClient) frame(f *msg.Frame, r *request) (err error) {
+	var call abi.IBCMCall
 	switch op := f.Header.Op; {
-	case f.File == nil && op == abi.OpOpenPlain && c.pipe == nil:
-		if c.pipe, err = eventpipe.New("CM events"); err == nil {
+	case f.File == nil && op == abi.OpOpenIBCM && c.pipe == nil:
+		c.pipe, err = eventpipe.New("CM events")
+		if err == nil {
 			r.okWith(nil, 0, c.pipe.Reader)
 		}
 		return err
@@ -98,29 +99,30 @@ func (c *plainClient) frame(f *msg.Frame, r *request) (err error) {
 
 	id := c.ids.Get(call.ID)
 	switch {
-	case call.Op == abi.PlainDestroy && id != nil:
+	case call.Op == abi.IBCMDestroy && id != nil:
 		c.destroy(id)
-		r.okJSON(abi.PlainResult{})
-	case call.Op == abi.PlainNext && id != nil && len(id.events) > 0:
-		id.gate.open(c.owner(id))
+		r.okJSON(abi.IBCMResult{})
+	case call.Op == abi.IBCMNext && id != nil && len(id.events) > 0:
+		id.fullBacklog.clear(c.owner(id))
 		r.okJSON(id.events[0])
 		// An empty slice would keep the old events alive, for every idle id.
-		if id.events = id.events[1:]; len(id.events) == 0 {
+		id.events = id.events[1:]
+		if len(id.events) == 0 {
 			id.events = nil
 		}
 	case c.lost:
 		return errRemoved(c.Device, syscall.ENODEV)
-	case call.Op == abi.PlainCreate:
+	case call.Op == abi.IBCMCreate:
 		if id, err = c.newID(); err == nil {
-			r.okJSON(abi.PlainResult{ID: id.handle})
+			r.okJSON(abi.IBCMResult{ID: id.handle})
 		}
 	case id == nil:
 		return msg.Errorf(syscall.ENOENT, "no id has handle %d", call.ID)
 	case id.died:
 		return msg.Errorf(syscall.ECONNABORTED, "the id's actor has died")
-	case call.Op == abi.PlainNext:
+	case call.Op == abi.IBCMNext:
 		return syscall.EAGAIN
-	case call.Op == abi.PlainListen:
+	case call.Op == abi.IBCMListen:
 		return c.listen(id, call.Service, r)
 	default:
 		return c.call(id, &call, r)
@@ -128,21 +130,21 @@ func (c *plainClient) frame(f *msg.Frame, r *request) (err error) {
 	return err
 }
 
-func (c *plainClient) newID() (*plainID, error) {
+func (c *ibcmClient) newID() (*ibcmID, error) {
 	if c.ids.Len() == maxIDs {
 		return nil, msg.Errorf(syscall.ENOMEM, "a client can have %d ids", maxIDs)
 	}
 	c.lastSerial++
-	id := &plainID{serial: c.lastSerial}
+	id := &ibcmID{serial: c.lastSerial}
 	id.handle = c.ids.Add(id)
 	return id, nil
 }
 
-func (c *plainClient) owner(id *plainID) msg.Owner {
+func (c *ibcmClient) owner(id *ibcmID) msg.Owner {
 	return msg.Owner{Client: c.self, Serial: id.serial}
 }
 
-func (c *plainClient) listen(id *plainID, service mad.ServiceID, r *request) error {
+func (c *ibcmClient) listen(id *ibcmID, service mad.ServiceID, r *request) error {
 	if id.conn != 0 || c.listeners[id.serial] != nil {
 		return msg.Errorf(syscall.EINVAL, "the id is in use")
 	}
@@ -154,61 +156,61 @@ func (c *plainClient) listen(id *plainID, service mad.ServiceID, r *request) err
 			return
 		}
 		id.service, c.listeners[id.serial] = l.Service, id
-		r.okJSON(abi.PlainResult{Service: l.Service})
+		r.okJSON(abi.IBCMResult{Service: l.Service})
 	})
 	return nil
 }
 
-func (c *plainClient) call(id *plainID, call *abi.PlainCall, r *request) error {
+func (c *ibcmClient) call(id *ibcmID, call *abi.IBCMCall, r *request) error {
 	op := connOp(call)
-	starts := call.Op == abi.PlainREQ || call.Op == abi.PlainSIDRREQ
+	starts := call.Op == abi.IBCMREQ || call.Op == abi.IBCMSIDRREQ
 	if op == nil || c.listeners[id.serial] != nil || id.conn == 0 && !starts {
 		return msg.Errorf(syscall.EINVAL, "%q is not valid on this id now", call.Op)
 	}
 	r.ask(c.Device, id.conn, op, func(result msg.ConnResult) {
 		id.conn, c.conns[result.ID] = result.ID, id
-		r.okJSON(abi.PlainResult{Attr: result.Attr, Mask: result.Mask})
+		r.okJSON(abi.IBCMResult{Attr: result.Attr, Mask: result.Mask})
 	})
 	return nil
 }
 
 // connOp returns nil for a call that is not one of a cm_id.
-func connOp(call *abi.PlainCall) msg.ConnOp {
+func connOp(call *abi.IBCMCall) msg.ConnOp {
 	switch call.Op {
-	case abi.PlainREQ:
+	case abi.IBCMREQ:
 		return &msg.SendREQ{REQParams: call.REQ}
-	case abi.PlainMRA:
+	case abi.IBCMMRA:
 		return &msg.SendMRA{MRAParams: call.MRA}
-	case abi.PlainREJ:
+	case abi.IBCMREJ:
 		return &msg.SendREJ{REJParams: call.REJ}
-	case abi.PlainREP:
+	case abi.IBCMREP:
 		return &msg.SendREP{REPParams: call.REP}
-	case abi.PlainRTU:
+	case abi.IBCMRTU:
 		return &msg.SendRTU{Private: call.Private}
-	case abi.PlainDREQ:
+	case abi.IBCMDREQ:
 		return &msg.SendDREQ{Private: call.Private}
-	case abi.PlainDREP:
+	case abi.IBCMDREP:
 		return &msg.SendDREP{Private: call.Private}
-	case abi.PlainSIDRREQ:
+	case abi.IBCMSIDRREQ:
 		return &msg.SendSIDRREQ{SIDRREQParams: call.SIDRREQ}
-	case abi.PlainSIDRREP:
+	case abi.IBCMSIDRREP:
 		return &msg.SendSIDRREP{SIDRREPParams: call.SIDRREP}
-	case abi.PlainLAP:
+	case abi.IBCMLAP:
 		return &msg.SendLAP{Path: call.Path, Private: call.Private}
-	case abi.PlainAPR:
+	case abi.IBCMAPR:
 		return &msg.SendAPR{APRParams: call.APR}
-	case abi.PlainEstablish:
+	case abi.IBCMEstablish:
 		return &msg.Establish{}
-	case abi.PlainMigrate:
+	case abi.IBCMMigrate:
 		return &msg.Migrate{}
-	case abi.PlainQPAttr:
+	case abi.IBCMQPAttr:
 		return &msg.GetQPAttr{State: call.State}
 	}
 	return nil
 }
 
 // destroy ends an id, and the requests that a listener had yet to hand over.
-func (c *plainClient) destroy(id *plainID) {
+func (c *ibcmClient) destroy(id *ibcmID) {
 	for _, e := range id.events {
 		if request := c.ids.Get(e.ID); request != nil {
 			c.destroy(request)
@@ -225,14 +227,14 @@ func (c *plainClient) destroy(id *plainID) {
 	c.ids.Remove(id.handle)
 }
 
-func (c *plainClient) connRequest(m *msg.ConnRequest) {
+func (c *ibcmClient) connRequest(m *msg.ConnRequest) {
 	listener := c.listeners[m.Listener.Serial]
 	if listener == nil {
 		c.refuse(m, false)
 		return
 	}
 	if len(listener.events) >= maxBacklog {
-		listener.gate.shut(&c.base, m)
+		listener.fullBacklog.refuse(&c.base, m)
 		return
 	}
 	id, err := c.newID()
@@ -241,12 +243,12 @@ func (c *plainClient) connRequest(m *msg.ConnRequest) {
 		return
 	}
 	id.conn, c.conns[m.Conn.ID()] = m.Conn.ID(), id
-	event := plainEvent(&m.Notify)
+	event := ibcmEvent(&m.Notify)
 	event.Path = m.Conn.Path()
-	c.raise(listener, abi.PlainResult{ID: id.handle, Event: event})
+	c.raise(listener, abi.IBCMResult{ID: id.handle, Event: event})
 }
 
-func plainEvent(n *cm.Notify) abi.PlainEvent {
+func ibcmEvent(n *cm.Notify) abi.PlainEvent {
 	e := abi.PlainEvent{Type: n.Event, PrivateData: n.PrivateData, Peer: n.Peer, Reason: n.Reason, Status: n.Status, QKey: n.QKey}
 	if apr, ok := n.Message.(*mad.APR); ok {
 		e.APRStatus = apr.Status
@@ -254,13 +256,13 @@ func plainEvent(n *cm.Notify) abi.PlainEvent {
 	return e
 }
 
-func (c *plainClient) raise(id *plainID, event abi.PlainResult) {
+func (c *ibcmClient) raise(id *ibcmID, event abi.IBCMResult) {
 	id.events = append(id.events, event)
 	c.signal()
 }
 
 // signal has the program look again. One token waiting is as good as many.
-func (c *plainClient) signal() {
+func (c *ibcmClient) signal() {
 	if c.pipe != nil {
 		c.pipe.Take()
 		c.pipe.Post([]byte{1})
