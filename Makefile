@@ -14,6 +14,7 @@ NEED     := sh .ci/need-packages
 GOLANGCI_LINT      := .tools/v2.15.0/golangci-lint
 PROTOC_GEN_GO      := .tools/v1.36.12/protoc-gen-go
 PROTOC_GEN_GO_GRPC := .tools/v1.6.2/protoc-gen-go-grpc
+APIDIFF            := .tools/v0.0.0-20261211212107-2c960c75c82f/apidiff
 go_install = GOBIN="$(CURDIR)/$(@D)" go install $(1)@$(notdir $(@D))
 
 GENERATED := plugins/internal/pb
@@ -59,7 +60,7 @@ interop: ## Test against a real Linux peer under QEMU, and between namespaces; n
 compat: ## Run rdma-core's test suite, UCX, MPI, Ceph, libfabric, fio and more; needs root and micromamba
 	bash .ci/compat
 
-lint: $(GOLANGCI_LINT) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC) ## Check the code, its format and the architecture's rules
+lint: $(GOLANGCI_LINT) $(APIDIFF) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC) ## Check the code, its format, the architecture's rules and the promised API
 	@$(NEED) $(COMPILER) protobuf-compiler
 	go vet -tags interop,compat,packaging ./...
 	$(GOLANGCI_LINT) run --build-tags interop,compat,packaging ./...
@@ -70,13 +71,15 @@ lint: $(GOLANGCI_LINT) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC) ## Check the code,
 	diff -ru -I '^//.*protoc  *v[0-9]' -x '*_test.go' -x doc.go $(GENERATED) .tools/generated/$(GENERATED) || \
 		{ echo 'The generated code is stale; run make generate.' >&2; exit 1; }
 	go test -count=1 ./cmd/internal/layout
+	sh .ci/apidiff $(APIDIFF)
 
-generate: $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC) ## Generate the driver protocol's Go code again
+generate: $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC) ## Generate the driver protocol's Go code and the listing of the promised API again
 	@$(NEED) protobuf-compiler
 	$(call protoc,.)
+	go test -count=1 ./cmd/internal/layout -run TestThePromisedAPI -update
 
 bench: ## Measure speed beside TCP, UCX and, as root, Soft-RoCE; BENCHFLAGS=-h lists the options
-	@$(NEED) $(COMPILER) $(PROGRAMS) perftest qperf ucx-utils
+	@$(NEED) $(COMPILER) $(PROGRAMS) $(HEADERS) perftest qperf ucx-utils
 	@[ $$(id -u) != 0 ] || $(NEED) qemu-system-x86 busybox-static cpio kmod iproute2
 	@$(MAKE) --no-print-directory build
 	CGO_ENABLED=0 go run ./cmd/internal/bench $(BENCHFLAGS)
@@ -99,6 +102,9 @@ clean: ## Remove what was built, and the tools
 
 $(GOLANGCI_LINT):
 	CGO_ENABLED=0 $(call go_install,github.com/golangci/golangci-lint/v2/cmd/golangci-lint)
+
+$(APIDIFF):
+	CGO_ENABLED=0 $(call go_install,golang.org/x/exp/cmd/apidiff)
 
 $(PROTOC_GEN_GO):
 	CGO_ENABLED=0 $(call go_install,google.golang.org/protobuf/cmd/protoc-gen-go)

@@ -42,12 +42,7 @@ func rootCommand() *cobra.Command {
 	return root
 }
 
-// heapFloor is never touched, but counts towards the size at which Go collects.
-// A stack's live heap is so small that it would do so every few connections.
-var heapFloor []byte
-
 func main() {
-	heapFloor = make([]byte, 8<<20)
 	cmd, err := rootCommand().ExecuteC()
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		os.Exit(int(status))
@@ -176,10 +171,15 @@ func (f *stackFlags) join(ctx context.Context) (*rdma.Session, error) {
 	return session, err
 }
 
+// heapFloor is never touched, but counts towards the size at which Go collects.
+// Without it a small stack would do so every few dozen connections.
+var heapFloor []byte
+
 // collectSooner is for a process that has started a stack. Its heap is mostly
 // connections, which last, and by default Go lets as much garbage gather again.
 func collectSooner() {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(50)
+		heapFloor = make([]byte, 32<<20)
 	}
 }

@@ -3,12 +3,16 @@ package node
 import (
 	"context"
 	"errors"
+	"fmt"
 	"runtime"
 	"testing"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
+
+	"github.com/verbena-rdma/verbena/core/must"
+	"github.com/verbena-rdma/verbena/plugins/eventloop"
 )
 
 // task is a message that runs on the actor which gets it.
@@ -128,4 +132,40 @@ func TestAStoppingActorTakesNoMoreWork(t *testing.T) {
 		runtime.Gosched()
 	}
 	close(release)
+}
+
+func TestARequestFailsOnceIfItsActorStopsWithoutAnswering(t *testing.T) {
+	for name, parent := range map[string]func(asker, root actor.Context) actor.Context{
+		"a child":   func(asker, _ actor.Context) actor.Context { return asker },
+		"a sibling": func(_, root actor.Context) actor.Context { return root },
+	} {
+		t.Run(name, func(t *testing.T) {
+			loop := must.Get(eventloop.New())
+			defer loop.Close()
+			root, heard := SpawnTop(NewSystem(zap.NewNop()), loop, zap.NewNop(), worker(ignore)), make(chan string, 10)
+			defer func() { root.Stop(); <-root.Stopped() }()
+			root.Send(&task{func(rootCtx actor.Context) {
+				asker := Spawn(rootCtx, zap.NewNop(), worker(ignore))
+				asker.Send(&task{func(ctx actor.Context) {
+					other := Spawn(parent(ctx, rootCtx), zap.NewNop(), worker(ignore))
+					ask := func(handle func(Reply[int]), then func()) {
+						Request(asker, other, func(r Reply[int]) Message { return &task{func(actor.Context) { handle(r) }} }, func(n int, err error) {
+							heard <- fmt.Sprint(n, " ", err)
+							then()
+						})
+					}
+					var kept Reply[int]
+					ask(func(r Reply[int]) { kept = r }, func() { kept.Send(9) })
+					ask(func(r Reply[int]) { r.Send(1); panic("after answering") }, func() {})
+					ask(func(r Reply[int]) { r.Send(2) }, func() { ask(func(r Reply[int]) { r.Send(3) }, func() { close(heard) }) })
+				}})
+			}})
+			var got []string
+			for line := range heard {
+				got = append(got, line)
+			}
+			failed := "0 " + ErrStopped.Error()
+			must.Equal(t, "answers", got, []string{"1 <nil>", failed, failed, failed})
+		})
+	}
 }

@@ -43,7 +43,7 @@ func (r *row) beside(name string, s *setup, measure measurement, g goal) *row {
 	return &row{name: name, unit: r.unit, setup: s, measure: measure, baseline: r, goal: g}
 }
 
-var rows = slices.Concat(bandwidthRows(), latencyRows(), ucxRows(), scaleRows(), stackRows(), tidRows())
+var rows = slices.Concat(bandwidthRows(), latencyRows(), ucxRows(), controlRows(), scaleRows(), stackRows(), tidRows())
 
 func bandwidthRows() []*row {
 	bandwidth := func(command string) measurement { return perftest(command+" -x 1 -N -s 65536", perftestBandwidth) }
