@@ -2,6 +2,7 @@ package rdma_test
 
 import (
 	"errors"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -17,6 +18,7 @@ import (
 	"github.com/verbena-rdma/verbena/actors/stack"
 	"github.com/verbena-rdma/verbena/conf"
 	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/cm"
 	"github.com/verbena-rdma/verbena/core/fault"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/must"
@@ -154,6 +156,23 @@ func TestKillingAnOldIDSparesItsQueuePair(t *testing.T) {
 	r.inject(fault.Kill, "vb0/cm/*")
 	if state := must.Get(client.QP().Query()).State; state != ib.QPReadyToSend {
 		t.Errorf("the queue pair is in %v", state)
+	}
+}
+
+func TestKillingAnIDFailsOnlyItsOwnSessionsQueuePair(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	must.Get(must.Get(r.device("vb1").NewCMID(r.ctx)).Listen(7))
+	path := cm.RoCEPath(1, netip.AddrPortFrom(addr0, 0), netip.AddrPortFrom(addr1, 0), ib.MTU1024)
+	for owner, want := range map[*rig]ib.QPState{r: ib.QPError, r.join(): ib.QPReadyToSend} {
+		qp := owner.handMade(rc, rc, 0).a
+		must.Do(must.Get(r.device("vb0").NewCMID(r.ctx)).SendREQ(cm.REQParams{
+			ServiceID: 7, QPType: ib.RC, QP: cm.QPParams{QPN: qp.Number()}, Path: path, RemoteResponseTimeout: ib.MaxTimeCode,
+		}))
+		r.inject(fault.Kill, "vb0/cm/*")
+		if got := must.Get(qp.Query()).State; got != want {
+			t.Errorf("the queue pair is in %v, want %v", got, want)
+		}
 	}
 }
 

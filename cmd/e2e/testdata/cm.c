@@ -47,6 +47,44 @@ CASE(destroy_listener_with_unread_request)
 	take(active, RDMA_CM_EVENT_REJECTED);
 }
 
+/* The answers to librdmacm's usual questions come with an event, and must not outlive the truth. */
+CASE(rule_added_after_an_event_fires)
+{
+	struct rdma_event_channel *channel = new_channel();
+	struct rdma_cm_id *id = resolving(channel, htons(1));
+	take(channel, RDMA_CM_EVENT_ADDR_RESOLVED);
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT };
+	int mask;
+	OK(rdma_init_qp_attr(id, &attr, &mask));
+	OK(system("verbena fault add name=late,on=verb.init_qp_attr,do=fail,errno=ENOSPC"));
+	REFUSED(rdma_init_qp_attr(id, &attr, &mask) < 0, ENOSPC);
+	OK(system("verbena fault rm late"));
+}
+
+CASE(rule_on_query_route_fires)
+{
+	struct rdma_event_channel *channel = new_channel();
+	OK(system("verbena fault add name=early,on=verb.query_route,do=fail,errno=ENOSPC"));
+	resolving(channel, htons(1));
+	take(channel, RDMA_CM_EVENT_ADDR_ERROR);
+	OK(system("verbena fault rm early"));
+}
+
+CASE(killed_request_names_no_peer)
+{
+	struct rdma_event_channel *passive = new_channel(), *active = new_channel();
+	connecting(active, new_listener(passive));
+	struct rdma_cm_id *server = take(passive, RDMA_CM_EVENT_CONNECT_REQUEST);
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_RTR };
+	int mask;
+	OK(rdma_init_qp_attr(server, &attr, &mask));
+	CHECK(mask & IBV_QP_DEST_QPN);
+	OK(system("verbena kill 'vb1/cm/*'"));
+	await_readable(active->fd);
+	OK(rdma_init_qp_attr(server, &attr, &mask));
+	CHECK(!(mask & IBV_QP_DEST_QPN));
+}
+
 CASE(connection_outlives_its_listener)
 {
 	struct rdma_event_channel *passive = new_channel(), *active = new_channel();
