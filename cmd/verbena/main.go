@@ -173,7 +173,7 @@ func (f *stackFlags) join(ctx context.Context) (*rdma.Session, error) {
 
 // heapFloor is never touched, but counts towards the size at which Go collects.
 // Without it a small stack would do so every few dozen connections.
-var heapFloor []byte
+var heapFloor []byte //nolint:unused // Its size is its use.
 
 // collectSooner is for a process that has started a stack. Its heap is mostly
 // connections, which last, and by default Go lets as much garbage gather again.

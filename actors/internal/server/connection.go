@@ -143,11 +143,12 @@ func decodeFrame(packet []byte, files []*os.File, err error) (*msg.Frame, error)
 	return frame, nil
 }
 
-// fail answers with an error, and reports whether the connection can go on.
-// A stack that is ending only hangs up, which every client understands.
-func (c *connection) fail(err error) bool {
-	ending := errors.Is(err, context.Canceled) || errors.Is(err, node.ErrStopped)
-	return !ending && !errors.Is(err, errHungUp) && fdpass.Send(c.UnixConn, abi.AppendFailure(nil, err)) == nil
+// fail answers with an error. A stack that is ending only hangs up, which every
+// client understands.
+func (c *connection) fail(err error) {
+	if !errors.Is(err, context.Canceled) && !errors.Is(err, node.ErrStopped) && !errors.Is(err, errHungUp) {
+		_ = fdpass.Send(c.UnixConn, abi.AppendFailure(nil, err)) // The connection ends next.
+	}
 }
 
 // watchProcess calls exited if the process ends before stop is called. Its

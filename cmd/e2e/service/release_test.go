@@ -16,7 +16,7 @@ import (
 // buildExample builds the example driver of a checkout, against that checkout.
 func buildExample(t *testing.T, checkout, output string) string {
 	cmd := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-o", output)
-	cmd.Dir, cmd.Env, cmd.Stderr = filepath.Join(checkout, "docs/drivers/example"), append(os.Environ(), "CGO_ENABLED=0", "GOWORK=off"), os.Stderr
+	cmd.Dir, cmd.Env, cmd.Stderr = filepath.Join(checkout, "docs", "drivers", "example"), append(os.Environ(), "CGO_ENABLED=0", "GOWORK=off"), os.Stderr
 	must.Succeed(t, cmd.Run())
 	return output
 }
