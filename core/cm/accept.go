@@ -50,7 +50,7 @@ func qpType(req *mad.REQ) ib.QPType {
 }
 
 // receiveRepeatedREQ handles a copy of the REQ that made this id. If the id has
-// ended since the Table last heard, the next copy will count as a new request.
+// ended since the Table last heard, the next copy will count as a new request. Compare Linux's cm_dup_req_handler.
 func (c *Conn) receiveRepeatedREQ(in *Inbound, req *mad.REQ, out []Effect) []Effect {
 	if req.LocalID != c.remoteID || req.LocalGUID != c.remoteGUID {
 		return out
@@ -95,6 +95,7 @@ func (c *Conn) SendREP(now time.Time, p REPParams, out []Effect) ([]Effect, erro
 	return c.request(now, rep, out), nil
 }
 
+// receiveRTU follows Linux's cm_rtu_handler.
 func (c *Conn) receiveRTU(in *Inbound, rtu *mad.RTU, out []Effect) []Effect {
 	switch {
 	case !c.is(rtu.RemoteID, rtu.LocalID):
@@ -108,7 +109,7 @@ func (c *Conn) receiveRTU(in *Inbound, rtu *mad.RTU, out []Effect) []Effect {
 
 // Establish tells the passive side that data has come, which proves that the
 // peer got the REP even if its RTU is lost. The error wraps EISCONN if the RTU
-// won the race, and ENODEV after [Conn.Detach].
+// won the race, and ENODEV after [Conn.Detach]. Compare Linux's cm_establish.
 func (c *Conn) Establish(out []Effect) ([]Effect, error) {
 	switch {
 	case c.detached:

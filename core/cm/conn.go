@@ -124,7 +124,7 @@ func (c *Conn) heldMAD() (m mad.MAD) {
 	return m
 }
 
-// enterTimewait gives packets that are still in flight time to die out.
+// enterTimewait gives packets that are still in flight time to die out. Compare Linux's cm_enter_timewait.
 func (c *Conn) enterTimewait(now time.Time) {
 	c.enter(Timewait)
 	c.replyData = "" // An RTU's data must not turn up in a DREP.

@@ -108,6 +108,7 @@ func (c *Conn) SendREQ(now time.Time, p REQParams, ports Ports, out []Effect) ([
 	return c.request(now, req, out), nil
 }
 
+// receiveREP follows Linux's cm_rep_handler.
 func (c *Conn) receiveREP(in *Inbound, rep *mad.REP, out []Effect) []Effect {
 	switch {
 	case rep.RemoteID != c.id:

@@ -11,7 +11,7 @@ import (
 // once, and raises no event.
 //
 // It leaves the id in IDLE, or in TIMEWAIT if data may be in flight. The caller
-// may [Table.Remove] it at once, as Linux does, or run it until TimewaitExit.
+// may [Table.Remove] it at once, as Linux does, or run it until TimewaitExit. Compare Linux's cm_destroy_id.
 func (c *Conn) Destroy(now time.Time, out []Effect) []Effect {
 	if msg := c.lastMessage(); msg != nil && !c.detached {
 		out = c.send(msg, out)

@@ -60,6 +60,7 @@ func (c *Conn) drep() *mad.DREP {
 	return &mad.DREP{Header: c.header(), LocalID: c.id, RemoteID: c.remoteID}
 }
 
+// receiveDREQ follows Linux's cm_dreq_handler.
 func (c *Conn) receiveDREQ(in *Inbound, dreq *mad.DREQ, out []Effect) []Effect {
 	switch {
 	case !c.is(dreq.RemoteID, dreq.LocalID), c.state == Idle:
@@ -82,12 +83,13 @@ func (c *Conn) receiveDREQ(in *Inbound, dreq *mad.DREQ, out []Effect) []Effect {
 	return out
 }
 
-// answerStrayDREQ agrees to end a connection that this end no longer has.
+// answerStrayDREQ agrees to end a connection that this end no longer has. Compare Linux's cm_issue_drep.
 func answerStrayDREQ(in *Inbound, dreq *mad.DREQ, out []Effect) []Effect {
 	drep := &mad.DREP{Header: mad.Header{TID: dreq.TID}, LocalID: dreq.RemoteID, RemoteID: dreq.LocalID}
 	return answerDuplicate(in.From, mad.Encode(drep), append(out, in.duplicate()))
 }
 
+// receiveDREP follows Linux's cm_drep_handler.
 func (c *Conn) receiveDREP(now time.Time, drep *mad.DREP, out []Effect) []Effect {
 	// DREQ_RCVD awaits a DREP too if the two ends' DREQs crossed.
 	if !c.is(drep.RemoteID, drep.LocalID) || c.state != DREQSent && c.state != DREQRcvd {

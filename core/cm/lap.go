@@ -29,6 +29,7 @@ func (c *Conn) SendLAP(now time.Time, path Path, private []byte, ports Ports, ou
 	return c.request(now, lap, out), nil
 }
 
+// receiveLAP follows Linux's cm_lap_handler.
 func (c *Conn) receiveLAP(in *Inbound, lap *mad.LAP, out []Effect) []Effect {
 	switch {
 	case !c.is(lap.RemoteID, lap.LocalID), c.state != Established, c.path.roce, !in.alternate.present():
@@ -68,6 +69,7 @@ func (c *Conn) SendAPR(p APRParams, out []Effect) ([]Effect, error) {
 	return c.send(apr, out), nil
 }
 
+// receiveAPR follows Linux's cm_apr_handler.
 func (c *Conn) receiveAPR(apr *mad.APR, out []Effect) []Effect {
 	if !c.is(apr.RemoteID, apr.LocalID) || c.state != Established || !c.lapState.awaitsAPR() {
 		return out

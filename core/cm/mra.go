@@ -42,6 +42,7 @@ func (c *Conn) SendMRA(p MRAParams, out []Effect) ([]Effect, error) {
 	return transmit(c.path.Addr, c.heldMAD(), out), nil
 }
 
+// receiveMRA follows Linux's cm_mra_handler.
 func (c *Conn) receiveMRA(now time.Time, in *Inbound, mra *mad.MRA, out []Effect) []Effect {
 	if mra.Subject > mad.SubjectOther || !c.is(mra.RemoteID, knownSender(mra.Subject, mra.LocalID)) {
 		return out

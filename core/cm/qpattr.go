@@ -60,6 +60,7 @@ func (c *Conn) QPAttr(want ib.QPState) (ib.QPAttr, ib.QPAttrMask, error) {
 	return attr, mask | ib.AttrState, nil
 }
 
+// initAttr follows Linux's cm_init_qp_init_attr.
 func (c *Conn) initAttr(attr *ib.QPAttr) ib.QPAttrMask {
 	attr.Port, attr.PKeyIndex = c.path.Port, c.path.PKeyIndex
 	attr.Access = ib.AccessRemoteWrite
@@ -69,6 +70,7 @@ func (c *Conn) initAttr(attr *ib.QPAttr) ib.QPAttrMask {
 	return ib.AttrAccess | ib.AttrPKeyIndex | ib.AttrPort
 }
 
+// receiveAttr follows Linux's cm_init_qp_rtr_attr.
 func (c *Conn) receiveAttr(attr *ib.QPAttr) ib.QPAttrMask {
 	const connected = ib.AttrAddress | ib.AttrPathMTU | ib.AttrDestQPN | ib.AttrRecvPSN
 	attr.Address, attr.PathMTU = c.path.address(), c.path.MTU
@@ -88,6 +90,7 @@ func (c *Conn) alternateAttr(attr *ib.QPAttr) ib.QPAttrMask {
 	return ib.AttrAltPath
 }
 
+// sendAttr follows Linux's cm_init_qp_rts_attr.
 func (c *Conn) sendAttr(attr *ib.QPAttr) ib.QPAttrMask {
 	attr.SendPSN = c.qp.sendPSN
 	if c.qp.kind != ib.RC {

@@ -53,6 +53,7 @@ func timedOutPeer(rej *mad.REJ) remoteIDKey {
 	return remoteIDKey{guid: ib.GUID(binary.BigEndian.Uint64(rej.ARI.Data[:])), id: rej.LocalID}
 }
 
+// isTargetOf follows Linux's cm_acquire_rejected_id.
 func (c *Conn) isTargetOf(rej *mad.REJ) bool {
 	if rej.Reason == mad.RejectTimeout {
 		return c.state.hasPeer() && timedOutPeer(rej) == c.peer().remoteIDKey()
@@ -60,6 +61,7 @@ func (c *Conn) isTargetOf(rej *mad.REJ) bool {
 	return c.is(rej.RemoteID, knownSender(rej.Subject, rej.LocalID))
 }
 
+// receiveREJ follows Linux's cm_rej_handler.
 func (c *Conn) receiveREJ(now time.Time, rej *mad.REJ, out []Effect) []Effect {
 	if !c.isTargetOf(rej) {
 		return out

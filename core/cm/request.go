@@ -5,6 +5,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/mad"
 )
 
+// routeREQ follows Linux's cm_match_req.
 func (t *Table) routeREQ(in Inbound, req *mad.REQ, host Host, out []Effect) []Effect {
 	sender := peer{guid: req.LocalGUID, id: req.LocalID, qpn: req.LocalQPN}
 	if id := t.byRemoteID[sender.remoteIDKey()]; id != 0 {
@@ -77,6 +78,7 @@ func rejectInfo(reason mad.RejectReason, req *mad.REQ, port *ib.PortAttr) mad.In
 	return mad.Info{}
 }
 
+// routeSIDRREQ follows Linux's cm_sidr_req_handler.
 func (t *Table) routeSIDRREQ(in Inbound, req *mad.SIDRREQ, host Host, out []Effect) []Effect {
 	if t.bySIDR[sidrKey{gid: in.From.RemoteGID, lid: in.From.RemoteLID, id: req.RequestID}] != 0 {
 		return append(out, in.duplicate())

@@ -40,6 +40,7 @@ func (c *Conn) SendSIDRREQ(now time.Time, p SIDRREQParams, ports Ports, out []Ef
 	return c.request(now, req, out), nil
 }
 
+// receiveSIDRREP follows Linux's cm_sidr_rep_handler.
 func (c *Conn) receiveSIDRREP(rep *mad.SIDRREP, out []Effect) []Effect {
 	if rep.RequestID != c.id || c.state != SIDRREQSent {
 		return out

@@ -20,7 +20,7 @@ func roundTrip(packetLifetime ib.TimeCode) ib.TimeCode {
 
 // ackTimeout returns the code nearest to a round trip plus the time that a
 // device takes to acknowledge. Codes are exponents, so the larger term wins
-// unless the two are close.
+// unless the two are close. Compare Linux's cm_ack_timeout.
 func ackTimeout(ackDelay, packetLifetime ib.TimeCode) ib.TimeCode {
 	delay, travel := min(ackDelay, ib.MaxTimeCode), roundTrip(packetLifetime)
 	sum := max(delay, travel)
@@ -70,7 +70,7 @@ func (c *Conn) Deadline() (time.Time, bool) {
 }
 
 // Expire appends to out the effects of the clock reaching now. An early or
-// needless call does nothing.
+// needless call does nothing. Compare Linux's cm_process_send_error.
 func (c *Conn) Expire(now time.Time, out []Effect) []Effect {
 	if !c.timer.running || now.Before(c.timer.deadline) {
 		return out

@@ -155,6 +155,7 @@ func (c *completer) progressed(now Time, acked int) {
 	q.requester.skipAcknowledged()
 }
 
+// receiveNAK follows Soft-RoCE's check_ack.
 func (c *completer) receiveNAK(now Time, syndrome packet.Syndrome) {
 	switch {
 	case syndrome.Kind() == packet.SyndromeRNR:

@@ -166,6 +166,7 @@ func (s *requester) executeLocal(r *request) {
 	q.completer.retire()
 }
 
+// bind follows Soft-RoCE's rxe_check_bind_mw.
 func (m *memory) bind(r *queue.SendWR) error {
 	q := m.qp
 	b := &r.Bind

@@ -138,7 +138,7 @@ func (s *responder) loadWord(span ib.SGE, need ib.Access) (ib.SGE, uint64, refus
 }
 
 // repeatReply answers a duplicate READ or atomic from the History, and reports
-// whether it could. If whole, a READ must ask for all of the original.
+// whether it could. If whole, a READ must ask for all of the original. Compare Soft-RoCE's duplicate_request.
 func (s *responder) repeatReply(b *packet.Burst, whole bool) bool {
 	q := s.qp
 	again, ok := s.recall(b, whole)

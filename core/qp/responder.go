@@ -53,7 +53,7 @@ func receiveError(cause error) refusal {
 	return refusal{cause: cause, syndrome: packet.NakRemoteOperation, status: ib.WCLocalQPError, event: ib.EventQPFatal}
 }
 
-// receiveRequest handles an RC request.
+// receiveRequest handles an RC request. Compare Soft-RoCE's check_psn.
 func (s *responder) receiveRequest(b *packet.Burst) {
 	q := s.qp
 	space, packets := q.Profile.PSNSpace, b.Packets()

@@ -64,6 +64,7 @@ func (id *rdmaID) subnetPort() *ib.PortAttr {
 	return nil
 }
 
+// bind follows Linux's rdma_bind_addr.
 func (id *rdmaID) bind(cmd *abi.Bind, r *request) error {
 	source, err := cmd.Addr.Value()
 	switch {
@@ -83,6 +84,7 @@ func wildcard(like netip.Addr) netip.AddrPort {
 	return netip.AddrPortFrom(netip.IPv4Unspecified(), 0)
 }
 
+// resolveAddr follows Linux's rdma_resolve_addr.
 func (id *rdmaID) resolveAddr(cmd *abi.ResolveAddr, r *request) error {
 	source, sourceErr := cmd.Source.Value()
 	dest, destErr := cmd.Dest.Value()
@@ -152,6 +154,7 @@ func (id *rdmaID) route() *abi.RouteResponse {
 	return r
 }
 
+// listen follows Linux's rdma_listen.
 func (id *rdmaID) listen(cmd *abi.Listen, r *request) error {
 	start := func(msg.Bound) {
 		// A request can overtake the stack's answer, so be ready for it now.

@@ -102,7 +102,7 @@ func (ch *channel) getEvent(r *request) error {
 	return nil
 }
 
-// migrate moves an id to another channel, with its unread events in order.
+// migrate moves an id to another channel, with its unread events in order. Compare Linux's ucma_migrate_id.
 func (c *cmClient) migrate(h abi.Handle, from, to *channel, r *request) error {
 	if from == nil {
 		return msg.Errorf(syscall.EINVAL, "the descriptor is not an event channel")

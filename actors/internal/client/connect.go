@@ -70,6 +70,7 @@ func (id *rdmaID) adopt(conn mad.CommID) {
 	id.client.conns[connKey{id.device, conn}] = id
 }
 
+// accept follows Linux's rdma_accept.
 func (id *rdmaID) accept(cmd *abi.Accept, r *request) error {
 	if id.state != connecting {
 		return id.wrongState()
@@ -104,6 +105,7 @@ func (id *rdmaID) reject(cmd *abi.Reject, r *request) error {
 	return id.relay(&msg.SendREJ{REJParams: cm.REJParams{Reason: reason, PrivateData: private}}, r)
 }
 
+// disconnect follows Linux's rdma_disconnect.
 func (id *rdmaID) disconnect(r *request) error { return id.relay(&msg.Disconnect{}, r) }
 
 func (id *rdmaID) notify(cmd *abi.Notify, r *request) error {

@@ -34,6 +34,7 @@ func datagramEvent(kind abi.CMEventType, p *abi.DatagramParam, private []byte) a
 	return e
 }
 
+// connRequest follows Linux's cma_ib_req_handler.
 func (c *cmClient) connRequest(m *msg.ConnRequest) {
 	listener := c.listeners[m.Listener.Serial]
 	peer, own, private, err := cm.ParseIPHeader(m.Conn.ServiceID(), m.Notify.PrivateData)
@@ -64,6 +65,7 @@ func (c *cmClient) connRequest(m *msg.ConnRequest) {
 	id.queue(e)
 }
 
+// connEvent follows Linux's cma_ib_handler.
 func (id *rdmaID) connEvent(n *cm.Notify) {
 	if id.state == disconnected && n.Event == cm.TimewaitExit {
 		id.raise(abi.CMEvent{Type: abi.TimewaitExit})
@@ -94,7 +96,7 @@ func (id *rdmaID) connEvent(n *cm.Notify) {
 	}
 }
 
-// resolvedEvent returns the event for the answer to a datagram id's request.
+// resolvedEvent returns the event for the answer to a datagram id's request. Compare Linux's cma_sidr_rep_handler.
 func (id *rdmaID) resolvedEvent(n *cm.Notify) abi.CMEvent {
 	address, err := id.path.Address(id.attr)
 	switch {

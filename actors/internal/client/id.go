@@ -194,6 +194,7 @@ func (id *rdmaID) deviceLost(d *msg.Device) {
 	}
 }
 
+// setOption follows Linux's ucma_set_option.
 func (id *rdmaID) setOption(cmd *abi.SetOption, r *request) error {
 	const idLevel = 0
 	sizes := map[abi.OptionName]int{abi.OptionTOS: 1, abi.OptionReuseAddr: 4, abi.OptionV6Only: 4, abi.OptionAckTimeout: 1}

@@ -15,14 +15,14 @@ import (
 func TestIDsAreLimited(t *testing.T) {
 	var (
 		rdmaCM cmClient
-		plain  ibcmClient
+		ibcm   ibcmClient
 	)
 	for name, c := range map[string]struct {
 		create func() error
 		remove func(abi.Handle)
 	}{
-		"RDMA-CM":  {func() error { _, err := rdmaCM.newID(nil, cm.PortSpaceTCP, ib.RC); return err }, rdmaCM.ids.Remove},
-		"plain CM": {func() error { _, err := plain.newID(); return err }, plain.ids.Remove},
+		"RDMA-CM": {func() error { _, err := rdmaCM.newID(nil, cm.PortSpaceTCP, ib.RC); return err }, rdmaCM.ids.Remove},
+		"IB CM":   {func() error { _, err := ibcm.newID(); return err }, ibcm.ids.Remove},
 	} {
 		for i := range 262_144 {
 			if err := c.create(); err != nil {

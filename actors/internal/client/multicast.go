@@ -52,6 +52,7 @@ func (id *rdmaID) join(cmd *abi.JoinMulticast, r *request) error {
 	return nil
 }
 
+// groupAddress follows Linux's cma_iboe_set_mgid.
 func (id *rdmaID) groupAddress(group netip.Addr) (ib.Address, error) {
 	if !group.IsMulticast() || group.Is4() != id.source.Addr().Unmap().Is4() {
 		return ib.Address{}, msg.Errorf(syscall.EINVAL, "%v is not a multicast address in the family of %v", group, id.source.Addr())

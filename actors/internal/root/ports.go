@@ -41,7 +41,7 @@ type portKey struct {
 
 func (b *binding) key() portKey { return portKey{b.space, b.source.Port()} }
 
-// clash returns why b and other cannot have the same port.
+// clash returns why b and other cannot have the same port. Compare Linux's cma_check_port.
 func (b *binding) clash(other *binding) error {
 	ours, theirs := b.source.Addr().Unmap(), other.source.Addr().Unmap()
 	dualStack := func(b *binding) bool { return b.source.Addr() == netip.IPv6Unspecified() && !b.v6Only }
@@ -100,7 +100,7 @@ func (t *portTable) check(b *binding) error {
 }
 
 // chooseEphemeral finds a port that is free, or is used only by connections
-// between other ends.
+// between other ends. Compare Linux's cma_alloc_any_port.
 func (t *portTable) chooseEphemeral(b *binding) error {
 	for range ephemerals {
 		t.cursor = (t.cursor + 1) % ephemerals

@@ -11,8 +11,8 @@ import (
 	"github.com/verbena-rdma/verbena/core/must"
 )
 
-// plainEnd is one end of a connection that the InfiniBand CM has made.
-type plainEnd struct {
+// ibcmEnd is one end of a connection that the InfiniBand CM has made.
+type ibcmEnd struct {
 	*host
 	id *rdma.CMID
 	qp *rdma.QP
@@ -25,7 +25,7 @@ func (h *host) pathTo(peer *host, port ib.PortNum) cm.Path {
 	return path
 }
 
-func (e *plainEnd) expect(id *rdma.CMID, want cm.Event) rdma.CMEvent {
+func (e *ibcmEnd) expect(id *rdma.CMID, want cm.Event) rdma.CMEvent {
 	e.t.Helper()
 	event := must.Get(id.Next(e.ctx))
 	if event.Type != want {
@@ -35,7 +35,7 @@ func (e *plainEnd) expect(id *rdma.CMID, want cm.Event) rdma.CMEvent {
 }
 
 // follow applies what the id says about each of the states.
-func (e *plainEnd) follow(states ...ib.QPState) {
+func (e *ibcmEnd) follow(states ...ib.QPState) {
 	for _, state := range states {
 		attr, mask, err := e.id.QPAttr(state)
 		must.Do(err)
@@ -43,13 +43,13 @@ func (e *plainEnd) follow(states ...ib.QPState) {
 	}
 }
 
-func connectPlain(a, b *host, alternate *cm.Path) (active, passive *plainEnd, c *connection) {
+func connectByIBCM(a, b *host, alternate *cm.Path) (active, passive *ibcmEnd, c *connection) {
 	const service mad.ServiceID = 0x1122334455
-	active = &plainEnd{a, must.Get(a.device().NewCMID(a.ctx)), must.Get(a.device().NewQP(rdma.QPConfig{}))}
-	passive = &plainEnd{host: b, qp: must.Get(b.device().NewQP(rdma.QPConfig{}))}
+	active = &ibcmEnd{a, must.Get(a.device().NewCMID(a.ctx)), must.Get(a.device().NewQP(rdma.QPConfig{}))}
+	passive = &ibcmEnd{host: b, qp: must.Get(b.device().NewQP(rdma.QPConfig{}))}
 	listener := must.Get(b.device().NewCMID(b.ctx))
 	must.Get(listener.Listen(service))
-	params := func(e *plainEnd) cm.QPParams {
+	params := func(e *ibcmEnd) cm.QPParams {
 		return cm.QPParams{QPN: e.qp.Number(), ResponderResources: 16, InitiatorDepth: 16, RetryCount: 7, RNRRetryCount: 7}
 	}
 	must.Do(active.id.SendREQ(cm.REQParams{
@@ -69,7 +69,7 @@ func connectPlain(a, b *host, alternate *cm.Path) (active, passive *plainEnd, c 
 }
 
 // load agrees on the path between two ports with LAP and APR, and arms both ends.
-func load(active, passive *plainEnd, c *connection, port ib.PortNum) {
+func load(active, passive *ibcmEnd, c *connection, port ib.PortNum) {
 	must.Do(active.id.SendLAP(active.pathTo(passive.host, port), nil))
 	passive.expect(passive.id, cm.LAPReceived)
 	passive.follow(ib.QPReadyToSend)
@@ -79,7 +79,7 @@ func load(active, passive *plainEnd, c *connection, port ib.PortNum) {
 	c.greet()
 }
 
-func (e *plainEnd) wantMigrated(port ib.PortNum, peer *plainEnd) {
+func (e *ibcmEnd) wantMigrated(port ib.PortNum, peer *ibcmEnd) {
 	e.t.Helper()
 	event := must.Get(e.device().NextEvent(e.ctx))
 	for event.Port != 0 {
@@ -98,7 +98,7 @@ func (e *plainEnd) wantMigrated(port ib.PortNum, peer *plainEnd) {
 func TestLinksFailUnderATransfer(t *testing.T) {
 	// A READ waits one timeout for each page of a segment, so these are short.
 	onBothLayouts(t, conf.Options{"max_len": 16 * kib}, func(t *testing.T, a, b *host) {
-		active, passive, c := connectPlain(a, b, nil)
+		active, passive, c := connectByIBCM(a, b, nil)
 		for i, step := range []struct {
 			to   ib.PortNum
 			rule string
@@ -130,7 +130,7 @@ func TestLinksFailUnderATransfer(t *testing.T) {
 
 func TestAProgramMovesToThePathOfItsREQ(t *testing.T) {
 	a, b := startHosts(t, localWire, nil, nil)
-	active, passive, c := connectPlain(a, b, new(a.pathTo(b, 2)))
+	active, passive, c := connectByIBCM(a, b, new(a.pathTo(b, 2)))
 	// A successor must find the loaded path, and after the move the new one.
 	a.Kill("driver/hfi1")
 	finish := c.start(ib.WRWrite, mib)

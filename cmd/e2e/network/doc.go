@@ -1,3 +1,3 @@
 // Package network tests whole stacks through the Go API: the UDP wire on
-// loopback, hostile traffic, the plain CM, the timeline, and many connections.
+// loopback, hostile traffic, the InfiniBand CM, the timeline, and many connections.
 package network

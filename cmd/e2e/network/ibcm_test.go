@@ -22,17 +22,17 @@ import (
 
 const service mad.ServiceID = 0x1122334455
 
-// plainPair is a default stack with a listener for service on vb1.
-type plainPair struct {
+// ibcmPair is a default stack with a listener for service on vb1.
+type ibcmPair struct {
 	*rdma.Session
 	t                *testing.T
 	vb0, vb1         *rdma.Device
 	active, listener *rdma.CMID
 }
 
-func newPlainPair(t *testing.T) *plainPair {
+func newIBCMPair(t *testing.T) *ibcmPair {
 	t.Helper()
-	p := &plainPair{Session: start(t, stack.Options{}), t: t}
+	p := &ibcmPair{Session: start(t, stack.Options{}), t: t}
 	var err error
 	p.vb0, err = p.Device(limited(t), "vb0")
 	must.Succeed(t, err)
@@ -44,14 +44,14 @@ func newPlainPair(t *testing.T) *plainPair {
 	return p
 }
 
-func (p *plainPair) newID(d *rdma.Device) *rdma.CMID {
+func (p *ibcmPair) newID(d *rdma.Device) *rdma.CMID {
 	p.t.Helper()
 	id, err := d.NewCMID(limited(p.t))
 	must.Succeed(p.t, err)
 	return id
 }
 
-func (p *plainPair) expect(id *rdma.CMID, want cm.Event, private string) rdma.CMEvent {
+func (p *ibcmPair) expect(id *rdma.CMID, want cm.Event, private string) rdma.CMEvent {
 	p.t.Helper()
 	event, err := id.Next(limited(p.t))
 	must.Succeed(p.t, err)
@@ -74,7 +74,7 @@ func request(to mad.ServiceID, qp ib.QPN) cm.REQParams {
 }
 
 // ready takes a queue pair to RTS, expecting packets from psn on.
-func (p *plainPair) ready(id *rdma.CMID, qp *rdma.QP, psn ib.PSN) {
+func (p *ibcmPair) ready(id *rdma.CMID, qp *rdma.QP, psn ib.PSN) {
 	p.t.Helper()
 	for _, state := range []ib.QPState{ib.QPInit, ib.QPReadyToReceive, ib.QPReadyToSend} {
 		attr, mask, err := id.QPAttr(state)
@@ -85,7 +85,7 @@ func (p *plainPair) ready(id *rdma.CMID, qp *rdma.QP, psn ib.PSN) {
 }
 
 // story returns one device's part of the timeline.
-func (p *plainPair) story(device string) string {
+func (p *ibcmPair) story(device string) string {
 	p.t.Helper()
 	steps, err := p.Timeline(limited(p.t), 0)
 	must.Succeed(p.t, err)
@@ -98,8 +98,8 @@ func (p *plainPair) story(device string) string {
 	return strings.Join(words, ", ")
 }
 
-func TestPlainConnectionWithTheCallersQueuePairs(t *testing.T) {
-	p := newPlainPair(t)
+func TestIBCMConnectionWithTheCallersQueuePairs(t *testing.T) {
+	p := newIBCMPair(t)
 	near, err := p.vb0.NewQP(rdma.QPConfig{Cap: ib.QPCap{InlineBytes: 16}})
 	must.Succeed(t, err)
 	far, err := p.vb1.NewQP(rdma.QPConfig{})
@@ -150,8 +150,8 @@ func TestPlainConnectionWithTheCallersQueuePairs(t *testing.T) {
 	}
 }
 
-func TestPlainRefusals(t *testing.T) {
-	p := newPlainPair(t)
+func TestIBCMRefusals(t *testing.T) {
+	p := newIBCMPair(t)
 	must.Succeed(t, p.active.SendREQ(request(service+1, 20)))
 	if rej := p.expect(p.active, cm.REJReceived, ""); rej.Reason != mad.RejectBadServiceID {
 		t.Errorf("with no listener: %v", rej.Reason)
@@ -183,8 +183,8 @@ func TestPlainRefusals(t *testing.T) {
 	}
 }
 
-func TestPlainListeners(t *testing.T) {
-	p := newPlainPair(t)
+func TestIBCMListeners(t *testing.T) {
+	p := newIBCMPair(t)
 	for taken, want := range map[mad.ServiceID]error{
 		service: syscall.EBUSY, cm.PortSpaceTCP.ServiceID(7471): syscall.EINVAL, cm.AssignServiceID + 5: syscall.EINVAL,
 	} {
@@ -213,8 +213,8 @@ func TestPlainListeners(t *testing.T) {
 	}
 }
 
-func TestPlainNextEnds(t *testing.T) {
-	p := newPlainPair(t)
+func TestIBCMNextEnds(t *testing.T) {
+	p := newIBCMPair(t)
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
 	if _, err := p.listener.Next(cancelled); !errors.Is(err, context.Canceled) {
