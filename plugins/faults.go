@@ -1,6 +1,7 @@
 package plugins
 
 import (
+	"github.com/verbena-rdma/verbena/core/fault"
 	"github.com/verbena-rdma/verbena/core/ib"
 )
 
@@ -11,7 +12,7 @@ import (
 // driver that gives none is killed.
 type Ping struct{}
 
-// SetRules replaces the packet rules. A rule that stays keeps its tally, even
+// SetRules replaces the rules on packets and completions. A rule that stays keeps its tally, even
 // across a restart.
 type SetRules struct {
 	Seed  uint64
@@ -21,7 +22,7 @@ type SetRules struct {
 // RuleID names a rule for as long as its stack runs. It is never zero.
 type RuleID uint32
 
-// Rule is a packet rule. Package fault parses its text.
+// Rule is one of them. Package fault parses its text.
 type Rule struct {
 	ID   RuleID
 	Text string
@@ -45,6 +46,18 @@ type SetPort struct {
 	GIDs   []ib.GID
 }
 
+// LabelQP says whose a queue pair is, for rules that have the keys program, peer
+// or service. It comes only while there is such a rule.
+type LabelQP struct {
+	Context ContextID `wire:"QP.Context"`
+	QP      Handle    `wire:"QP.Handle"`
+	Program string
+	// Peer is zero if the queue pair has none.
+	Peer    ib.GID
+	Service fault.Service
+}
+
+func (LabelQP) command()  {}
 func (Ping) command()     {}
 func (SetRules) command() {}
 func (Proceed) command()  {}
@@ -63,4 +76,8 @@ type Notice struct {
 	Work   uint64
 	// Text describes the packet, or gives the cause.
 	Text string
+	// Match is the number of the rule's match, and Name what follows the class
+	// in its trigger, such as "send_only".
+	Match uint64
+	Name  string
 }

@@ -37,6 +37,12 @@ var agreed = map[string]uintptr{
 	"MAX_PREPARED":     abi.MaxPrepared,
 	"OP_OPEN_NETLINK":  uintptr(abi.OpOpenNetlink),
 
+	"OP_DATA_VERB":       uintptr(abi.OpDataVerb),
+	"DATA_POST_SEND":     uintptr(abi.PostSend),
+	"DATA_POST_RECV":     uintptr(abi.PostRecv),
+	"DATA_POST_SRQ_RECV": uintptr(abi.PostSRQRecv),
+	"DATA_REQ_NOTIFY_CQ": uintptr(abi.ReqNotifyCQ),
+
 	"CONTEXT_SECRET_BYTES": unsafe.Sizeof(abi.ContextSecret{}),
 
 	"sizeof(struct request_header)":            abi.HeaderLen,
@@ -53,6 +59,7 @@ var agreed = map[string]uintptr{
 	"CONTROL_SLEEPING":    queue.SleepingOffset,
 	"CONTROL_ADAPTER_CPU": queue.AdapterCPUOffset,
 	"CONTROL_POLLER_CPU":  queue.PollerCPUOffset,
+	"CONTROL_RULED":       queue.RuledOffset,
 	"CONTROL_SUMMARY":     queue.SummaryOffset,
 	"CONTROL_READY":       queue.ReadyOffset,
 	"CONTROL_QP":          queue.QPOffset,

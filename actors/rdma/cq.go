@@ -101,6 +101,9 @@ func (cq *CQ) poll(out []Completion, arm bool) (n int, err error) {
 		return 0, ErrClosed
 	}
 	if arm {
+		if err := cq.device.askRules(abi.ReqNotifyCQ, 0); err != nil {
+			return 0, err
+		}
 		cq.device.control.Arm(queue.Slot(cq.handle), queue.ArmAll)
 	}
 	for end, _ := cq.ring.Producer(); n < len(out) && cq.next != end; n++ {
@@ -132,7 +135,7 @@ func (cq *CQ) Wait(ctx context.Context, out []Completion) (int, error) {
 	defer cq.poke() // The event that woke this goroutine may concern another too.
 	for {
 		lost := cq.device.isLost()
-		if n, err := cq.poll(out, true); n > 0 || err != nil {
+		if n, err := cq.poll(out, !lost); n > 0 || err != nil {
 			return n, err
 		}
 		if lost {

@@ -78,7 +78,7 @@ func (d *Device) readAsync(b []byte) {
 		return
 	}
 	e := Event{Type: record.Event}
-	if e.Type >= ib.EventDeviceFatal {
+	if e.Type == ib.EventDeviceFatal || e.Type.OfPort() {
 		e.Port = ib.PortNum(record.Element)
 		if e.Type.OfPort() {
 			d.readPorts()

@@ -3,6 +3,7 @@ package rdma
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/verbena-rdma/verbena/actors/internal/paths"
@@ -74,4 +75,17 @@ func (s *Session) Report(ctx context.Context) (*Report, error) {
 		return nil, err
 	}
 	return answer.Report, nil
+}
+
+// askRules returns the error that a fault rule gives a data verb, after any delay.
+// If the stack or the device has gone, the verb goes ahead as it would with no rule.
+func (d *Device) askRules(verb abi.DataVerb, qp abi.Handle) error {
+	if !d.control.Ruled(uint8(verb)) {
+		return nil
+	}
+	_, err := d.link.Exchange(abi.RequestHeader{Op: abi.OpDataVerb, File: qp, Arg: uint64(verb)}, nil, nil)
+	if _, refused := errors.AsType[*abi.Failure](err); refused {
+		return fmt.Errorf("%s: %w", d.Name(), err)
+	}
+	return nil
 }

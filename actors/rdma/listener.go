@@ -59,6 +59,10 @@ func (l *Listener) Addr() netip.AddrPort { return l.addr }
 // [Endpoint.Reject], and close the endpoint in either case.
 func (l *Listener) Next(ctx context.Context) (*Endpoint, error) {
 	event, err := l.channel.next(ctx)
+	// Others, such as ADDR_CHANGE, leave the listener as it is.
+	for err == nil && event.Type != abi.ConnectRequest && event.Type != abi.DeviceRemoval {
+		event, err = l.channel.next(ctx)
+	}
 	if err != nil {
 		return nil, err
 	}

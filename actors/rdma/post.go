@@ -111,6 +111,9 @@ func (qp *QP) Post(w Work) error {
 	if err := qp.admit(queue.MaySend, &qp.sendRing.Ring, qp.nextSend); err != nil {
 		return err
 	}
+	if err := qp.device.askRules(abi.PostSend, qp.handle); err != nil {
+		return err
+	}
 	qp.sendRing.Write(qp.nextSend, &request)
 	qp.nextSend = qp.sendRing.Next(qp.nextSend)
 	qp.sendRing.SetProducer(qp.nextSend)
@@ -127,6 +130,9 @@ func (qp *QP) PostRecv(id uint64, into ...ib.SGE) error {
 	qp.recvMu.Lock()
 	defer qp.recvMu.Unlock()
 	if err := qp.admit(queue.MayReceive, &qp.recvRing.Ring, qp.nextRecv); err != nil {
+		return err
+	}
+	if err := qp.device.askRules(abi.PostRecv, qp.handle); err != nil {
 		return err
 	}
 	qp.recvRing.Write(qp.nextRecv, &queue.RecvWR{ID: id, SGEs: into})

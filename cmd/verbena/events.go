@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/verbena-rdma/verbena/actors/rdma"
-	"github.com/verbena-rdma/verbena/core/abi"
 )
 
 // followInterval is how often --follow asks for more.
@@ -56,16 +55,6 @@ func printStep(out io.Writer, step rdma.Step, asJSON bool) error {
 	if asJSON {
 		return json.NewEncoder(out).Encode(step)
 	}
-	words := step.What
-	switch step.Kind {
-	case abi.EventSent:
-		words += " to " + step.Peer
-	case abi.EventReceived:
-		words += " from " + step.Peer
-	}
-	if step.Detail != "" {
-		words += " (" + step.Detail + ")"
-	}
-	_, err := fmt.Fprintf(out, "%s  %-16s %-9s %s\n", step.Time.Local().Format("15:04:05.000000"), step.Path, step.Kind, words)
+	_, err := fmt.Fprintln(out, step.Line())
 	return err
 }

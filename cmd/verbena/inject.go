@@ -42,6 +42,28 @@ func killCommand() *cobra.Command {
 	return cmd
 }
 
+func raiseCommand() *cobra.Command {
+	action := &fault.Rule{Do: fault.Raise}
+	cmd := injectCommand("raise EVENT PATH...", "Give the programs of a running stack an asynchronous or an RDMA-CM event",
+		"  verbena raise client_reregister vb0/port/1\n  verbena raise addr_change 'vb0/cm/*'", action)
+	cmd.Args = func(_ *cobra.Command, args []string) error {
+		if len(args) < 2 {
+			return errors.New("name an event and a path, as in `verbena raise addr_change vb0`")
+		}
+		return action.Set("event", args[0])
+	}
+	inject := cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error { return inject(cmd, args[1:]) }
+	return cmd
+}
+
+func stopCommand() *cobra.Command {
+	action := &fault.Rule{Do: fault.Stop}
+	cmd := injectCommand("stop PROGRAM...", "Stop programs of a running stack for a time", "  verbena stop --for 2s program/rping", action)
+	cmd.Flags().Var(timeFlag(&action.For, 0), "for", "let it go on after this `time`")
+	return cmd
+}
+
 func unplugCommand() *cobra.Command {
 	action := &fault.Rule{Do: fault.Unplug}
 	cmd := injectCommand("unplug DEVICE...", "Remove a device from a running stack", "  verbena unplug vb1", action)

@@ -36,7 +36,7 @@ func rootCommand() *cobra.Command {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	root.AddCommand(runCommand(), checkCommand(), pingCommand(), psCommand(), countersCommand(), tablesCommand(), eventsCommand(), driversCommand(), versionCommand())
-	root.AddCommand(killCommand(), linkCommand(), unplugCommand(), replugCommand(), faultCommand())
+	root.AddCommand(killCommand(), stopCommand(), raiseCommand(), linkCommand(), unplugCommand(), replugCommand(), faultCommand())
 	root.AddCommand(upCommand(), waitCommand(), reloadCommand(), certsCommand())
 	root.AddCommand(topCommand(), doctorCommand(), initCommand(), manualCommand())
 	return root

@@ -26,14 +26,17 @@ const (
 	Disconnected
 	DeviceRemoval
 	MulticastJoin
-	TimewaitExit CMEventType = 15
+	MulticastError
+	AddrChange
+	TimewaitExit
 )
 
 var cmEventNames = map[CMEventType]string{
 	AddrResolved: "ADDR_RESOLVED", AddrError: "ADDR_ERROR", RouteResolved: "ROUTE_RESOLVED", RouteError: "ROUTE_ERROR",
 	ConnectRequest: "CONNECT_REQUEST", ConnectResponse: "CONNECT_RESPONSE", ConnectError: "CONNECT_ERROR",
 	Unreachable: "UNREACHABLE", Rejected: "REJECTED", Established: "ESTABLISHED", Disconnected: "DISCONNECTED",
-	DeviceRemoval: "DEVICE_REMOVAL", MulticastJoin: "MULTICAST_JOIN", TimewaitExit: "TIMEWAIT_EXIT",
+	DeviceRemoval: "DEVICE_REMOVAL", MulticastJoin: "MULTICAST_JOIN", MulticastError: "MULTICAST_ERROR",
+	AddrChange: "ADDR_CHANGE", TimewaitExit: "TIMEWAIT_EXIT",
 }
 
 func (t CMEventType) String() string {

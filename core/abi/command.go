@@ -50,7 +50,12 @@ type Call struct {
 }
 
 // Name returns the name of a command's type, for messages.
-func Name(c Command) string { return reflect.TypeOf(c).Elem().Name() }
+func Name(c Command) string {
+	if call, is := c.(*DataCall); is {
+		return call.Verb.String()
+	}
+	return reflect.TypeOf(c).Elem().Name()
+}
 
 // table finds the type of a command by its number.
 type table map[uint32]reflect.Type

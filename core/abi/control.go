@@ -1,8 +1,10 @@
 package abi
 
 import (
+	"fmt"
 	"time"
 
+	"github.com/verbena-rdma/verbena/core/human"
 	"github.com/verbena-rdma/verbena/core/ib"
 )
 
@@ -134,6 +136,8 @@ const (
 	EventNotice   EventKind = "notice"
 	// EventFault is something done on purpose, by a rule or a command.
 	EventFault EventKind = "fault"
+	// EventNote is a moment that a rule has only noted.
+	EventNote EventKind = "note"
 	// EventRaised is an asynchronous event, and EventFailed a queue pair's failure.
 	EventRaised EventKind = "event"
 	EventFailed EventKind = "error"
@@ -154,4 +158,39 @@ type Event struct {
 	Peer string `json:"peer,omitempty"`
 	// Detail is for people, and has no fixed form.
 	Detail string `json:"detail,omitempty"`
+	Firing
+}
+
+// Firing is part of an entry that a rule has caused.
+type Firing struct {
+	Rule string `json:"rule,omitempty"`
+	// Match is the number of the rule's match, as its nth key counts them.
+	Match uint64 `json:"match,omitempty"`
+	// On is the moment in full, such as "verb.reg_mr". The rest is there if it is known.
+	On      string `json:"on,omitempty"`
+	Device  string `json:"device,omitempty"`
+	Program string `json:"program,omitempty"`
+	PID     int    `json:"pid,omitempty"`
+	QPType  string `json:"qp_type,omitempty"`
+}
+
+// Line returns the entry as `verbena events` prints it.
+func (e *Event) Line() string {
+	words := e.What
+	switch e.Kind {
+	case EventSent:
+		words += " to " + e.Peer
+	case EventReceived:
+		words += " from " + e.Peer
+	}
+	if e.Detail != "" {
+		words += " (" + e.Detail + ")"
+	}
+	if e.Kind == EventFault && e.Match != 0 {
+		words += fmt.Sprint(" at match ", e.Match)
+	}
+	if e.Kind == EventNote && e.Program != "" {
+		words += fmt.Sprintf(" in %s[%d]", human.Printable(e.Program), e.PID)
+	}
+	return fmt.Sprintf("%s  %-16s %-9s %s", e.Time.Local().Format("15:04:05.000000"), human.Printable(e.Path), e.Kind, words)
 }

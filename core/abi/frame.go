@@ -95,6 +95,9 @@ const (
 	// OpOpenNetlink makes the connection a NETLINK_RDMA socket with the port Arg.
 	// After the reply it carries netlink messages, with no header of ours.
 	OpOpenNetlink
+	// OpDataVerb puts the [DataVerb] Arg, on the queue pair File if it has one,
+	// before the fault rules. The client carries it out unless the reply is an error.
+	OpDataVerb
 )
 
 // Handle names an object among those of its kind in a connection.

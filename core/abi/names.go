@@ -16,6 +16,9 @@ func Words() (words []string) {
 			words = append(words, Word(command))
 		}
 	}
+	for verb := range DataVerbs {
+		words = append(words, verb.String())
+	}
 	slices.Sort(words)
 	return slices.Compact(words)
 }
@@ -26,4 +29,15 @@ func HandleIn(c Command, field string) Handle {
 		return Handle(value.Uint())
 	}
 	return 0
+}
+
+// NamesID reports whether the command that users call word acts on an RDMA-CM id.
+func NamesID(word string) bool {
+	for code, kind := range cmCommands {
+		if command, _ := cmCommands.new(code); Word(command) == word {
+			_, has := kind.FieldByName("ID")
+			return has
+		}
+	}
+	return false
 }

@@ -33,6 +33,8 @@ type RuleReport struct {
 	// Matched counts what the rule was about, for as long as it could fire.
 	Matched uint64 `json:"matched"`
 	Fired   uint64 `json:"fired"`
+	// FiredAt has the match numbers of the first 256 firings.
+	FiredAt []uint64 `json:"fired_at,omitempty"`
 	// Missed counts the firings whose action found nothing to act on.
 	Missed   uint64 `json:"missed,omitempty"`
 	Optional bool   `json:"optional,omitempty"`

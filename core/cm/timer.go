@@ -38,16 +38,32 @@ type timer struct {
 	running     bool
 }
 
-// startTimer is the one place where a wait becomes a deadline, and so the one
-// place that applies the time scale.
-func (c *Conn) startTimer(now time.Time, wait time.Duration) {
-	c.timer.wait = wait
-	if c.device.timeScale > 0 {
-		const longest = float64(1 << 62) // Keeps a huge scale from overflowing.
-		wait = time.Duration(min(float64(wait)*c.device.timeScale, longest))
+// scaleFloor is as far as a time scale shrinks the wait for an answer, as for a queue pair.
+const scaleFloor = 50 * time.Millisecond
+
+// scaled is the one place that applies the time scale.
+func (c *Conn) scaled(wait time.Duration) time.Duration {
+	const longest = float64(1 << 62) // Keeps a huge scale from overflowing.
+	if c.device.timeScale == 0 {
+		return wait
 	}
-	c.timer.deadline = now.Add(wait)
-	c.timer.running = !c.detached
+	scaled := time.Duration(min(float64(wait)*c.device.timeScale, longest))
+	if c.state == Timewait {
+		return scaled
+	}
+	return max(scaled, min(wait, scaleFloor))
+}
+
+func (c *Conn) startTimer(now time.Time, wait time.Duration) {
+	c.timer.wait, c.timer.deadline, c.timer.running = wait, now.Add(c.scaled(wait)), !c.detached
+}
+
+// Shortened returns how much the time scale has taken off the present wait for an answer.
+func (c *Conn) Shortened() time.Duration {
+	if !c.timer.running || c.state == Timewait {
+		return 0
+	}
+	return max(0, c.timer.wait-c.scaled(c.timer.wait))
 }
 
 func (c *Conn) stopTimer() { c.timer = timer{} }

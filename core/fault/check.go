@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/mad"
 )
@@ -18,12 +19,13 @@ const (
 	minEvery      = time.Millisecond
 	namePattern   = `[A-Za-z0-9_][A-Za-z0-9_.-]{0,62}`
 	maxTargetLen  = 256
-	triggerRemedy = "use cm, cm.MESSAGE, packet, packet.OPCODE, verb.COMMAND, event.EVENT, state.STATE or time"
+	programPrefix = "program/"
+	triggerRemedy = "use cm, cm.MESSAGE, packet, packet.OPCODE, completion, verb.COMMAND, event.EVENT, state.STATE or time"
 )
 
 var (
-	aimedActions = []Action{Kill, Down, Up, MoveGID, Unplug, Replug}
-	allActions   = append([]Action{Drop, Delay, Duplicate, Reorder, Corrupt, Reject, RNR, Fail, Overrun}, aimedActions...)
+	aimedActions = []Action{Kill, Down, Up, MoveGID, Unplug, Replug, Raise, Stop}
+	allActions   = append([]Action{Drop, Delay, Duplicate, Reorder, Corrupt, Reject, RNR, Fail, Overrun, Note}, aimedActions...)
 	validName    = regexp.MustCompile(`^(` + namePattern + `/)?` + namePattern + `$`).MatchString
 	validDevice  = regexp.MustCompile(`^` + namePattern + `(/` + namePattern + `|/\*)?$`).MatchString
 	validTarget  = regexp.MustCompile(`^[A-Za-z0-9_./*?^\[\]-]+$`).MatchString
@@ -46,10 +48,12 @@ func (r Rule) checkTrigger() *Error {
 		return &Error{"on", "is missing", triggerRemedy}
 	case !known, class == Time && r.On != Trigger(Time):
 		return &Error{"on", quote(r.On) + " is not a trigger", triggerRemedy}
-	case r.On == Trigger(CM), r.On == Trigger(Packet), class == Time, slices.Contains(valid, name):
+	case r.On == Trigger(CM), r.On == Trigger(Packet), r.On == Trigger(Completion), class == Time, slices.Contains(valid, name):
 		return nil
-	case class == Verb && (strings.HasPrefix(name, "post_") || name == "poll_cq"):
-		return &Error{"on", "posting and polling never reach the stack", "aim at the packet instead, as in on=packet.send_only"}
+	case r.On == Trigger(class) && r.Do == Note:
+		return nil
+	case r.On == "verb.poll_cq":
+		return &Error{"on", "polling never reaches the stack", "aim at what it would find, as in on=completion"}
 	}
 	return &Error{"on", quote(r.On) + " is not a trigger", fmt.Sprintf("follow %q with one of %s", class+".", list(valid))}
 }
@@ -70,6 +74,11 @@ func (r Rule) actions() []Action {
 		}
 	case Verb:
 		own = []Action{Delay, Fail}
+	case Completion:
+		own = []Action{Delay}
+		if name != "flush" && name != "error" {
+			own = append(own, Fail)
+		}
 	case Event:
 		own = []Action{Drop}
 		// The descriptor that a device's last event goes to closes with it.
@@ -80,7 +89,7 @@ func (r Rule) actions() []Action {
 			own = append(own, Fail)
 		}
 	}
-	return append(own, aimedActions...)
+	return append(append(own, aimedActions...), Note)
 }
 
 func (r Rule) checkAction() *Error {
@@ -105,6 +114,7 @@ func (r Rule) checkValues() *Error {
 	}
 	const nameRemedy = "use 1 to 63 letters, digits, '_', '-' and '.'"
 	_, patternErr := path.Match(r.Target, "")
+	program, aimsAtProgram := r.targetProgram()
 	switch {
 	case r.Name != "" && !validName(r.Name):
 		return &Error{"name", quote(r.Name) + " is not a valid name", nameRemedy}
@@ -116,10 +126,19 @@ func (r Rule) checkValues() *Error {
 		return &Error{"length", "the range is empty", "put the smaller number first"}
 	case r.Every != 0 && r.Every < minEvery:
 		return &Error{"every", fmt.Sprint(r.Every, " is too often"), fmt.Sprint("use at least ", minEvery)}
-	case r.Target != "" && (!validTarget(r.Target) || len(r.Target) > maxTargetLen || patternErr != nil):
+	case aimsAtProgram && !validProgram(program):
+		return &Error{"target", quote(r.Target) + " names no program", "write one such as program/rping"}
+	case r.Do == Stop && r.Target != "" && !strings.Contains(strings.ToLower(r.Target), programPrefix):
+		return &Error{"target", "only a program can be stopped", "write one such as program/rping"}
+	case r.Target != "" && (!aimsAtProgram && !validTarget(r.Target) || len(r.Target) > maxTargetLen || patternErr != nil):
 		return &Error{"target", quote(r.Target) + " is not a path", "write one such as vb0, vb0/port/1, vb0/cm/* or driver/roce"}
 	}
 	return nil
+}
+
+// targetProgram returns the name in a target of the form program/NAME.
+func (r Rule) targetProgram() (name string, ok bool) {
+	return strings.CutPrefix(strings.ToLower(r.Target), programPrefix)
 }
 
 // usable returns the keys that mean something with r's trigger and action.
@@ -139,22 +158,32 @@ func (r Rule) usable() []string {
 	add(class != Time || r.Every != 0, "nth", "count", "probability")
 	add(class != Time, "device")
 	add(class == CM || class == Packet, "direction")
-	add(class == CM || class == Packet || class == State || onPort, "port")
+	add(class == CM || class == Packet || class == Completion || class == State || onPort, "port")
 	// A port does not know which connection an arriving message is for.
-	add(class == Packet || class == State || class == CM && r.Direction != RX || onQP ||
-		class == Verb && slices.Contains([]string{"modify_qp", "query_qp", "destroy_qp"}, name), "qp")
-	add(class == Packet || r.On == "verb.reg_mr", "length")
+	ofQP := class == Packet || class == Completion || class == State || onQP ||
+		class == Verb && slices.Contains([]string{"modify_qp", "query_qp", "destroy_qp", "post_send", "post_recv"}, name)
+	add(ofQP || class == CM && r.Direction != RX, "qp")
+	add(class == Packet || class == Completion || r.On == "verb.reg_mr", "length")
+	add(ofQP || class == CM || name == "" && class != Time || class == Event && slices.Contains(cmEvents, name) ||
+		class == Verb && abi.NamesID(name), "peer", "service")
+	// An event of a port or a device goes to every program.
+	add(class != Time && (class != Event || !slices.Contains(portEvents, name) && name != "device_fatal") ||
+		class == Time && r.Target == "" && (r.Do == Kill || r.Do == Stop), "program")
 
 	add(r.Do == Delay || r.Do == Reorder, "delay")
 	add(r.Do == Reject, "reason")
-	add(r.Do == Fail && class != Packet, "errno")
-	add(r.Do == Fail && class == Packet, "status")
+	add(r.Do == Fail && !class.completesWork(), "errno")
+	add(r.Do == Fail && class.completesWork(), "status")
+	add(r.Do == Raise, "event")
 	add(r.Do.Aimed(), "target")
 	add(r.Do == Kill || r.Do == Unplug || r.Do == Corrupt, "silent")
 	add(r.Do == Kill, "panic")
-	add(r.Do == Down || r.Do == Unplug, "for")
+	add(r.Do == Down || r.Do == Unplug || r.Do == Stop || class != Time || r.Every != 0, "for")
 	return usable
 }
+
+// completesWork reports whether Fail gives a status, and not an errno.
+func (c Class) completesWork() bool { return c == Packet || c == Completion }
 
 func (r Rule) checkKeys() *Error {
 	usable := r.usable()
@@ -169,31 +198,48 @@ func (r Rule) checkKeys() *Error {
 // checkOutcome makes sure that the action has what it needs.
 func (r Rule) checkOutcome() *Error {
 	class, name := r.On.Split()
-	refusals := []ib.WCStatus{ib.WCRemoteAccessError, ib.WCRemoteInvalidRequest, ib.WCRemoteOperationError}
 	switch {
 	case class == Time && r.After == 0 && r.Every == 0:
 		return &Error{"after", "is missing", "say when, as in after=2s, or how often, as in every=2s"}
 	case r.Do == Delay && r.Delay == 0:
 		return &Error{"delay", "is missing", "say how long, as in delay=50ms"}
-	case r.Do == Fail && class != Packet && r.Errno == 0:
+	case r.Do == Fail && !class.completesWork() && r.Errno == 0:
 		return &Error{"errno", "is missing", "say how it fails, as in errno=ENOMEM"}
-	case r.Do == Fail && class == Packet && r.Status == ib.WCSuccess:
+	case r.Do == Fail && class.completesWork() && r.Status == ib.WCSuccess:
 		return &Error{"status", "is missing", "use one of " + list(statusNames())}
-	case r.Do == Fail && r.Direction == RX && !slices.Contains(refusals, r.Status):
-		return &Error{"status", "a responder cannot refuse with " + getStatus(&r), "use rem_access_err, rem_inv_req_err or rem_op_err, or direction=tx"}
+	case r.Do == Raise && r.Event == "":
+		return &Error{"event", "is missing", "use one of " + list(allEvents)}
+	case r.Do == Stop && r.For == 0:
+		return &Error{"for", "is missing", "say how long the program stops, as in for=2s"}
 	case mad.RejectReason(r.Reason) == mad.RejectTimeout:
 		return &Error{"reason", "4 is how a sender gives up, and never an answer", "use another, or do=drop to cause a timeout"}
 	case name == "lap" && r.Reason > uint16(mad.APRBadSL):
 		return &Error{"reason", "a LAP is refused with an APR status", fmt.Sprintf("use 1 to %d", mad.APRBadSL)}
-	case r.Do.Aimed() && r.Target == "" && (class != State || r.Do != Kill):
+	case r.Do.Aimed() && r.Target == "" && !r.hasDefaultTarget():
 		return &Error{"target", "is missing", "say what to act on, as in target=" + exampleTarget(r.Do)}
 	}
 	return nil
 }
 
+// hasDefaultTarget reports whether the trigger, or the program key, says what to act on.
+func (r Rule) hasDefaultTarget() bool {
+	switch class, _ := r.On.Split(); r.Do {
+	case Kill:
+		return class == State || r.Program != ""
+	case Stop:
+		return r.Program != "" || class != Time && slices.Contains(r.usable(), "program")
+	case Raise:
+		return class != Time
+	}
+	return false
+}
+
 func exampleTarget(a Action) string {
-	if a == Down || a == Up || a == MoveGID {
+	switch a {
+	case Down, Up, MoveGID:
 		return "vb0/port/1"
+	case Stop:
+		return "program/rping"
 	}
 	return "vb0"
 }

@@ -17,15 +17,17 @@ var names = map[Class][]string{
 	CM:     namesOf(mad.AttrREQ, mad.AttrAPR+1, mad.Attribute.String),
 	Packet: namesOf(0, 256, func(n uint16) string { return packet.Opcode(n).String() }),
 	Verb:   abi.Words(),
-	Event:  slices.Concat(asyncEvents, cmEvents),
+	Event:  allEvents,
 	// A listener is no cm_id here, so nothing enters LISTEN.
-	State: slices.DeleteFunc(namesOf(cm.Idle, cm.SIDRREQRcvd+1, cm.State.String), func(name string) bool { return name == "listen" }),
-	Time:  nil,
+	State:      slices.DeleteFunc(namesOf(cm.Idle, cm.SIDRREQRcvd+1, cm.State.String), func(name string) bool { return name == "listen" }),
+	Time:       nil,
+	Completion: {"send", "recv", "flush", "error"},
 }
 
 var (
 	asyncEvents = namesOf(0, 32, ib.AsyncEvent.String)
 	cmEvents    = namesOf(0, 32, abi.CMEventType.String)
+	allEvents   = slices.Concat(asyncEvents, cmEvents)
 	portEvents  = namesOf(0, 32, func(e ib.AsyncEvent) string { return ifSet(e.OfPort(), e.String()) })
 )
 

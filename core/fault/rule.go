@@ -5,6 +5,8 @@
 package fault
 
 import (
+	"net/netip"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -30,9 +32,14 @@ type Rule struct {
 	QP        ib.QPN
 	Direction Direction
 	Length    *Range
+	// Peer is the other end's address, and Service the RDMA-CM port that is listened on.
+	Peer    netip.Addr
+	Service Service
+	// Program is a name as ps shows it. It may hold the wildcards of [path.Match].
+	Program string
 
 	// Nth is the first match that can fire the rule, and Count is how often it
-	// can. With neither Count nor Probability, Nth means that match alone.
+	// can. With no Count, Probability or period, Nth means that match alone.
 	Nth, Count uint64
 	// Probability is the chance that a match fires, decided by the stack's seed.
 	Probability float64
@@ -47,17 +54,26 @@ type Rule struct {
 	// Errno is how Fail ends a command or an event, and Status a work request.
 	Errno  syscall.Errno
 	Status ib.WCStatus
-	// Target is the path of the actors that the action is aimed at. It may hold
-	// the wildcards of [path.Match].
+	// Event is what Raise raises.
+	Event EventName
+	// Target is the path of the actors that the action is aimed at, or
+	// "program/NAME". It may hold the wildcards of [path.Match].
 	Target string
 	// Silent keeps Kill and Unplug from telling peers, and keeps Corrupt from
 	// being caught by a check.
 	Silent bool
 	// Panic makes Kill end its target with a panic.
 	Panic bool
-	// For is how long Down or Unplug lasts. Zero means until it is undone.
+	// For is how long Down, Unplug or Stop lasts, and zero means until it is undone.
+	// With any other action it limits the rule to a period from its first firing.
 	For time.Duration
 }
+
+// Service is a port of RDMA-CM.
+type Service uint16
+
+// EventName names an asynchronous or an RDMA-CM event in lower case, as in "addr_change".
+type EventName string
 
 // Trigger is what a rule waits for: a class such as "packet", and for most
 // classes a dot and a name, as in "cm.rtu".
@@ -74,6 +90,8 @@ const (
 	Event  Class = "event"
 	State  Class = "state"
 	Time   Class = "time"
+	// Completion is a work completion, before the program can poll it.
+	Completion Class = "completion"
 )
 
 // Split returns the two parts of t. The name is empty if t is a whole class.
@@ -119,12 +137,15 @@ const (
 	MoveGID Action = "move_gid"
 	Unplug  Action = "unplug"
 	Replug  Action = "replug"
+	Raise   Action = "raise"
+	Stop    Action = "stop"
 )
 
+// Note changes nothing. It puts what triggered the rule on the timeline.
+const Note Action = "note"
+
 // Aimed reports whether a acts on a target.
-func (a Action) Aimed() bool {
-	return a == Kill || a == Down || a == Up || a == MoveGID || a == Unplug || a == Replug
-}
+func (a Action) Aimed() bool { return slices.Contains(aimedActions, a) }
 
 // Error is a mistake in a rule.
 type Error struct{ Key, Problem, Remedy string }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"net/netip"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -36,6 +38,9 @@ var keys = []key{
 	number("qp", func(r *Rule) *ib.QPN { return &r.QP }, ib.MulticastQPN),
 	word("direction", func(r *Rule) *Direction { return &r.Direction }, strings.ToLower),
 	{"length", getLength, setLength, `write a number of bytes, or a range such as "64..4096", "64.." or "..4096"`},
+	{"peer", getPeer, setPeer, "write an IP address, such as 127.0.0.2"},
+	number("service", func(r *Rule) *Service { return &r.Service }, math.MaxUint16),
+	{"program", getProgram, setProgram, "write a name as ps shows it, with ? in place of a comma"},
 	number("nth", func(r *Rule) *uint64 { return &r.Nth }, math.MaxInt64),
 	number("count", func(r *Rule) *uint64 { return &r.Count }, math.MaxInt64),
 	{"probability", getProbability, setProbability, "write a number above 0 and up to 1, such as 0.01 or 1%"},
@@ -44,6 +49,7 @@ var keys = []key{
 	number("reason", func(r *Rule) *uint16 { return &r.Reason }, math.MaxUint16),
 	{"errno", getErrno, setErrno, "use a number, or one of " + list(slices.Sorted(maps.Keys(errnos)))},
 	{"status", getStatus, setStatus, "use one of " + list(statusNames())},
+	{"event", getEvent, setEvent, "use one of " + list(allEvents)},
 	word("target", func(r *Rule) *string { return &r.Target }, asIs),
 	flag("silent", func(r *Rule) *bool { return &r.Silent }),
 	flag("panic", func(r *Rule) *bool { return &r.Panic }),
@@ -209,6 +215,35 @@ func setLength(r *Rule, text string) bool {
 	}
 	r.Length = &Range{Min: least, Max: most}
 	return (lowOK || low == "") && highOK
+}
+
+func getPeer(r *Rule) string { return ifSet(r.Peer.IsValid(), r.Peer.String()) }
+
+func setPeer(r *Rule, text string) bool {
+	peer, err := netip.ParseAddr(strings.Trim(text, "[]"))
+	r.Peer = peer.Unmap().WithZone("")
+	return err == nil
+}
+
+func getProgram(r *Rule) string { return r.Program }
+
+func setProgram(r *Rule, text string) bool {
+	r.Program = text
+	return validProgram(text)
+}
+
+func validProgram(pattern string) bool {
+	_, err := path.Match(pattern, "")
+	return err == nil && pattern != "" && len(pattern) <= maxTargetLen && pattern == strings.TrimSpace(pattern) &&
+		!strings.Contains(pattern, ",") && human.Printable(pattern) == pattern
+}
+
+func getEvent(r *Rule) string { return string(r.Event) }
+
+func setEvent(r *Rule, text string) bool {
+	text = strings.TrimPrefix(strings.TrimPrefix(strings.ToLower(text), "ibv_event_"), "rdma_cm_event_")
+	r.Event = EventName(text)
+	return slices.Contains(allEvents, text)
 }
 
 func getProbability(r *Rule) string {

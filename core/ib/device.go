@@ -141,6 +141,8 @@ const (
 	EventLIDChange
 	EventPKeyChange
 	EventSMChange
+	// EventSRQError says that a shared receive queue has failed.
+	EventSRQError
 	// EventSRQLimit says that a shared receive queue has run below its limit.
 	EventSRQLimit AsyncEvent = 15
 	// EventLastWQE says that a queue pair in ERR takes no more shared receives.
@@ -153,8 +155,8 @@ const (
 var asyncEventNames = []string{
 	"CQ_ERR", "QP_FATAL", "QP_REQ_ERR", "QP_ACCESS_ERR", "COMM_EST", "SQ_DRAINED",
 	"PATH_MIG", "PATH_MIG_ERR", "DEVICE_FATAL", "PORT_ACTIVE", "PORT_ERR", "LID_CHANGE", "PKEY_CHANGE", "SM_CHANGE",
-	EventSRQLimit: "SRQ_LIMIT_REACHED", EventLastWQE: "QP_LAST_WQE_REACHED",
-	EventReregister: "CLIENT_REREGISTER", EventGIDChange: "GID_CHANGE",
+	EventSRQError: "SRQ_ERR", EventSRQLimit: "SRQ_LIMIT_REACHED", EventLastWQE: "QP_LAST_WQE_REACHED",
+	EventReregister: "CLIENT_REREGISTER", EventGIDChange: "GID_CHANGE", "WQ_FATAL",
 }
 
 func (e AsyncEvent) String() string { return name(asyncEventNames, e) }

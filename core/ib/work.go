@@ -102,6 +102,13 @@ const (
 	WCRemoteOperationError WCStatus = 11
 	WCRetryExceeded        WCStatus = 12
 	WCRNRRetryExceeded     WCStatus = 13
+
+	// Cards give these too. Here only a fault rule does.
+	WCLocalAccessError WCStatus = 8
+	WCRemoteAbort      WCStatus = 16
+	WCFatal            WCStatus = 19
+	WCResponseTimeout  WCStatus = 20
+	WCGeneralError     WCStatus = 21
 )
 
 var wcStatusNames = []string{
@@ -117,6 +124,14 @@ var wcStatusNames = []string{
 	WCRemoteOperationError: "REM_OP_ERR",
 	WCRetryExceeded:        "RETRY_EXC_ERR",
 	WCRNRRetryExceeded:     "RNR_RETRY_EXC_ERR",
+	WCLocalAccessError:     "LOC_ACCESS_ERR",
+	WCRemoteAbort:          "REM_ABORT_ERR",
+	WCFatal:                "FATAL_ERR",
+	WCResponseTimeout:      "RESP_TIMEOUT_ERR",
+	WCGeneralError:         "GENERAL_ERR",
+	// Those of reliable datagrams and of tag matching.
+	3: "LOC_EEC_OP_ERR", 14: "LOC_RDD_VIOL_ERR", 15: "REM_INV_RD_REQ_ERR", 17: "INV_EECN_ERR", 18: "INV_EEC_STATE_ERR",
+	22: "TM_ERR", 23: "TM_RNDV_INCOMPLETE",
 }
 
 func (s WCStatus) String() string { return name(wcStatusNames, s) }

@@ -91,6 +91,9 @@ func (m *MAD) Modifier() uint32 { return binary.BigEndian.Uint32(m[20:]) }
 // Payload returns the bytes after the header. They alias m.
 func (m *MAD) Payload() []byte { return m[HeaderLen:] }
 
+// RemoteID returns the receiver's comm id, in a CM message other than a REQ or one of SIDR.
+func (m *MAD) RemoteID() CommID { return CommID(binary.BigEndian.Uint32(m.Payload()[4:])) }
+
 // CheckCM returns nil if m holds a CM message, and otherwise what is wrong.
 func (m *MAD) CheckCM() error {
 	switch {

@@ -81,16 +81,31 @@ func (q *QP) NotReady() {
 	s.nak, s.stalledBy, s.owesCredit = nak, nak, false
 }
 
-// Deny answers the expected request with the NAK that gives its sender status,
-// in place of Receive. The queue pair then fails.
-func (q *QP) Deny(status ib.WCStatus, cause error) {
+// Deny answers the expected request b with the NAK that gives its sender status,
+// in place of Receive. A status that no NAK gives is that of the receive which b
+// would fill. The queue pair then fails.
+func (q *QP) Deny(b *packet.Burst, status ib.WCStatus, cause error) {
 	problem := receiveError(cause)
 	switch status {
 	case ib.WCRemoteAccessError:
 		problem = accessError(cause)
 	case ib.WCRemoteInvalidRequest:
 		problem = invalidRequest(cause)
+	case ib.WCRemoteOperationError:
+	default:
+		problem.status = status
+		if b.Op == packet.OpSend {
+			q.responder.takeRecv()
+		}
 	}
 	problem.psn = q.Progress.ExpectedPSN
 	q.responder.refusal = problem
+}
+
+// FailAfterCompletion moves the queue pair to the error state, once its host has
+// made a completion report a failure.
+func (q *QP) FailAfterCompletion(cause error) {
+	if q.Progress.State != ib.QPReset && q.Progress.State != ib.QPError {
+		q.fail(cause)
+	}
 }

@@ -25,6 +25,9 @@ const (
 	// runs, and where the program last found a completion queue empty.
 	AdapterCPUOffset = 4
 	PollerCPUOffset  = 8
+	// RuledOffset holds a bit for each abi.DataVerb that the stack must be asked
+	// about first. Only the stack writes it, and nothing else is in its cache line.
+	RuledOffset = 64
 	// SummaryOffset holds 64 bits. Bit b covers ready words b, b+64 and so on.
 	SummaryOffset = 128
 	// ReadyOffset holds a bit for each queue pair with new work.
@@ -150,3 +153,6 @@ func (c Control) Armed(cq Slot) Arm { return Arm(word(c.mem, ArmOffset+4*int(cq)
 
 // Disarm takes back a completion queue's request for an event.
 func (c Control) Disarm(cq Slot) { word(c.mem, ArmOffset+4*int(cq)).Store(0) }
+
+// Ruled reports whether a bit at RuledOffset is set.
+func (c Control) Ruled(bit uint8) bool { return word(c.mem, RuledOffset).Load()&(1<<bit) != 0 }

@@ -45,6 +45,8 @@ func (e *engine) execute(command plugins.Command) (result plugins.Result, err er
 		e.proceed()
 	case plugins.SetPort:
 		err = e.setPort(cmd)
+	case plugins.LabelQP:
+		in(cmd.Context, func(c *context) { c.label(cmd) })
 	case plugins.OpenContext:
 		err = e.openContext(cmd)
 	case plugins.CloseContext:

@@ -25,6 +25,8 @@ type transaction struct {
 	exchange saved.Exchange
 	// failure has an error completion until its cause is known.
 	failure plugins.Notice
+	// showAt is not zero if a rule has delayed the completion that is being added.
+	showAt qp.Time
 	// scratch holds an atomic's eight bytes on their way to the program.
 	scratch [8]byte
 }
@@ -33,6 +35,11 @@ type transaction struct {
 // again from what was saved, so a successor does them all; see resume.
 func (p *queuePair) commit() {
 	e := p.context.engine
+	if cause := p.failedBy; cause != nil {
+		p.failedBy = nil
+		p.FailAfterCompletion(cause)
+		p.schedule()
+	}
 	tx, state, last := &e.tx, e.state, &p.record.Progress
 	sendFreed, recvFreed := p.Progress.SendIndex != last.SendIndex, p.Progress.RecvIndex != last.RecvIndex
 
@@ -139,10 +146,15 @@ func (p *queuePair) Complete(side qp.Side, c *queue.Completion, solicited bool) 
 	if !slices.Contains(tx.cqs, cq) {
 		tx.cqs = append(tx.cqs, cq)
 	}
+	if p.failedBy != nil || p.port != nil && p.port.filtered {
+		p.applyRules(side, c)
+	}
 	if c.Status != ib.WCSuccess && c.Status != ib.WCFlushed {
 		tx.failure = plugins.Notice{Status: c.Status, Work: c.ID}
 	}
-	return cq.add(c, solicited)
+	added := cq.add(c, solicited)
+	tx.showAt = 0
+	return added
 }
 
 // Exchange implements qp.Host.

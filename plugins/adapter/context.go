@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/verbena-rdma/verbena/core/fault/judge"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/packet"
 	"github.com/verbena-rdma/verbena/core/qp"
@@ -37,6 +38,8 @@ type context struct {
 	regions   map[ib.Key]*region
 	addresses map[plugins.Handle]address
 	channels  map[plugins.Handle]*os.File
+	// labels are by queue pair. A successor has them before it has those.
+	labels map[plugins.Handle]judge.Labels
 
 	// lastRegion, if not nil, is that of lastKey.
 	lastKey    ib.Key
@@ -62,7 +65,7 @@ func (e *engine) openContext(cmd plugins.OpenContext) (err error) {
 		id: cmd.Context, engine: e, device: e.devices[cmd.Device], doorbell: cmd.Doorbell,
 		processes: map[plugins.ProcessID]*copier.Process{},
 		regions:   map[ib.Key]*region{}, addresses: map[plugins.Handle]address{}, channels: map[plugins.Handle]*os.File{},
-		windows: map[uint32]*window{},
+		windows: map[uint32]*window{}, labels: map[plugins.Handle]judge.Labels{},
 	}
 	defer func() {
 		if e.contexts[c.id] != c {
@@ -141,6 +144,9 @@ func (c *context) flush() {
 // close destroys all that the context holds.
 func (c *context) close() {
 	e := c.engine
+	for _, cq := range c.cqs {
+		cq.showDelayed()
+	}
 	for _, p := range c.qps {
 		p.destroy()
 	}

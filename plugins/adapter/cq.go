@@ -26,6 +26,8 @@ type completionQueue struct {
 	room uint32
 	// wakes is which kinds of arming the unpublished entries satisfy.
 	wakes queue.Arm
+	// delayed are the entries that the program must not yet see, oldest first.
+	delayed []delayedEntry
 }
 
 func (cq *completionQueue) slot() queue.Slot { return queue.Slot(cq.record.Spec.CQ) }
@@ -88,6 +90,7 @@ func (c *context) resizeCQ(cmd plugins.ResizeCQ) error {
 	case cq.record.Spec.Ring == cmd.Ring:
 		return nil
 	}
+	cq.showDelayed()
 	var producer queue.Index
 	ring, err := queue.OpenCompletion(c.queues, cmd.Ring)
 	if err == nil {
@@ -111,6 +114,7 @@ func (c *context) destroyCQ(h plugins.Handle) uint32 {
 		return 0
 	}
 	cq.context.engine.notifier.forget(cq)
+	delete(c.engine.hold.delayedCQs, cq)
 	arena.Stage(c.engine.state.Arena, &cq.record.Destroyed, new(true))
 	c.engine.state.Commit()
 	return cq.record.Sent.Load()
@@ -137,9 +141,14 @@ func (cq *completionQueue) add(c *queue.Completion, solicited bool) bool {
 	}
 	cq.ring.Write(cq.producer, c)
 	cq.producer, cq.room = cq.ring.Next(cq.producer), cq.room-1
-	cq.wakes |= queue.ArmAll
+	wakes := queue.ArmAll
 	if solicited || c.Status != ib.WCSuccess {
-		cq.wakes |= queue.ArmSolicited
+		wakes |= queue.ArmSolicited
+	}
+	if len(cq.delayed) > 0 || cq.context.engine.tx.showAt != 0 {
+		cq.delayNewest(wakes)
+	} else {
+		cq.wakes |= wakes
 	}
 	return true
 }
@@ -170,7 +179,7 @@ func (cq *completionQueue) stage() {
 
 // publish shows the committed entries, and raises an event if one is wanted.
 func (cq *completionQueue) publish() {
-	cq.ring.SetProducer(cq.producer)
+	cq.ring.SetProducer(cq.firstDelayed())
 	control, wakes := cq.context.control, cq.wakes
 	cq.wakes = 0
 	if cq.record.Spec.Channel != 0 && control.Armed(cq.slot())&wakes != 0 {

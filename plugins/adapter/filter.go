@@ -150,7 +150,7 @@ func (c portFilter) refuse(one *packet.Burst, firing judge.Firing) {
 	case firing.Do == fault.RNR:
 		own.NotReady()
 	default:
-		own.Deny(firing.Status, causeOf(firing))
+		own.Deny(one, firing.Status, causeOf(firing))
 	}
 	own.settle()
 }

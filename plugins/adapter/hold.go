@@ -24,6 +24,8 @@ const (
 type hold struct {
 	// delayed is in the order in which they are due.
 	delayed []*heldPacket
+	// delayedCQs have completions that wait likewise.
+	delayedCQs map[*completionQueue]struct{}
 
 	// pauses counts the aimed rules that the stack is carrying out. Until it is
 	// done queue pairs are parked and packets wait, so that the action comes
@@ -83,11 +85,17 @@ func (h *heldPacket) release() {
 
 func (h *hold) plan() {
 	h.wakeAt = 0
-	switch {
-	case h.pauses > 0:
+	if h.pauses > 0 {
 		h.wakeAt = h.pauseEnds
-	case len(h.delayed) > 0:
+		return
+	}
+	if len(h.delayed) > 0 {
 		h.wakeAt = h.delayed[0].due
+	}
+	for cq := range h.delayedCQs {
+		if due := cq.delayed[0].due; h.wakeAt == 0 || due < h.wakeAt {
+			h.wakeAt = due
+		}
 	}
 }
 
@@ -102,6 +110,11 @@ func (e *engine) releaseDue() {
 		first := h.delayed[0]
 		h.delayed[0], h.delayed = nil, h.delayed[1:]
 		first.release()
+	}
+	for cq := range h.delayedCQs {
+		if h.pauses == 0 {
+			cq.showDue(e.now)
+		}
 	}
 	h.plan()
 }

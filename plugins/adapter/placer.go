@@ -70,7 +70,7 @@ func (p *queuePair) receive(b *packet.Burst) {
 	w := &e.placer
 	w.last = p
 	// A rule acts on queue pairs between one packet and the next.
-	mayWait := w.collecting && !p.port.filtered && p.MayStoreLate(b) && (len(b.Payload) <= smallPayload || w.isSteady(b.Payload))
+	mayWait := w.collecting && !p.port.filtered && !p.hasDelayed() && p.MayStoreLate(b) && (len(b.Payload) <= smallPayload || w.isSteady(b.Payload))
 	if !mayWait || p != w.target {
 		w.flush()
 	}

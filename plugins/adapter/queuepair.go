@@ -34,6 +34,8 @@ type queuePair struct {
 	scheduled, awaitsShared bool
 	// silent is set, until the next reset, once the process behind its memory has ended.
 	silent bool
+	// failedBy is the rule, if any, that has failed a completion of the present step.
+	failedBy error
 	// gathers is set if the queue pair has read memory since its last turn began.
 	gathers bool
 	// laned counts the bytes that it has put in lanes, and wraps.
@@ -121,7 +123,10 @@ func (c *context) modifyQP(cmd *plugins.ModifyQP) error {
 		return err
 	}
 	p.port = c.device.port(p.Settings.Attr.Port)
-	p.silent = p.silent && p.Progress.State != ib.QPReset
+	if p.Progress.State == ib.QPReset {
+		p.silent = false
+		p.dropDelayed()
+	}
 	arena.Stage(c.engine.state.Arena, &p.record.Settings, &p.Settings)
 	arena.Stage(c.engine.state.Arena, &p.record.Serial, &cmd.Serial)
 	p.commit()
@@ -148,6 +153,8 @@ func (p *queuePair) destroy() {
 		return
 	}
 	c := p.context
+	p.dropDelayed()
+	delete(c.labels, p.record.Spec.QP)
 	c.control.SetQP(p.slot(), 0)
 	c.qps[p.slot()], p.gone = nil, true
 	delete(c.device.qps, p.QPN)

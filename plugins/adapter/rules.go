@@ -11,15 +11,17 @@ import (
 	"github.com/verbena-rdma/verbena/core/fault/judge"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/packet"
+	"github.com/verbena-rdma/verbena/core/qp"
+	"github.com/verbena-rdma/verbena/core/queue"
 	"github.com/verbena-rdma/verbena/plugins"
 	"github.com/verbena-rdma/verbena/plugins/adapter/internal/saved"
 )
 
-// This file keeps the packet rules, and decides which fire.
+// This file keeps the rules on packets and completions, and decides which fire.
 
 // notedFirings is how many of a rule's firings the stack is told of. A rule can
 // fire for every packet, and its tally has the rest.
-const notedFirings = 100
+const notedFirings = judge.MaxRules
 
 type ruleBook struct {
 	// live are the rules that can still fire.
@@ -123,10 +125,16 @@ func (c portFilter) subject(one *packet.Burst) judge.Subject {
 	if one.Op == packet.OpReadRequest || opcode == packet.TIDReadRequest || opcode == packet.TIDWriteRequest {
 		s.Length = uint64(one.Length)
 	}
+	peer := one.Route.Source
 	if c.sender != nil {
-		s.QP = c.sender.QPN
+		s.QP, peer = c.sender.QPN, one.Route.Dest
 	}
-	switch own := c.queuePair(one); {
+	own := c.queuePair(one)
+	if own != nil {
+		s.Labels = own.labels()
+	}
+	s.Peer = cmp.Or(s.Peer, peer.Addr())
+	switch {
 	case own == nil:
 		s.Unable = beyondQueues
 	case c.sender == nil && own.Expects(one), c.sender != nil && own.Type == ib.RC && own.Owns(one):
@@ -137,28 +145,79 @@ func (c portFilter) subject(one *packet.Burst) judge.Subject {
 	return s
 }
 
-// judge returns the fate of one packet. An aimed rule pauses the data path
-// until the stack has carried it out.
+func (c *context) label(cmd plugins.LabelQP) {
+	labels := judge.Labels{Program: cmd.Program, Service: cmd.Service}
+	if !cmd.Peer.IsZero() {
+		labels.Peer = cmd.Peer.Addr()
+	}
+	c.labels[cmd.QP] = labels
+}
+
+func (p *queuePair) labels() judge.Labels { return p.context.labels[p.record.Spec.QP] }
+
+// judge returns the fate of one packet.
 func (c portFilter) judge(one *packet.Burst) judge.Firing {
-	e := c.port.engine
-	if len(e.rules.live) == 0 {
+	if len(c.port.engine.rules.live) == 0 {
 		return judge.Firing{}
 	}
 	subject := c.subject(one)
-	return judge.Judge(e.rules.live, &subject, func(r *judge.Rule) *judge.Tally { return e.rules.tallies[r.ID] }, func(f judge.Firing) {
+	return c.port.judge(&subject, func() string {
+		return fmt.Sprintf("%s %s of QP %d, PSN %d, %d bytes", c.direction, subject.Name, subject.QP, one.PSN, subject.Length)
+	})
+}
+
+// judge returns a subject's fate. An aimed rule pauses the data path until the
+// stack has carried it out.
+func (p *Port) judge(s *judge.Subject, describe func() string) judge.Firing {
+	e := p.engine
+	return judge.Judge(e.rules.live, s, func(r *judge.Rule) *judge.Tally { return e.rules.tallies[r.ID] }, func(f judge.Firing) {
 		if f.Do.Aimed() {
 			e.pause()
 		}
-		if f.Do.Aimed() || f.Number <= notedFirings {
+		if f.Do.Aimed() || f.Number <= notedFirings || f.Do == fault.Note {
 			e.notify(plugins.Notice{
-				Device: c.port.device.id, Port: c.port.num, QPN: subject.QP, Rule: plugins.RuleID(f.ID),
-				Text: fmt.Sprintf("%s %s of QP %d, PSN %d, %d bytes", c.direction, subject.Name, subject.QP, one.PSN, subject.Length),
+				Device: p.device.id, Port: p.num, QPN: s.QP, Rule: plugins.RuleID(f.ID), Match: f.Match, Name: cmp.Or(s.Alias, s.Name), Text: describe(),
 			})
 		}
 		if f.Spent(*e.rules.tallies[f.ID]) {
 			e.retireRules()
 		}
 	})
+}
+
+// applyRules gives a completion its fate, just before it is added to its queue.
+func (p *queuePair) applyRules(side qp.Side, c *queue.Completion) {
+	e := p.context.engine
+	// The queue pair has failed already, as far as its program will know.
+	if p.failedBy != nil {
+		*c = queue.Completion{ID: c.ID, Status: ib.WCFlushed, Opcode: c.Opcode, QP: c.QP, Port: c.Port}
+	}
+	s := judge.Subject{
+		Class: fault.Completion, Name: "send", Device: p.port.device.name, Port: p.port.num, QP: p.QPN, Length: uint64(c.Bytes), Labels: p.labels(),
+	}
+	if side == qp.RecvSide {
+		s.Name = "recv"
+	}
+	if c.Status == ib.WCFlushed {
+		s.Alias, s.Unable = "flush", beyondRefusal
+	} else if c.Status != ib.WCSuccess {
+		s.Alias, s.Unable = "error", beyondRefusal
+	}
+	pauses := e.hold.pauses
+	firing := p.port.judge(&s, func() string {
+		return fmt.Sprintf("%s completion of QP %d, wr_id %d, %v", s.Name, s.QP, c.ID, c.Status)
+	})
+	switch {
+	case firing.Does(fault.Delay):
+		e.tx.showAt = e.now.Add(firing.Delay)
+	case e.hold.pauses > pauses:
+		e.tx.showAt = e.now
+	}
+	if firing.Does(fault.Fail) {
+		*c = queue.Completion{ID: c.ID, Status: firing.Status, Opcode: c.Opcode, QP: c.QP, Port: c.Port}
+		p.failedBy = causeOf(firing)
+		p.Count(qp.ErrorCompletions, 1)
+	}
 }
 
 var errGIDGone = errors.New("the queue pair's source GID has left its index")

@@ -36,6 +36,7 @@ const (
 	regionKind
 	addressKind
 	memberKind
+	labelKind
 )
 
 type objectKey struct {
@@ -110,6 +111,10 @@ func (l *Ledger) recordCommand(command plugins.Command) {
 		l.set(c.Context, objectKey{kind: addressKind, name: uint64(c.AH)}, c)
 	case plugins.DestroyAH:
 		l.set(c.Context, objectKey{kind: addressKind, name: uint64(c.AH)}, nil)
+	case plugins.LabelQP:
+		l.set(c.Context, objectKey{kind: labelKind, name: uint64(c.QP)}, c)
+	case plugins.DestroyQP:
+		l.set(c.Context, objectKey{kind: labelKind, name: uint64(c.QP)}, nil)
 	case plugins.AttachMulticast:
 		l.set(c.Context, objectKey{memberKind, uint64(c.QP), c.Group}, c)
 	case plugins.DetachMulticast:

@@ -197,7 +197,7 @@ func (s *session) deliver(response *pb.Response) error {
 		}
 		tell(s.options.OnMAD, body.Mad)
 	case *pb.Response_Notice:
-		body.Notice.Text = printable(body.Notice.GetText(), maxMessage)
+		body.Notice.Text, body.Notice.Name = printable(body.Notice.GetText(), maxMessage), printable(body.Notice.GetName(), maxMessage)
 		tell(s.options.OnNotice, body.Notice)
 	case *pb.Response_Event:
 		tell(s.options.OnEvent, body.Event)

@@ -70,6 +70,8 @@ func (c *cmClient) Receive(ctx actor.Context) {
 	case *msg.Rules:
 		c.prepared.withdraw()
 		c.Rules = m
+	case *msg.Raise:
+		m.Reply.Send(c.raise(m))
 	case *msg.Inspect:
 		m.Reply.Send(c.inspect())
 	case *msg.ListResources:
@@ -87,7 +89,7 @@ func (c *cmClient) inspect() msg.Report {
 	report := c.report(fmt.Sprintf("RDMA-CM, %d ids", c.ids.Len()))
 	for _, id := range c.listeners {
 		report.Actors = append(report.Actors, abi.Actor{
-			Path: fmt.Sprintf("%s/listen/%d", c.path, id.source.Port()), Kind: abi.KindListener, State: id.state.String(),
+			Path: id.listenerPath(), Kind: abi.KindListener, State: id.state.String(),
 			PID: c.Process.PID, Detail: fmt.Sprintf("%v %v", id.space, id.source),
 		})
 	}

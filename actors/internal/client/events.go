@@ -51,7 +51,7 @@ func (c *cmClient) connRequest(m *msg.ConnRequest) {
 		c.refuse(m, true)
 		return
 	}
-	id.options, id.listener, listener.requests[id] = listener.options, listener, struct{}{}
+	id.joinBacklog(listener)
 	id.source, id.dest, id.device, id.attr, id.path = own, peer, m.Device, m.Attr, m.Conn.Path()
 	id.adopt(m.Conn.ID())
 	id.noteState(&m.Conn)

@@ -149,7 +149,7 @@ func (c *ibcmClient) listen(id *ibcmID, service mad.ServiceID, r *request) error
 		return msg.Errorf(syscall.EINVAL, "the id is in use")
 	}
 	askDevice(r, c.Device, syscall.EIO, func(reply node.Reply[msg.Listening]) node.Message {
-		return &msg.ListenIBCM{Owner: c.owner(id), Service: service, Reply: reply}
+		return &msg.ListenIBCM{Owner: c.owner(id), Process: c.Process, Service: service, Reply: reply}
 	}, func(l msg.Listening) {
 		if l.Err != nil {
 			r.fail(l.Err)

@@ -47,6 +47,8 @@ type rdmaID struct {
 	// line holds the events that wait for a fault rule.
 	line      intercept.Line
 	destroyed bool
+	// passive is set if a peer's request made the id.
+	passive bool
 
 	state  idState
 	space  cm.PortSpace
@@ -154,6 +156,10 @@ func (id *rdmaID) destroy() {
 	id.unbind()
 	id.dropConn()
 	c.ids.Remove(id.handle)
+}
+
+func (id *rdmaID) joinBacklog(listener *rdmaID) {
+	id.options, id.passive, id.listener, listener.requests[id] = listener.options, true, listener, struct{}{}
 }
 
 // leaveBacklog makes room for another request, if the id is an unread one.

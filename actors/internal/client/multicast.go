@@ -17,8 +17,9 @@ const groupHopLimit = 64
 // ask: joining only says how to send to the group, and the program's library
 // then attaches its queue pair.
 type membership struct {
-	handle abi.Handle
-	id     *rdmaID
+	handle     abi.Handle
+	id         *rdmaID
+	userHandle uint64
 	// reported counts the events that the program has read.
 	reported uint32
 }
@@ -41,7 +42,7 @@ func (id *rdmaID) join(cmd *abi.JoinMulticast, r *request) error {
 	if err != nil {
 		return err
 	}
-	m := &membership{id: id}
+	m := &membership{id: id, userHandle: cmd.UserHandle}
 	m.handle = id.client.memberships.Add(m)
 	id.memberships = append(id.memberships, m)
 
@@ -71,10 +72,12 @@ func (c *cmClient) leave(ch *channel, h abi.Handle, r *request) error {
 		return msg.Errorf(syscall.EINVAL, "group %d is on another channel", h)
 	}
 	id := m.id
-	if i := slices.IndexFunc(id.unread, func(e *event) bool { return e.membership == m }); i >= 0 {
-		ch.remove(id.unread[i])
-		id.unread = slices.Delete(id.unread, i, i+1)
-	}
+	id.unread = slices.DeleteFunc(id.unread, func(e *event) bool {
+		if e.membership == m {
+			ch.remove(e)
+		}
+		return e.membership == m
+	})
 	id.memberships = slices.DeleteFunc(id.memberships, func(other *membership) bool { return other == m })
 	c.memberships.Remove(h)
 	r.ok(&abi.EventsResponse{Events: m.reported})

@@ -21,7 +21,17 @@ func (c *cmClient) admitCommand(ch *channel, other abi.Handle, r *request) {
 	line := new(intercept.Line)
 	line.Ask(c.self, c.Rules, fault.Verb, func() *msg.Consult {
 		word := abi.Word(r.Command)
-		return c.question(c.ids.Get(abi.HandleIn(r.Command, "ID")), word, word)
+		q := c.question(c.ids.Get(abi.HandleIn(r.Command, "ID")), word, word)
+		// These calls bring the address that the id is about to have.
+		switch cmd := r.Command.(type) {
+		case *abi.Bind:
+			source, _ := cmd.Addr.Value()
+			q.Subject.Service = fault.Service(source.Port())
+		case *abi.ResolveAddr:
+			dest, _ := cmd.Dest.Value()
+			q.Subject.Peer, q.Subject.Service = dest.Addr(), fault.Service(dest.Port())
+		}
+		return q
 	}, func(firing judge.Firing) {
 		if firing.Does(fault.Fail) {
 			r.fail(msg.Errorf(firing.Errno, "rule %s has fired", firing.Name))
@@ -39,8 +49,16 @@ func (c *cmClient) start(ch *channel, other abi.Handle, r *request) {
 
 // question describes something that happens to an id, which may be nil.
 func (c *cmClient) question(id *rdmaID, name, what string) *msg.Consult {
-	q := &msg.Consult{Subject: judge.Subject{Name: name}, Path: c.path, What: what}
-	if id != nil && id.device != nil {
+	q := &msg.Consult{Subject: judge.Subject{Name: name, Labels: c.Process.Labels()}, Path: c.path, What: what}
+	if id == nil {
+		return q
+	}
+	q.ID, q.Subject.QP = id.ownPath(), id.qpn
+	q.Subject.Peer, q.Subject.Service = id.dest.Addr(), fault.Service(id.source.Port())
+	if id.dest.IsValid() && !id.passive {
+		q.Subject.Service = fault.Service(id.dest.Port())
+	}
+	if id.device != nil {
 		q.Subject.Device, q.Subject.Port = id.device.Name, id.path.Port
 	}
 	return q
@@ -63,16 +81,18 @@ func (id *rdmaID) admitEvent(e *event) {
 		if firing.Does(fault.Fail) {
 			id.unresolve(e, firing)
 		}
-		id.line.Delayed(c.self, firing, func() {
-			if id.listener != nil {
-				id.channel = id.listener.channel // The listener may have moved meanwhile.
-			}
-			if !id.destroyed && (e.membership == nil || slices.Contains(id.memberships, e.membership)) {
-				id.unread = append(id.unread, e)
-				id.channel.push(e)
-			}
-		})
+		id.line.Delayed(c.self, firing, func() { id.deliver(e) })
 	})
+}
+
+func (id *rdmaID) deliver(e *event) {
+	if id.listener != nil {
+		id.channel = id.listener.channel // The listener may have moved meanwhile.
+	}
+	if !id.destroyed && (e.membership == nil || slices.Contains(id.memberships, e.membership)) {
+		id.unread = append(id.unread, e)
+		id.channel.push(e)
+	}
 }
 
 // unresolve turns a resolution into its failure, after which it can be tried again.

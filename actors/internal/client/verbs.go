@@ -45,6 +45,8 @@ func (c *verbsClient) frame(f *msg.Frame, r *request) (err error) {
 	}
 
 	switch op := f.Header.Op; {
+	case op == abi.OpDataVerb && c.lost && f.File == nil:
+		r.ok(nil) // No rule is about a device that has gone.
 	case c.lost:
 		fdpass.CloseAll(f.File)
 		return errRemoved(c.Device, syscall.EIO)
@@ -55,8 +57,12 @@ func (c *verbsClient) frame(f *msg.Frame, r *request) (err error) {
 		}
 		copy(open.Secret[:], f.Body)
 		ask(func(reply node.Reply[msg.VerbResult]) node.Message { open.Reply = reply; return open })
-	case op == abi.OpWrite:
-		r.Call, err = abi.DecodeVerb(f.Body)
+	case op == abi.OpWrite, op == abi.OpDataVerb:
+		if op == abi.OpWrite {
+			r.Call, err = abi.DecodeVerb(f.Body)
+		} else {
+			r.Call, err = abi.DecodeDataCall(f.Header)
+		}
 		if err != nil {
 			fdpass.CloseAll(f.File)
 			return err

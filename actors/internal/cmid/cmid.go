@@ -26,6 +26,7 @@ type cmID struct {
 	device *msg.Device
 	attr   *ib.DeviceAttr
 	rules  *msg.Rules
+	labels *judge.Labels
 	// line holds the id in a state for as long as a rule on it is being carried out.
 	line  intercept.Line
 	conn  cm.Conn
@@ -41,13 +42,15 @@ type Config struct {
 	Device *msg.Device
 	Attr   *ib.DeviceAttr
 	Rules  *msg.Rules
+	// Labels never change.
+	Labels *judge.Labels
 	Log    *zap.Logger
 }
 
 // Spawn starts the actor that owns conn.
 func Spawn(parent actor.Context, c Config, conn cm.Conn) node.Ref {
 	return node.Spawn(parent, c.Log, func(self node.Ref) actor.Actor {
-		return &cmID{self: self, device: c.Device, attr: c.Attr, rules: c.Rules, conn: conn}
+		return &cmID{self: self, device: c.Device, attr: c.Attr, rules: c.Rules, labels: c.Labels, conn: conn}
 	})
 }
 
@@ -75,9 +78,12 @@ func (a *cmID) Receive(ctx actor.Context) {
 func (a *cmID) entered(before cm.State) {
 	if state := a.conn.State(); state != before {
 		a.line.Ask(a.self, a.rules, fault.State, func() *msg.Consult {
+			path := a.device.ConnPath(a.conn.ID())
 			return &msg.Consult{
-				Subject: judge.Subject{Name: strings.ToLower(state.String()), Device: a.device.Name, Port: a.conn.Path().Port, QP: a.conn.LocalQPN()},
-				Path:    a.device.ConnPath(a.conn.ID()), What: state.String(),
+				Subject: judge.Subject{
+					Name: strings.ToLower(state.String()), Device: a.device.Name, Port: a.conn.Path().Port, QP: a.conn.LocalQPN(), Labels: *a.labels,
+				},
+				Path: path, ID: path, What: state.String(),
 			}
 		}, func(judge.Firing) {})
 	}
@@ -91,8 +97,11 @@ func (a *cmID) handle(m node.Message) (destroyed bool) {
 	case *msg.ConnStale:
 		a.report(a.conn.DisconnectStale(time.Now(), nil))
 	case *wake:
-		a.wakeAt = time.Time{}
-		a.report(a.conn.Expire(time.Now(), nil))
+		a.awaitPatience()
+	case *msg.Expire:
+		if deadline, _ := a.conn.Deadline(); deadline.Equal(m.Deadline) {
+			a.expire()
+		}
 	case *msg.CallID:
 		step := a.call(time.Now(), m.Op)
 		step.Conn, destroyed = a.conn, step.Destroyed
@@ -106,6 +115,20 @@ func (a *cmID) handle(m node.Message) (destroyed bool) {
 		a.moveTimer()
 	}
 	return destroyed
+}
+
+// awaitPatience lets the device put off the timeout of a request, under a time scale.
+func (a *cmID) awaitPatience() {
+	if deadline, _ := a.conn.Deadline(); a.conn.Shortened() > 0 && !time.Now().Before(deadline) {
+		a.device.Actor.Send(&msg.TimerDue{ID: a.conn.ID(), Deadline: deadline})
+	} else {
+		a.expire()
+	}
+}
+
+func (a *cmID) expire() {
+	a.wakeAt = time.Time{}
+	a.report(a.conn.Expire(time.Now(), nil))
 }
 
 func (a *cmID) report(effects []cm.Effect) {

@@ -44,7 +44,8 @@ func Spawn(parent actor.Context, c Config) Remains {
 	node.Spawn(parent, c.Log, func(self node.Ref) actor.Actor {
 		c.Info.Actor = self
 		d.Device = shared.Device{Config: c, Self: self, Attr: &c.Info.Attr, Ports: make([]shared.Port, len(c.Info.Attr.Ports))}
-		d.verbs, d.cm, d.agents = uverbs.New(&d.Device), ibcm.New(&d.Device), agents.New(&d.Device)
+		d.verbs = uverbs.New(&d.Device)
+		d.cm, d.agents = ibcm.New(&d.Device, d.verbs.Connected), agents.New(&d.Device)
 		return d
 	})
 	c.Driver.Send(&msg.Attach{Device: c.Info.ID, Actor: c.Info.Actor})
@@ -80,6 +81,14 @@ func (d *device) Receive(ctx actor.Context) {
 		d.cm.Call(m)
 	case *msg.ConnStep:
 		d.cm.Step(m)
+	case *msg.TimerDue:
+		d.cm.TimerDue(m)
+	case *msg.Consult:
+		d.Root.Send(d.cm.Label(*m))
+	case *msg.DriverNotice:
+		d.Root.Send(d.verbs.LabelNotice(*m))
+	case *msg.Raise:
+		m.Reply.Send(d.verbs.Raise(m))
 	case *msg.AddListener:
 		d.cm.AddListener(m)
 	case *msg.ListenIBCM:
@@ -134,6 +143,7 @@ func (d *device) tellPorts(m node.Message) {
 func (d *device) setRules(rules *msg.Rules) {
 	concernsIDs := len(d.Rules.Of(fault.State))+len(rules.Of(fault.State)) > 0
 	d.Rules = rules
+	d.verbs.RulesChanged()
 	if d.tellPorts(rules); concernsIDs {
 		d.cm.TellAll(rules)
 	}

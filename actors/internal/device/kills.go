@@ -7,7 +7,6 @@ import (
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/actors/internal/paths"
-	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/fault"
 	"github.com/verbena-rdma/verbena/core/ib"
 )
@@ -26,7 +25,7 @@ func (d *device) kill(m *msg.Kill) {
 			return
 		}
 		killed = append(killed, path)
-		d.Timeline.Offer(msg.Note(path, abi.EventFault, string(fault.Kill), m.By))
+		d.Timeline.Offer(msg.NoteFault(path, fault.Kill, m.Cause))
 		d.awaitStop(child, m.Silent, stopped.Add())
 		child.Kill(m.Panic)
 	}

@@ -4,12 +4,10 @@
 package driver
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"slices"
-	"syscall"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"go.uber.org/zap"
@@ -17,7 +15,6 @@ import (
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/abi"
-	"github.com/verbena-rdma/verbena/core/fault"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/plugins"
 	"github.com/verbena-rdma/verbena/plugins/eventloop"
@@ -56,10 +53,10 @@ type driver struct {
 	state  *os.File
 	ledger host.Ledger
 	// unanswered are the calls that a successor must be given, by their order.
-	unanswered  map[callID]*msg.DriverCall
-	lastCall    callID
-	eventsSeen  uint64
-	packetRules plugins.SetRules
+	unanswered map[callID]*msg.DriverCall
+	lastCall   callID
+	eventsSeen uint64
+	rules      givenRules
 
 	names  map[plugins.DeviceID]string
 	routes map[endpoint]node.Ref
@@ -122,6 +119,10 @@ func (d *driver) Receive(ctx actor.Context) {
 		}
 	case *raised:
 		d.raised(m.event)
+	case *msg.DriverNotice:
+		if device, ok := d.routes[endpoint{device: m.Notice.Device}]; !ok || m.Notice.Rule == 0 || !device.Offer(m) {
+			d.Root.Offer(m)
+		}
 	case *confirm:
 		d.confirm()
 	case *watchdogTick:
@@ -180,28 +181,6 @@ func (d *driver) answered(m *answered) {
 // callsInOrder returns the unanswered calls, oldest first.
 func (d *driver) callsInOrder() []callID {
 	return slices.Sorted(maps.Keys(d.unanswered))
-}
-
-// setRules gives the process the packet rules, if they have changed.
-func (d *driver) setRules(rules *msg.Rules) {
-	var command plugins.SetRules
-	for _, r := range rules.Of(fault.Packet) {
-		command.Seed, command.Rules = rules.Seed, append(command.Rules, plugins.Rule{ID: plugins.RuleID(r.ID), Text: r.String()})
-	}
-	changed := !slices.Equal(command.Rules, d.packetRules.Rules)
-	d.packetRules = command
-	if changed && d.process != nil {
-		d.sendRules()
-	}
-}
-
-func (d *driver) sendRules() {
-	log := d.Log
-	d.process.Submit(host.Execute{Command: d.packetRules}, func(r host.Reply) {
-		if r.Err != nil && !errors.Is(r.Err, syscall.EOPNOTSUPP) {
-			log.Warn("the driver refuses the packet rules", zap.Error(r.Err))
-		}
-	})
 }
 
 func (d *driver) raised(e plugins.Event) {

@@ -69,7 +69,7 @@ func (d *driver) start() {
 // launch starts a process. One goroutine sees it through its whole life, so
 // none can be left behind, whenever the actor stops.
 func (d *driver) launch() {
-	self, root, stopping, trial := d.self, d.Root, d.stopping, d.trial()
+	self, stopping, trial := d.self, d.stopping, d.trial()
 	var lost uint64
 	options := host.Options{
 		Loop: d.Loop, Program: d.Program, SocketDir: d.SocketDir, Log: d.Log, Abort: stopping,
@@ -80,7 +80,7 @@ func (d *driver) launch() {
 		},
 		OnEvent:   func(e plugins.Event) { self.Send(&raised{e}) },
 		AwaitRoom: func() { awaitRoom(self) },
-		OnNotice:  func(n plugins.Notice) { root.Offer(&msg.DriverNotice{Driver: self, Notice: n}) },
+		OnNotice:  func(n plugins.Notice) { self.Offer(&msg.DriverNotice{Driver: self, Notice: n}) },
 	}
 	d.Background(func() {
 		process, err := host.Launch(options)
@@ -140,7 +140,7 @@ func (d *driver) launched(process *host.Process) {
 			}
 		}).Send)
 	}
-	if len(d.packetRules.Rules) > 0 {
+	if len(d.rules.given.Rules) > 0 {
 		d.sendRules()
 	}
 	process.Submit(host.Execute{Command: plugins.Resume{EventsSeen: d.eventsSeen, Flush: d.flushing}}, node.Then(d.self, func(r host.Reply) {

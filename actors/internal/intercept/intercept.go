@@ -4,6 +4,7 @@
 package intercept
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -39,10 +40,12 @@ func (l *Line) Ask(self node.Ref, rules *msg.Rules, class fault.Class, describe 
 		if armed := rules.Of(class); len(armed) > 0 {
 			question := describe()
 			question.Subject.Class = class
-			if slices.ContainsFunc(armed, func(r *judge.Rule) bool { return r.Matches(&question.Subject) }) {
+			if slices.ContainsFunc(armed, func(r *judge.Rule) bool {
+				return r.Matches(&question.Subject) || question.Received != nil && r.MayMatch(&question.Subject)
+			}) {
 				l.blocked = true
 				question.Reply = node.Then(self, func(firing judge.Firing) { l.resume(func() { then(firing) }) })
-				rules.Root.Send(question)
+				cmp.Or(question.Via, rules.Root).Send(question)
 				return
 			}
 		}

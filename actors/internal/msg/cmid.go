@@ -1,6 +1,8 @@
 package msg
 
 import (
+	"time"
+
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/cm"
 	"github.com/verbena-rdma/verbena/core/ib"
@@ -76,3 +78,6 @@ type ConnInbound struct{ cm.Inbound }
 
 // ConnStale says that the peer has given the id's QP to another connection.
 type ConnStale struct{}
+
+// Expire answers TimerDue.
+type Expire struct{ Deadline time.Time }

@@ -3,6 +3,7 @@ package msg
 import (
 	"net/netip"
 	"os"
+	"time"
 
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/abi"
@@ -89,6 +90,7 @@ type ReceivedMAD struct {
 // AddListener directs requests for an address to an id.
 type AddListener struct {
 	Owner   Owner
+	Process Process
 	Service mad.ServiceID
 	Type    ib.QPType
 	// Addr may be a wildcard. An IPv6 one covers IPv4 too, unless V6Only.
@@ -100,6 +102,7 @@ type AddListener struct {
 // ListenIBCM directs every request for a service to a bare cm_id.
 type ListenIBCM struct {
 	Owner   Owner
+	Process Process
 	Service mad.ServiceID
 	Reply   node.Reply[Listening]
 }
@@ -149,6 +152,13 @@ type ConnStep struct {
 	Result ConnResult
 	// Destroyed says that this is the last step.
 	Destroyed bool
+}
+
+// TimerDue says that a request's wait has ended, which the time scale had
+// shortened. The device answers with Expire once the wait has been a fair one.
+type TimerDue struct {
+	ID       mad.CommID
+	Deadline time.Time
 }
 
 // UmadCall is a frame of a client that is a umad file: an open, a write or an

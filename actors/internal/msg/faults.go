@@ -1,10 +1,14 @@
 package msg
 
 import (
+	"slices"
+
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/fault"
 	"github.com/verbena-rdma/verbena/core/fault/judge"
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/mad"
 	"github.com/verbena-rdma/verbena/plugins"
 )
 
@@ -40,13 +44,40 @@ type Consult struct {
 	Subject judge.Subject
 	// Path is where it happens, and What puts it in words for the timeline.
 	Path, What string
-	Reply      node.Reply[judge.Firing]
+	// ID is the path of the RDMA-CM id or the cm_id that it happens to, if any.
+	ID string
+	// Via, if it is set, is the device that is to find the labels of Received.
+	Via      node.Ref
+	Received *mad.MAD
+	Reply    node.Reply[judge.Firing]
 }
 
-// DriverNotice is a notice from a driver, which can be told to proceed.
+// Cause says who has asked for an action, for the timeline.
+type Cause struct {
+	// By is in words. Firing is zero for a command.
+	By     string
+	Firing abi.Firing
+}
+
+// Raise asks a device for an asynchronous event, or a client for one of RDMA-CM,
+// on all that the pattern names. The answer has the paths of those that got one.
+type Raise struct {
+	Pattern string
+	Async   ib.AsyncEvent
+	CM      abi.CMEventType
+	// Device, with Attr, is where a request to a wildcard listener seems to arrive.
+	Device *Device
+	Attr   *ib.DeviceAttr
+	Reply  node.Reply[[]string]
+}
+
+// DriverNotice is a notice from a driver, which can be told to proceed. One of a
+// rule comes by way of the device, which adds what it knows of the queue pair.
 type DriverNotice struct {
 	Driver node.Ref
 	Notice plugins.Notice
+	QPType ib.QPType
+	Labels judge.Labels
 }
 
 // Leftovers counts, by kind, the objects that a client still held as it ended.
@@ -77,15 +108,22 @@ func (r *Rules) Of(class fault.Class) (rules []*judge.Rule) {
 	return rules
 }
 
+// InDrivers returns the rules that drivers apply.
+func (r *Rules) InDrivers() (rules []*judge.Rule) {
+	if r != nil {
+		rules = slices.DeleteFunc(slices.Clone(r.Armed), func(rule *judge.Rule) bool { return !rule.InDriver() })
+	}
+	return rules
+}
+
 // Kill asks a driver to kill its process, or a device those of its children
 // whose paths match. The answer has their paths, and comes once all that
 // follows from their deaths has been done.
 type Kill struct {
 	Pattern       string
 	Silent, Panic bool
-	// By says who asked, for the timeline.
-	By    string
-	Reply node.Reply[[]string]
+	Cause         Cause
+	Reply         node.Reply[[]string]
 }
 
 // DisconnectAll asks a device to end its connections and tell their peers.

@@ -34,6 +34,9 @@ func (d *Device) PortPath(num ib.PortNum) string { return fmt.Sprintf("%s/port/%
 // ConnPath returns the path of a cm_id's actor.
 func (d *Device) ConnPath(id mad.CommID) string { return fmt.Sprintf("%s/cm/%08x", d.Name, uint32(id)) }
 
+// QPPath returns the path by which a rule can aim at a queue pair, which is no actor.
+func (d *Device) QPPath(qp ib.QPN) string { return fmt.Sprintf("%s/qp/%d", d.Name, qp) }
+
 // Inspect asks any actor to describe itself.
 type Inspect struct{ Reply node.Reply[Report] }
 

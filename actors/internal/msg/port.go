@@ -2,6 +2,7 @@ package msg
 
 import (
 	"github.com/verbena-rdma/verbena/core/cm"
+	"github.com/verbena-rdma/verbena/core/fault/judge"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/mad"
 	"github.com/verbena-rdma/verbena/plugins"
@@ -10,9 +11,10 @@ import (
 // SendMAD asks a port to send from QP 1.
 type SendMAD struct {
 	cm.Send
-	// Conn and QP are zero unless a cm_id sends it.
-	Conn mad.CommID
-	QP   ib.QPN
+	// Conn, QP and Labels are zero unless a cm_id sends it.
+	Conn   mad.CommID
+	QP     ib.QPN
+	Labels judge.Labels
 	// RemoteQP, unless it is zero, takes the place of QP 1 at the other end.
 	RemoteQP ib.QPN
 }

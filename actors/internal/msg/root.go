@@ -7,6 +7,7 @@ import (
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/cm"
+	"github.com/verbena-rdma/verbena/core/fault/judge"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/plugins"
 	"github.com/verbena-rdma/verbena/plugins/host"
@@ -50,11 +51,16 @@ type DeviceEvent struct {
 type Process struct {
 	PID     int
 	Program string
+	// Started tells it from a later process with that PID.
+	Started uint64
 	// Session tells a Go program's sessions apart.
 	Session abi.SessionID
 	// OtherUser says that it does not run as the stack's user.
 	OtherUser bool
 }
+
+// Labels returns what rules know of the process.
+func (p *Process) Labels() judge.Labels { return judge.Labels{Program: p.Program, PID: p.PID} }
 
 // NewClient starts the actor of a connection, given its first frame.
 type NewClient struct {
@@ -127,8 +133,9 @@ type Bound struct {
 
 // Listen makes a bound id a listener on every device that its address covers.
 type Listen struct {
-	Owner Owner
-	Type  ib.QPType
+	Owner   Owner
+	Process Process
+	Type    ib.QPType
 	// V6Only can have changed since the id was bound.
 	V6Only bool
 	Reply  node.Reply[Done]

@@ -32,8 +32,10 @@ type OpenView struct {
 
 // View answers OpenView, once the files are there.
 type View struct {
-	Root string
-	Err  error
+	// Scope is spelt as its device is.
+	Scope Scope
+	Root  string
+	Err   error
 }
 
 // ReadTables asks for what a device's driver lists of it.

@@ -7,6 +7,7 @@ import (
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/cm"
+	"github.com/verbena-rdma/verbena/core/fault"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/mad"
 )
@@ -36,6 +37,13 @@ type Entry struct {
 // Note returns the record of something that is in words already.
 func Note(path string, kind abi.EventKind, what, detail string) *Record {
 	return &Record{Entries: []Entry{{Time: time.Now(), Words: &abi.Event{Path: path, Kind: kind, What: what, Detail: detail}}}}
+}
+
+// NoteFault returns the record of an action.
+func NoteFault(path string, do fault.Action, cause Cause) *Record {
+	record := Note(path, abi.EventFault, string(do), cause.By)
+	record.Entries[0].Words.Firing = cause.Firing
+	return record
 }
 
 // ReadTimeline asks the root for the entries after a serial number.

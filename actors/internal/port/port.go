@@ -64,7 +64,7 @@ func Spawn(parent actor.Context, c Config) node.Ref {
 func (p *port) Receive(ctx actor.Context) {
 	switch m := ctx.Message().(type) {
 	case *msg.SendMAD:
-		p.admit(datagram{direction: fault.TX, addr: m.To, mad: m.MAD, remoteQP: m.RemoteQP, conn: m.Conn, qp: m.QP})
+		p.admit(datagram{direction: fault.TX, addr: m.To, mad: m.MAD, remoteQP: m.RemoteQP, conn: m.Conn, qp: m.QP, labels: m.Labels})
 	case *msg.Arrival:
 		p.admit(datagram{direction: fault.RX, addr: p.sender(&m.Datagram), mad: m.Datagram.MAD, remoteQP: m.Datagram.RemoteQP})
 	case *msg.PortCounts:

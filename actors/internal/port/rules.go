@@ -29,9 +29,10 @@ type datagram struct {
 	mad       mad.MAD
 	// remoteQP is zero or 1, except in a umad agent's traffic.
 	remoteQP ib.QPN
-	// conn and qp are known only for what a cm_id sends.
-	conn mad.CommID
-	qp   ib.QPN
+	// These are known only for what a cm_id sends.
+	conn   mad.CommID
+	qp     ib.QPN
+	labels judge.Labels
 }
 
 // admit applies the CM rules to a message, and passes on what is left of it.
@@ -47,17 +48,20 @@ func (p *port) admit(m datagram) {
 }
 
 func (p *port) describe(m *datagram) *msg.Consult {
-	name, way, path := m.mad.Attribute().String(), "from", p.path
-	if m.direction == fault.TX {
-		way = "to"
+	name, peer := m.mad.Attribute().String(), m.addr.RemoteGID.Addr()
+	q := &msg.Consult{
+		Subject: judge.Subject{Name: strings.ToLower(name), Device: p.Device.Name, Port: p.Num, QP: m.qp, Direction: m.direction, Labels: m.labels},
+		Path:    p.path, What: fmt.Sprint(name, " to ", peer),
+	}
+	q.Subject.Peer = cmp.Or(q.Subject.Peer, peer)
+	if m.direction == fault.RX {
+		q.What, q.Via, q.Received = fmt.Sprint(name, " from ", peer), p.Device.Actor, new(m.mad)
 	}
 	if m.conn != 0 {
-		path = p.Device.ConnPath(m.conn)
+		q.Path = p.Device.ConnPath(m.conn)
+		q.ID = q.Path
 	}
-	return &msg.Consult{
-		Subject: judge.Subject{Name: strings.ToLower(name), Device: p.Device.Name, Port: p.Num, QP: m.qp, Direction: m.direction},
-		Path:    path, What: fmt.Sprint(name, " ", way, " ", m.addr.RemoteGID.Addr()),
-	}
+	return q
 }
 
 func (p *port) treat(m datagram, firing judge.Firing) {

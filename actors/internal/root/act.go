@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/verbena-rdma/verbena/actors/internal/intercept"
@@ -13,37 +15,71 @@ import (
 	"github.com/verbena-rdma/verbena/actors/internal/paths"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/fault"
+	"github.com/verbena-rdma/verbena/core/fault/judge"
 	"github.com/verbena-rdma/verbena/core/ib"
 )
 
 // injector carries out the actions that are aimed at a target.
 type injector struct{ root *root }
 
+// aimed is a rule with its target. If pid is set, only that process is meant.
+type aimed struct {
+	fault.Rule
+	pid int
+}
+
+// aim finds the target of a rule that names none, in what has triggered it.
+func aim(r *judge.Rule, on *msg.Consult) aimed {
+	a, s := aimed{Rule: r.Rule}, &on.Subject
+	switch {
+	case r.Target != "":
+	case r.Do == fault.Raise:
+		a.Target = targetOfEvent(r.Event, on)
+	case r.Do == fault.Kill && r.Class == fault.State:
+		a.Target = on.Path
+	case r.Class == fault.Time:
+		a.Target = paths.ProgramPrefix + path.Base(r.Program)
+	case s.PID != 0:
+		a.Target, a.pid = paths.ProgramPrefix+"*", s.PID
+	}
+	return a
+}
+
 // action is an aimed action that is under way.
 type action struct {
-	fault.Rule
+	aimed
 	*node.Group
-	// by says who asked, for the timeline.
-	by     string
+	cause  msg.Cause
 	result msg.Named
 }
 
 // act carries out an aimed action, and calls then once all that follows from it
 // has been done: a successor works, a device is back, a peer has been written to.
-func (j *injector) act(rule fault.Rule, by string, then func(msg.Named)) {
-	r := j.root
-	a := &action{Rule: rule, by: by}
+func (j *injector) act(rule aimed, cause msg.Cause, then func(msg.Named)) {
+	a := &action{aimed: rule, cause: cause}
 	a.Group = node.NewGroup(func() {
 		slices.Sort(a.result.Names)
 		then(a.result)
 	})
 	defer a.Close()
-	for _, s := range r.devices.ordered() {
-		j.actOnDevice(a, s)
+	switch {
+	case a.Do == fault.Raise:
+		j.raise(a)
+	case paths.IsProgram(a.Target) || a.Do == fault.Stop:
+		j.root.programs.act(a)
+	default:
+		for _, s := range j.root.devices.ordered() {
+			j.actOnDevice(a, s)
+		}
+		if a.Do == fault.Kill {
+			j.killOthers(a)
+		}
 	}
-	if a.Do != fault.Kill {
-		return
-	}
+}
+
+// killOthers kills the actors that are no part of a device.
+func (j *injector) killOthers(a *action) {
+	r := j.root
 	for _, name := range slices.Sorted(maps.Keys(r.devices.drivers)) {
 		if path := "driver/" + name; paths.Match(a.Target, path) && !r.devices.drivers[name].lost {
 			j.killDriver(a, name, path)
@@ -66,7 +102,7 @@ func (j *injector) act(rule fault.Rule, by string, then func(msg.Named)) {
 
 func (j *injector) noteTarget(a *action, path string) {
 	a.result.Names = append(a.result.Names, path)
-	j.root.reporter.noteFault(path, a.Do, a.by)
+	j.root.reporter.noteFault(path, a.Do, a.cause)
 }
 
 func (j *injector) killDriver(a *action, name, path string) {
@@ -122,7 +158,7 @@ func (j *injector) actOnDevice(a *action, s *slot) {
 func (j *injector) killChildren(a *action, s *slot) {
 	done := a.Add()
 	node.Request(j.root.self, s.device.Actor, func(reply node.Reply[[]string]) node.Message {
-		return &msg.Kill{Pattern: a.Target, Silent: a.Silent, Panic: a.Panic, By: a.by, Reply: reply}
+		return &msg.Kill{Pattern: a.Target, Silent: a.Silent, Panic: a.Panic, Cause: a.cause, Reply: reply}
 	}, func(killed []string, _ error) {
 		a.result.Names = append(a.result.Names, killed...)
 		done()
@@ -131,7 +167,7 @@ func (j *injector) killChildren(a *action, s *slot) {
 
 func (j *injector) actOnPort(a *action, s *slot, num ib.PortNum, path string) {
 	s.enqueue(func(done func()) {
-		j.root.reporter.noteFault(path, a.Do, a.by)
+		j.root.reporter.noteFault(path, a.Do, a.cause)
 		j.root.links.changePort(s, num, a.Do, func(err error) {
 			a.result.Err = cmp.Or(a.result.Err, err)
 			if err == nil {
@@ -148,7 +184,7 @@ func (j *injector) actOnPort(a *action, s *slot, num ib.PortNum, path string) {
 func (j *injector) undoLater(a *action, s *slot, undo fault.Action, path string) {
 	if a.For != 0 {
 		s.whenSettled(func() {
-			intercept.After(j.root.self, a.For, func() { j.act(fault.Rule{Do: undo, Target: path}, a.by, func(msg.Named) {}) })
+			intercept.After(j.root.self, a.For, func() { j.act(aimed{Rule: fault.Rule{Do: undo, Target: path}}, a.cause, func(msg.Named) {}) })
 		})
 	}
 }
@@ -177,7 +213,8 @@ func (j *injector) plug(a *action, s *slot, done func()) {
 
 // command is act for a user who is waiting, and is told if nothing was there.
 func (j *injector) command(m *msg.Act) {
-	j.act(m.Rule, "a command", func(result msg.Named) {
+	rule := judge.Arm(paths.Respell(m.Rule, j.root.devices.configured()), 0, 0)
+	j.act(aim(rule, new(msg.Consult)), msg.Cause{By: "a command"}, func(result msg.Named) {
 		if len(result.Names) == 0 && result.Err == nil {
 			result.Err = j.nothingAt(m.Rule)
 		}
@@ -186,6 +223,13 @@ func (j *injector) command(m *msg.Act) {
 }
 
 func (j *injector) nothingAt(rule fault.Rule) error {
+	switch {
+	case rule.Do == fault.Raise:
+		text := fmt.Sprintf("no program holds anything at %q that can have the event %s; `verbena ps` lists what there is", rule.Target, rule.Event)
+		return &abi.Failure{Errno: syscall.ENOENT, Text: text}
+	case rule.Target == "" || paths.IsProgram(strings.ToLower(rule.Target)):
+		return j.root.programs.noSuchProgram(cmp.Or(rule.Target, rule.Program))
+	}
 	var live []*msg.AddDevice
 	for _, s := range j.root.devices.ordered() {
 		if s.device != nil || rule.Do != fault.Kill {

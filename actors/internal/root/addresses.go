@@ -230,6 +230,7 @@ func (t *addressTable) listen(m *msg.Listen) {
 	b, err := t.ports.listen(m.Owner, m.Type, m.V6Only)
 	// Devices first: a request may come the moment that the program is answered.
 	if err == nil {
+		b.listener.Process = m.Process
 		t.tellDevices(b, b.listener)
 	}
 	m.Reply.Send(msg.Done{Err: err})

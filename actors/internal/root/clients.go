@@ -20,10 +20,11 @@ type clientTable struct {
 // clientChild is kept until all that the client held has been released. A
 // client that hangs up and one that is killed take the same path.
 type clientChild struct {
-	actor         node.Ref
-	number        client.Number
-	pid           int
-	path, program string
+	actor   node.Ref
+	number  client.Number
+	process msg.Process
+	path    string
+	op      abi.Op
 	// device is the one that it has opened, if any.
 	device *msg.Device
 	scope  msg.Scope
@@ -38,7 +39,7 @@ type clientChild struct {
 
 func (t *clientTable) add(m *msg.NewClient) msg.Client {
 	r := t.root
-	c := &clientChild{pid: m.Process.PID, program: m.Process.Program, scope: m.Scope}
+	c := &clientChild{process: m.Process, op: m.Op, scope: m.Scope}
 	if m.Op == abi.OpOpenVerbs || m.Op == abi.OpJoinVerbs || m.Op == abi.OpOpenIBCM || m.Op == abi.OpOpenMAD {
 		devices := r.devices.live()
 		i := slices.IndexFunc(devices, func(d *msg.Device) bool { return d.Number == m.Device && m.Scope.Has(d.Name) })

@@ -54,7 +54,7 @@ func (p *reporter) leftovers(m *msg.Leftovers) {
 	case len(p.ended.Leaks) == maxListed:
 		p.ended.Omitted++
 	default:
-		leak := abi.Leak{PID: c.pid, Program: c.program, Objects: m.Objects}
+		leak := abi.Leak{PID: c.process.PID, Program: c.process.Program, Objects: m.Objects}
 		if c.device != nil {
 			leak.Device = c.device.Name
 		}
@@ -129,7 +129,18 @@ func (p *reporter) current() *abi.Report {
 	return &report
 }
 
-func (p *reporter) noteFault(path string, do fault.Action, by string) {
-	p.root.Log.Info("fault", zap.String("path", path), zap.String("do", string(do)), zap.String("by", by))
-	p.note(path, abi.EventFault, string(do), by)
+func (p *reporter) noteFault(path string, do fault.Action, cause msg.Cause) {
+	p.root.Log.Info("fault", zap.String("path", path), zap.String("do", string(do)), zap.String("by", cause.By))
+	p.root.timeline.Offer(msg.NoteFault(path, do, cause))
+}
+
+// noteFiring records the firing of a rule that has no target.
+func (p *reporter) noteFiring(on *msg.Consult, do fault.Action, cause msg.Cause) {
+	if do != fault.Note {
+		p.noteFault(on.Path, do, cause)
+		return
+	}
+	record := msg.Note(on.Path, abi.EventNote, on.What, "")
+	record.Entries[0].Words.Firing = cause.Firing
+	p.root.timeline.Offer(record)
 }

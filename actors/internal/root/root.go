@@ -53,6 +53,7 @@ type root struct {
 	addresses addressTable
 	rules     ruleBook
 	injector  injector
+	programs  programSignaller
 	reporter  reporter
 	publisher publisher
 	reloader  reloader
@@ -67,6 +68,7 @@ func newRoot(c Config, self node.Ref) *root {
 	// A chosen seed is short, since people copy it.
 	r.reporter = reporter{root: r, ended: abi.Report{Seed: *cmp.Or(c.Seed, new(uint64(rand.Uint32()))), TimeScale: cmp.Or(c.TimeScale, 1)}}
 	r.publisher = publisher{root: r, scoped: map[msg.Scope]*sysfs.View{}}
+	r.programs = programSignaller{root: r, stopped: map[processKey]*stoppedProcess{}}
 	r.links, r.injector, r.reloader = linkChanger{r}, injector{r}, reloader{r}
 	return r
 }
@@ -159,10 +161,9 @@ func (r *root) stopped() {
 		l.Release()
 	}
 	for _, each := range r.rules.byID {
-		if each.timer != nil {
-			each.timer.Stop()
-		}
+		each.stopTimers()
 	}
+	r.programs.continueAll()
 }
 
 func (r *root) childGone(child node.ID) {

@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
 	"go.uber.org/zap"
 
-	"github.com/verbena-rdma/verbena/actors/internal/intercept"
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/actors/internal/paths"
@@ -38,22 +38,35 @@ type rule struct {
 	// inDrivers is the tally of a packet rule, which each driver keeps.
 	inDrivers map[*driverChild]judge.Tally
 	missed    uint64
-	removed   bool
-	timer     *time.Timer
+	firedAt   []uint64
+	// lapsed is set once its period is over.
+	hasFired, removed, lapsed bool
+	clock, period             node.Timer
 	// written is the rule as the configuration has it, if it came from there.
 	written string
 }
 
-func (b *ruleBook) named(name string) *rule {
+func (f *rule) stopTimers() {
+	f.clock.Stop()
+	f.period.Stop()
+}
+
+func (f *rule) canFire() bool { return !f.removed && !f.lapsed && !f.Spent(f.tally) }
+
+func (b *ruleBook) named(name string) (namesake *rule) {
 	for _, each := range b.byID {
 		if each.Name == name {
 			return each
 		}
+		if strings.EqualFold(each.Name, name) {
+			namesake = each
+		}
 	}
-	return nil
+	return namesake
 }
 
 func (b *ruleBook) add(spec fault.Rule) (string, error) {
+	spec = paths.Respell(spec, b.root.devices.configured())
 	if err := cmp.Or(spec.Check(), paths.Check(spec, b.root.devices.configured()), b.checkDataPath(spec), b.roomFor(spec, len(b.byID), nil)); err != nil {
 		return "", err
 	}
@@ -74,9 +87,9 @@ func (b *ruleBook) add(spec fault.Rule) (string, error) {
 	return spec.Name, nil
 }
 
-// checkDataPath refuses a packet rule that no packet could ever pass.
+// checkDataPath refuses a rule on a data path that is not Verbena's.
 func (b *ruleBook) checkDataPath(spec fault.Rule) error {
-	if class, _ := spec.On.Split(); class != fault.Packet || slices.ContainsFunc(b.root.devices.ordered(), func(s *slot) bool {
+	if class, _ := spec.On.Split(); class != fault.Packet && class != fault.Completion || slices.ContainsFunc(b.root.devices.ordered(), func(s *slot) bool {
 		return (spec.Device == "" || spec.Device == s.config.Spec.Name) && (s.device == nil || s.device.Attr.Limits.QPs > 0)
 	}) {
 		return nil
@@ -99,9 +112,7 @@ func (b *ruleBook) remove(m *msg.RemoveRule) {
 
 func (b *ruleBook) retire(old *rule) {
 	old.removed = true
-	if old.timer != nil {
-		old.timer.Stop()
-	}
+	old.stopTimers()
 	delete(b.byID, old.ID)
 	b.retired = append(b.retired[max(0, len(b.retired)+1-judge.MaxRules):], old)
 	b.spread()
@@ -124,7 +135,7 @@ func (b *ruleBook) spread() {
 	r := b.root
 	rules := &msg.Rules{Root: r.self, Seed: r.reporter.ended.Seed}
 	for _, each := range b.byID {
-		if !each.Spent(each.tally) {
+		if each.canFire() {
 			rules.Armed = append(rules.Armed, each.Rule)
 		}
 	}
@@ -148,26 +159,32 @@ func (b *ruleBook) judge(m *msg.Consult) (firing judge.Firing) {
 		func(f judge.Firing) { firings = append(firings, f) })
 	waiting := node.NewGroup(func() { m.Reply.Send(firing) })
 	for _, f := range firings {
-		b.fired(b.byID[f.ID], m.Path, m.What, waiting.Add())
+		b.fired(b.byID[f.ID], f.Match, m, waiting.Add())
 	}
 	waiting.Close()
 	return firing
 }
 
 // fired records a firing, and does the action if it is an aimed one.
-func (b *ruleBook) fired(f *rule, path, what string, done func()) {
+func (b *ruleBook) fired(f *rule, match uint64, on *msg.Consult, done func()) {
 	if f.Spent(f.tally) {
 		b.spread()
 	}
-	by := fmt.Sprintf("rule %s, on %s", f.Name, what)
+	if !f.hasFired && f.Period() != 0 {
+		f.period.Call(b.root.self, f.Period(), func() { b.lapse(f) })
+	}
+	f.hasFired = true
+	// A driver of the first release does not say which match it was.
+	if match != 0 && len(f.firedAt) < judge.MaxRules {
+		f.firedAt = append(f.firedAt, match)
+	}
+	cause := msg.Cause{By: fmt.Sprintf("rule %s, on %s", f.Name, on.What), Firing: firingOf(f, match, &on.Subject)}
 	if !f.Do.Aimed() {
-		b.root.reporter.noteFault(path, f.Do, by)
+		b.root.reporter.noteFiring(on, f.Do, cause)
 		done()
 		return
 	}
-	spec := f.Rule.Rule
-	spec.Target = cmp.Or(spec.Target, path)
-	b.root.injector.act(spec, by, func(result msg.Named) {
+	b.root.injector.act(aim(f.Rule, on), cause, func(result msg.Named) {
 		if len(result.Names) == 0 {
 			f.missed++
 		}
@@ -178,17 +195,37 @@ func (b *ruleBook) fired(f *rule, path, what string, done func()) {
 	})
 }
 
+func firingOf(f *rule, match uint64, s *judge.Subject) abi.Firing {
+	firing := abi.Firing{Rule: f.Name, Match: match, On: string(f.On), Device: s.Device, Program: s.Program, PID: s.PID}
+	if s.Name != "" {
+		firing.On = fmt.Sprint(f.Class, ".", s.Name)
+	}
+	if s.QPType != 0 {
+		firing.QPType = s.QPType.String()
+	}
+	return firing
+}
+
+// lapse ends a rule's period. The drivers forget its tally, so they are asked first.
+func (b *ruleBook) lapse(f *rule) {
+	if f.InDriver() {
+		b.root.reporter.gather(func() {})
+	}
+	f.lapsed = true
+	b.spread()
+}
+
 // startClock waits for a time rule. The next wait starts when the action is done,
 // so a slow action cannot pile up.
 func (b *ruleBook) startClock(timed *rule, wait time.Duration) {
 	again := func() {
-		if !timed.removed && !timed.Spent(timed.tally) {
+		if timed.canFire() {
 			b.startClock(timed, timed.Every)
 		}
 	}
-	timed.timer = intercept.After(b.root.self, wait, func() {
-		if !timed.removed && timed.Fires(&timed.tally) {
-			b.fired(timed, "", "time", again)
+	timed.clock.Call(b.root.self, wait, func() {
+		if timed.canFire() && timed.Fires(&timed.tally) {
+			b.fired(timed, timed.tally.Matched, &msg.Consult{Path: paths.Stack, What: "time"}, again)
 		} else {
 			again()
 		}
@@ -198,16 +235,19 @@ func (b *ruleBook) startClock(timed *rule, wait time.Duration) {
 func (b *ruleBook) driverNotice(m *msg.DriverNotice) {
 	n, s := m.Notice, b.root.devices.slotOf(m.Notice.Device)
 	f := b.byID[judge.ID(n.Rule)]
-	proceed := func() { m.Driver.Send(&msg.DriverCall{Request: host.Execute{Command: plugins.Proceed{}}}) }
+	proceed := func() {
+		if f == nil || !f.InDriver() || f.Do.Aimed() {
+			m.Driver.Send(&msg.DriverCall{Request: host.Execute{Command: plugins.Proceed{}}})
+		}
+	}
 	switch {
 	case s != nil && n.Rule == 0:
 		b.root.reporter.workFailed(s.device, n)
-	case s == nil || f == nil || f.Class != fault.Packet:
+	case s == nil || f == nil || !f.InDriver():
 		proceed()
-	case f.Do.Aimed():
-		b.fired(f, s.device.PortPath(n.Port), n.Text, proceed)
 	default:
-		b.fired(f, s.device.PortPath(n.Port), n.Text, func() {})
+		subject := judge.Subject{Name: n.Name, Device: s.device.Name, Port: n.Port, QP: n.QPN, QPType: m.QPType, Labels: m.Labels}
+		b.fired(f, n.Match, &msg.Consult{Subject: subject, Path: s.device.PortPath(n.Port), What: n.Text}, proceed)
 	}
 }
 
@@ -216,7 +256,7 @@ func (f *rule) report() abi.RuleReport {
 	unnamed.Name = ""
 	report := abi.RuleReport{
 		Name: f.Name, Rule: unnamed.String(), Matched: f.tally.Matched, Fired: f.tally.Fired,
-		Missed: f.missed, Optional: f.Optional, Removed: f.removed,
+		FiredAt: slices.Clone(f.firedAt), Missed: f.missed, Optional: f.Optional, Removed: f.removed,
 	}
 	for _, t := range f.inDrivers {
 		report.Matched, report.Fired = report.Matched+t.Matched, report.Fired+t.Fired
@@ -267,7 +307,7 @@ func (b *ruleBook) roomFor(spec fault.Rule, count int, leaving []*rule) error {
 	switch namesake := b.named(spec.Name); {
 	case count >= judge.MaxRules:
 		return &fault.Error{Key: "on", Problem: fmt.Sprint("the stack has its limit of ", judge.MaxRules, " rules"), Remedy: "remove some"}
-	case namesake != nil && !slices.Contains(leaving, namesake):
+	case namesake != nil && namesake.Name == spec.Name && !slices.Contains(leaving, namesake):
 		return &fault.Error{Key: "name", Problem: fmt.Sprintf("there is a rule %q already", spec.Name), Remedy: "choose another, or remove that one"}
 	}
 	return nil

@@ -11,6 +11,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/actors/internal/paths"
 	"github.com/verbena-rdma/verbena/actors/internal/sysfs"
 )
 
@@ -75,7 +76,8 @@ func (p *publisher) views() map[msg.Scope]*sysfs.View {
 // openView starts to keep files that show one device, whenever it is present.
 func (p *publisher) openView(m *msg.OpenView) {
 	r := p.root
-	if r.devices.slots[string(m.Scope)] == nil {
+	scope := msg.Scope(paths.RespellPath(string(m.Scope), r.devices.configured()))
+	if r.devices.slots[string(scope)] == nil {
 		var names []string
 		for _, config := range r.devices.configured() {
 			names = append(names, config.Spec.Name)
@@ -83,10 +85,10 @@ func (p *publisher) openView(m *msg.OpenView) {
 		m.Reply.Send(msg.View{Err: msg.Errorf(syscall.ENODEV, "%q is not one of %s", m.Scope, strings.Join(names, ", "))})
 		return
 	}
-	if p.scoped[m.Scope] == nil {
-		p.scoped[m.Scope] = &sysfs.View{Root: fmt.Sprint(r.View.Root, len(p.scoped)), Public: r.View.Public}
+	if p.scoped[scope] == nil {
+		p.scoped[scope] = &sysfs.View{Root: fmt.Sprint(r.View.Root, len(p.scoped)), Public: r.View.Public}
 	}
-	p.publish(func(err error) { m.Reply.Send(msg.View{Root: p.scoped[m.Scope].Root, Err: err}) })
+	p.publish(func(err error) { m.Reply.Send(msg.View{Scope: scope, Root: p.scoped[scope].Root, Err: err}) })
 }
 
 func (p *publisher) logViewError(err error) {

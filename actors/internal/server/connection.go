@@ -17,6 +17,7 @@ import (
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/nldev"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/actors/internal/processes"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
 )
@@ -68,7 +69,8 @@ func (s *Server) serve(c *connection, peer access.Peer) {
 func (s *Server) serveClient(ctx context.Context, end func(), c *connection, frame *msg.Frame) {
 	var opening abi.Opening
 	_, _ = abi.Split(frame.Body, &opening) // Only a Go program sends one.
-	c.process.Program, c.process.Session = programOf(c.process.PID), opening.Session
+	c.process.Session = opening.Session
+	c.process.Program, c.process.Started = processes.Identify(c.process.PID)
 	// The root is asked under the longer context, so no actor is ever orphaned.
 	client, err := node.Ask(s.abandoned, s.Root, func(r node.Reply[msg.Client]) node.Message {
 		return &msg.NewClient{Process: c.process, Op: frame.Header.Op, Device: frame.Header.File, Scope: c.via.scope, Reply: r}
@@ -108,12 +110,6 @@ func isReady(fd int, events int16) bool {
 		n, err = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: events}}, 0)
 	}
 	return n > 0
-}
-
-// programOf returns the name of a process, or "" if it cannot be read.
-func programOf(pid int) string {
-	name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
-	return string(bytes.TrimSpace(name))
 }
 
 // read returns the next frame, or the error to answer it with.

@@ -46,6 +46,7 @@ func (s *Server) confine(ctx context.Context, scope msg.Scope) (socket string, e
 	if err = cmp.Or(err, view.Err); err != nil {
 		return "", err
 	}
+	scope = view.Scope
 	d := listenSocket{socket: view.Root + abi.ViewSocketSuffix, scope: scope, view: view.Root}
 	opening, _ := s.confined.LoadOrStore(scope, new(sync.OnceValue(func() error { return s.open(d) })))
 	if err := (*opening.(*func() error))(); err != nil {

@@ -86,6 +86,7 @@ type Request struct {
 	//	*Request_SetRules
 	//	*Request_Proceed
 	//	*Request_SetPort
+	//	*Request_LabelQp
 	Body          isRequest_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -500,6 +501,15 @@ func (x *Request) GetSetPort() *SetPort {
 	return nil
 }
 
+func (x *Request) GetLabelQp() *LabelQP {
+	if x != nil {
+		if x, ok := x.Body.(*Request_LabelQp); ok {
+			return x.LabelQp
+		}
+	}
+	return nil
+}
+
 type isRequest_Body interface {
 	isRequest_Body()
 }
@@ -672,6 +682,10 @@ type Request_SetPort struct {
 	SetPort *SetPort `protobuf:"bytes,67,opt,name=set_port,json=setPort,proto3,oneof"`
 }
 
+type Request_LabelQp struct {
+	LabelQp *LabelQP `protobuf:"bytes,68,opt,name=label_qp,json=labelQp,proto3,oneof"`
+}
+
 func (*Request_Identify) isRequest_Body() {}
 
 func (*Request_Describe) isRequest_Body() {}
@@ -749,6 +763,8 @@ func (*Request_SetRules) isRequest_Body() {}
 func (*Request_Proceed) isRequest_Body() {}
 
 func (*Request_SetPort) isRequest_Body() {}
+
+func (*Request_LabelQp) isRequest_Body() {}
 
 type Response struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3798,23 +3814,96 @@ func (x *SetPort) GetGids() [][]byte {
 	return nil
 }
 
+// Sent only while a rule has the key program, peer or service.
+type LabelQP struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Qp      *Object                `protobuf:"bytes,1,opt,name=qp,proto3" json:"qp,omitempty"`
+	Program string                 `protobuf:"bytes,2,opt,name=program,proto3" json:"program,omitempty"`
+	// A GID, or zeroes.
+	Peer          []byte `protobuf:"bytes,3,opt,name=peer,proto3" json:"peer,omitempty"`
+	Service       uint32 `protobuf:"varint,4,opt,name=service,proto3" json:"service,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LabelQP) Reset() {
+	*x = LabelQP{}
+	mi := &file_v1_driver_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LabelQP) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LabelQP) ProtoMessage() {}
+
+func (x *LabelQP) ProtoReflect() protoreflect.Message {
+	mi := &file_v1_driver_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LabelQP.ProtoReflect.Descriptor instead.
+func (*LabelQP) Descriptor() ([]byte, []int) {
+	return file_v1_driver_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *LabelQP) GetQp() *Object {
+	if x != nil {
+		return x.Qp
+	}
+	return nil
+}
+
+func (x *LabelQP) GetProgram() string {
+	if x != nil {
+		return x.Program
+	}
+	return ""
+}
+
+func (x *LabelQP) GetPeer() []byte {
+	if x != nil {
+		return x.Peer
+	}
+	return nil
+}
+
+func (x *LabelQP) GetService() uint32 {
+	if x != nil {
+		return x.Service
+	}
+	return 0
+}
+
 type Notice struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Device uint32                 `protobuf:"varint,1,opt,name=device,proto3" json:"device,omitempty"`
 	Port   uint32                 `protobuf:"varint,2,opt,name=port,proto3" json:"port,omitempty"`
 	Qpn    uint32                 `protobuf:"varint,3,opt,name=qpn,proto3" json:"qpn,omitempty"`
 	// The rule that has fired, or zero for a queue pair's failure.
-	Rule          uint32 `protobuf:"varint,4,opt,name=rule,proto3" json:"rule,omitempty"`
-	Status        uint32 `protobuf:"varint,5,opt,name=status,proto3" json:"status,omitempty"`
-	Work          uint64 `protobuf:"fixed64,6,opt,name=work,proto3" json:"work,omitempty"`
-	Text          string `protobuf:"bytes,7,opt,name=text,proto3" json:"text,omitempty"`
+	Rule   uint32 `protobuf:"varint,4,opt,name=rule,proto3" json:"rule,omitempty"`
+	Status uint32 `protobuf:"varint,5,opt,name=status,proto3" json:"status,omitempty"`
+	Work   uint64 `protobuf:"fixed64,6,opt,name=work,proto3" json:"work,omitempty"`
+	Text   string `protobuf:"bytes,7,opt,name=text,proto3" json:"text,omitempty"`
+	// The number of the rule's match, and the name in its trigger: send_only.
+	Match         uint64 `protobuf:"varint,8,opt,name=match,proto3" json:"match,omitempty"`
+	Name          string `protobuf:"bytes,9,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Notice) Reset() {
 	*x = Notice{}
-	mi := &file_v1_driver_proto_msgTypes[39]
+	mi := &file_v1_driver_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3826,7 +3915,7 @@ func (x *Notice) String() string {
 func (*Notice) ProtoMessage() {}
 
 func (x *Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[39]
+	mi := &file_v1_driver_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3839,7 +3928,7 @@ func (x *Notice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Notice.ProtoReflect.Descriptor instead.
 func (*Notice) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{39}
+	return file_v1_driver_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Notice) GetDevice() uint32 {
@@ -3891,11 +3980,25 @@ func (x *Notice) GetText() string {
 	return ""
 }
 
+func (x *Notice) GetMatch() uint64 {
+	if x != nil {
+		return x.Match
+	}
+	return 0
+}
+
+func (x *Notice) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
 var File_v1_driver_proto protoreflect.FileDescriptor
 
 const file_v1_driver_proto_rawDesc = "" +
 	"\n" +
-	"\x0fv1/driver.proto\x12\x11verbena.driver.v1\"\xba\x12\n" +
+	"\x0fv1/driver.proto\x12\x11verbena.driver.v1\"\xf3\x12\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05files\x18\x02 \x01(\rR\x05files\x12,\n" +
@@ -3949,7 +4052,8 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\x04ping\x18@ \x01(\v2\x1a.verbena.driver.v1.NothingH\x00R\x04ping\x12:\n" +
 	"\tset_rules\x18A \x01(\v2\x1b.verbena.driver.v1.SetRulesH\x00R\bsetRules\x126\n" +
 	"\aproceed\x18B \x01(\v2\x1a.verbena.driver.v1.NothingH\x00R\aproceed\x127\n" +
-	"\bset_port\x18C \x01(\v2\x1a.verbena.driver.v1.SetPortH\x00R\asetPortB\x06\n" +
+	"\bset_port\x18C \x01(\v2\x1a.verbena.driver.v1.SetPortH\x00R\asetPort\x127\n" +
+	"\blabel_qp\x18D \x01(\v2\x1a.verbena.driver.v1.LabelQPH\x00R\alabelQpB\x06\n" +
 	"\x04body\"\xdc\x01\n" +
 	"\bResponse\x120\n" +
 	"\x05reply\x18\x01 \x01(\v2\x18.verbena.driver.v1.ReplyH\x00R\x05reply\x12/\n" +
@@ -4215,7 +4319,12 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\x06device\x18\x01 \x01(\rR\x06device\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\x12\x14\n" +
 	"\x05state\x18\x03 \x01(\rR\x05state\x12\x12\n" +
-	"\x04gids\x18\x04 \x03(\fR\x04gids\"\x9a\x01\n" +
+	"\x04gids\x18\x04 \x03(\fR\x04gids\"|\n" +
+	"\aLabelQP\x12)\n" +
+	"\x02qp\x18\x01 \x01(\v2\x19.verbena.driver.v1.ObjectR\x02qp\x12\x18\n" +
+	"\aprogram\x18\x02 \x01(\tR\aprogram\x12\x12\n" +
+	"\x04peer\x18\x03 \x01(\fR\x04peer\x12\x18\n" +
+	"\aservice\x18\x04 \x01(\rR\aservice\"\xc4\x01\n" +
 	"\x06Notice\x12\x16\n" +
 	"\x06device\x18\x01 \x01(\rR\x06device\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\x12\x10\n" +
@@ -4223,7 +4332,9 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\x04rule\x18\x04 \x01(\rR\x04rule\x12\x16\n" +
 	"\x06status\x18\x05 \x01(\rR\x06status\x12\x12\n" +
 	"\x04work\x18\x06 \x01(\x06R\x04work\x12\x12\n" +
-	"\x04text\x18\a \x01(\tR\x04text2P\n" +
+	"\x04text\x18\a \x01(\tR\x04text\x12\x14\n" +
+	"\x05match\x18\b \x01(\x04R\x05match\x12\x12\n" +
+	"\x04name\x18\t \x01(\tR\x04name2P\n" +
 	"\x06Driver\x12F\n" +
 	"\aSession\x12\x1a.verbena.driver.v1.Request\x1a\x1b.verbena.driver.v1.Response(\x010\x01B5Z3github.com/verbena-rdma/verbena/plugins/internal/pbb\x06proto3"
 
@@ -4239,7 +4350,7 @@ func file_v1_driver_proto_rawDescGZIP() []byte {
 	return file_v1_driver_proto_rawDescData
 }
 
-var file_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
+var file_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 42)
 var file_v1_driver_proto_goTypes = []any{
 	(*Request)(nil),      // 0: verbena.driver.v1.Request
 	(*Response)(nil),     // 1: verbena.driver.v1.Response
@@ -4280,8 +4391,9 @@ var file_v1_driver_proto_goTypes = []any{
 	(*Rule)(nil),         // 36: verbena.driver.v1.Rule
 	(*Tally)(nil),        // 37: verbena.driver.v1.Tally
 	(*SetPort)(nil),      // 38: verbena.driver.v1.SetPort
-	(*Notice)(nil),       // 39: verbena.driver.v1.Notice
-	nil,                  // 40: verbena.driver.v1.PortCounters.ValuesEntry
+	(*LabelQP)(nil),      // 39: verbena.driver.v1.LabelQP
+	(*Notice)(nil),       // 40: verbena.driver.v1.Notice
+	nil,                  // 41: verbena.driver.v1.PortCounters.ValuesEntry
 }
 var file_v1_driver_proto_depIdxs = []int32{
 	5,  // 0: verbena.driver.v1.Request.identify:type_name -> verbena.driver.v1.Nothing
@@ -4319,54 +4431,56 @@ var file_v1_driver_proto_depIdxs = []int32{
 	35, // 32: verbena.driver.v1.Request.set_rules:type_name -> verbena.driver.v1.SetRules
 	5,  // 33: verbena.driver.v1.Request.proceed:type_name -> verbena.driver.v1.Nothing
 	38, // 34: verbena.driver.v1.Request.set_port:type_name -> verbena.driver.v1.SetPort
-	2,  // 35: verbena.driver.v1.Response.reply:type_name -> verbena.driver.v1.Reply
-	16, // 36: verbena.driver.v1.Response.mad:type_name -> verbena.driver.v1.Datagram
-	18, // 37: verbena.driver.v1.Response.event:type_name -> verbena.driver.v1.Event
-	39, // 38: verbena.driver.v1.Response.notice:type_name -> verbena.driver.v1.Notice
-	4,  // 39: verbena.driver.v1.Reply.failure:type_name -> verbena.driver.v1.Failure
-	12, // 40: verbena.driver.v1.Reply.device:type_name -> verbena.driver.v1.DeviceAttr
-	6,  // 41: verbena.driver.v1.Reply.identity:type_name -> verbena.driver.v1.Identity
-	15, // 42: verbena.driver.v1.Reply.counters:type_name -> verbena.driver.v1.PortCounters
-	34, // 43: verbena.driver.v1.Reply.qp_attr:type_name -> verbena.driver.v1.QPAttr
-	37, // 44: verbena.driver.v1.Reply.tallies:type_name -> verbena.driver.v1.Tally
-	3,  // 45: verbena.driver.v1.Reply.tables:type_name -> verbena.driver.v1.Table
-	4,  // 46: verbena.driver.v1.Failure.also:type_name -> verbena.driver.v1.Failure
-	11, // 47: verbena.driver.v1.Device.ports:type_name -> verbena.driver.v1.Port
-	10, // 48: verbena.driver.v1.Device.peers:type_name -> verbena.driver.v1.Peer
-	13, // 49: verbena.driver.v1.DeviceAttr.limits:type_name -> verbena.driver.v1.Limits
-	14, // 50: verbena.driver.v1.DeviceAttr.ports:type_name -> verbena.driver.v1.PortAttr
-	10, // 51: verbena.driver.v1.PortAttr.peers:type_name -> verbena.driver.v1.Peer
-	40, // 52: verbena.driver.v1.PortCounters.values:type_name -> verbena.driver.v1.PortCounters.ValuesEntry
-	17, // 53: verbena.driver.v1.Datagram.route:type_name -> verbena.driver.v1.Route
-	19, // 54: verbena.driver.v1.Event.object:type_name -> verbena.driver.v1.Object
-	19, // 55: verbena.driver.v1.RegisterMR.mr:type_name -> verbena.driver.v1.Object
-	19, // 56: verbena.driver.v1.CreateAH.ah:type_name -> verbena.driver.v1.Object
-	33, // 57: verbena.driver.v1.CreateAH.address:type_name -> verbena.driver.v1.Address
-	19, // 58: verbena.driver.v1.CreateCQ.cq:type_name -> verbena.driver.v1.Object
-	24, // 59: verbena.driver.v1.CreateCQ.ring:type_name -> verbena.driver.v1.Ring
-	19, // 60: verbena.driver.v1.CreateQP.qp:type_name -> verbena.driver.v1.Object
-	24, // 61: verbena.driver.v1.CreateQP.send_ring:type_name -> verbena.driver.v1.Ring
-	24, // 62: verbena.driver.v1.CreateQP.recv_ring:type_name -> verbena.driver.v1.Ring
-	19, // 63: verbena.driver.v1.ResizeCQ.cq:type_name -> verbena.driver.v1.Object
-	24, // 64: verbena.driver.v1.ResizeCQ.ring:type_name -> verbena.driver.v1.Ring
-	19, // 65: verbena.driver.v1.CreateSRQ.srq:type_name -> verbena.driver.v1.Object
-	24, // 66: verbena.driver.v1.CreateSRQ.ring:type_name -> verbena.driver.v1.Ring
-	19, // 67: verbena.driver.v1.ModifySRQ.srq:type_name -> verbena.driver.v1.Object
-	24, // 68: verbena.driver.v1.ModifySRQ.ring:type_name -> verbena.driver.v1.Ring
-	19, // 69: verbena.driver.v1.AllocMW.mw:type_name -> verbena.driver.v1.Object
-	19, // 70: verbena.driver.v1.Member.qp:type_name -> verbena.driver.v1.Object
-	19, // 71: verbena.driver.v1.ModifyQP.qp:type_name -> verbena.driver.v1.Object
-	34, // 72: verbena.driver.v1.ModifyQP.attr:type_name -> verbena.driver.v1.QPAttr
-	33, // 73: verbena.driver.v1.QPAttr.address:type_name -> verbena.driver.v1.Address
-	33, // 74: verbena.driver.v1.QPAttr.alt_address:type_name -> verbena.driver.v1.Address
-	36, // 75: verbena.driver.v1.SetRules.rules:type_name -> verbena.driver.v1.Rule
-	0,  // 76: verbena.driver.v1.Driver.Session:input_type -> verbena.driver.v1.Request
-	1,  // 77: verbena.driver.v1.Driver.Session:output_type -> verbena.driver.v1.Response
-	77, // [77:78] is the sub-list for method output_type
-	76, // [76:77] is the sub-list for method input_type
-	76, // [76:76] is the sub-list for extension type_name
-	76, // [76:76] is the sub-list for extension extendee
-	0,  // [0:76] is the sub-list for field type_name
+	39, // 35: verbena.driver.v1.Request.label_qp:type_name -> verbena.driver.v1.LabelQP
+	2,  // 36: verbena.driver.v1.Response.reply:type_name -> verbena.driver.v1.Reply
+	16, // 37: verbena.driver.v1.Response.mad:type_name -> verbena.driver.v1.Datagram
+	18, // 38: verbena.driver.v1.Response.event:type_name -> verbena.driver.v1.Event
+	40, // 39: verbena.driver.v1.Response.notice:type_name -> verbena.driver.v1.Notice
+	4,  // 40: verbena.driver.v1.Reply.failure:type_name -> verbena.driver.v1.Failure
+	12, // 41: verbena.driver.v1.Reply.device:type_name -> verbena.driver.v1.DeviceAttr
+	6,  // 42: verbena.driver.v1.Reply.identity:type_name -> verbena.driver.v1.Identity
+	15, // 43: verbena.driver.v1.Reply.counters:type_name -> verbena.driver.v1.PortCounters
+	34, // 44: verbena.driver.v1.Reply.qp_attr:type_name -> verbena.driver.v1.QPAttr
+	37, // 45: verbena.driver.v1.Reply.tallies:type_name -> verbena.driver.v1.Tally
+	3,  // 46: verbena.driver.v1.Reply.tables:type_name -> verbena.driver.v1.Table
+	4,  // 47: verbena.driver.v1.Failure.also:type_name -> verbena.driver.v1.Failure
+	11, // 48: verbena.driver.v1.Device.ports:type_name -> verbena.driver.v1.Port
+	10, // 49: verbena.driver.v1.Device.peers:type_name -> verbena.driver.v1.Peer
+	13, // 50: verbena.driver.v1.DeviceAttr.limits:type_name -> verbena.driver.v1.Limits
+	14, // 51: verbena.driver.v1.DeviceAttr.ports:type_name -> verbena.driver.v1.PortAttr
+	10, // 52: verbena.driver.v1.PortAttr.peers:type_name -> verbena.driver.v1.Peer
+	41, // 53: verbena.driver.v1.PortCounters.values:type_name -> verbena.driver.v1.PortCounters.ValuesEntry
+	17, // 54: verbena.driver.v1.Datagram.route:type_name -> verbena.driver.v1.Route
+	19, // 55: verbena.driver.v1.Event.object:type_name -> verbena.driver.v1.Object
+	19, // 56: verbena.driver.v1.RegisterMR.mr:type_name -> verbena.driver.v1.Object
+	19, // 57: verbena.driver.v1.CreateAH.ah:type_name -> verbena.driver.v1.Object
+	33, // 58: verbena.driver.v1.CreateAH.address:type_name -> verbena.driver.v1.Address
+	19, // 59: verbena.driver.v1.CreateCQ.cq:type_name -> verbena.driver.v1.Object
+	24, // 60: verbena.driver.v1.CreateCQ.ring:type_name -> verbena.driver.v1.Ring
+	19, // 61: verbena.driver.v1.CreateQP.qp:type_name -> verbena.driver.v1.Object
+	24, // 62: verbena.driver.v1.CreateQP.send_ring:type_name -> verbena.driver.v1.Ring
+	24, // 63: verbena.driver.v1.CreateQP.recv_ring:type_name -> verbena.driver.v1.Ring
+	19, // 64: verbena.driver.v1.ResizeCQ.cq:type_name -> verbena.driver.v1.Object
+	24, // 65: verbena.driver.v1.ResizeCQ.ring:type_name -> verbena.driver.v1.Ring
+	19, // 66: verbena.driver.v1.CreateSRQ.srq:type_name -> verbena.driver.v1.Object
+	24, // 67: verbena.driver.v1.CreateSRQ.ring:type_name -> verbena.driver.v1.Ring
+	19, // 68: verbena.driver.v1.ModifySRQ.srq:type_name -> verbena.driver.v1.Object
+	24, // 69: verbena.driver.v1.ModifySRQ.ring:type_name -> verbena.driver.v1.Ring
+	19, // 70: verbena.driver.v1.AllocMW.mw:type_name -> verbena.driver.v1.Object
+	19, // 71: verbena.driver.v1.Member.qp:type_name -> verbena.driver.v1.Object
+	19, // 72: verbena.driver.v1.ModifyQP.qp:type_name -> verbena.driver.v1.Object
+	34, // 73: verbena.driver.v1.ModifyQP.attr:type_name -> verbena.driver.v1.QPAttr
+	33, // 74: verbena.driver.v1.QPAttr.address:type_name -> verbena.driver.v1.Address
+	33, // 75: verbena.driver.v1.QPAttr.alt_address:type_name -> verbena.driver.v1.Address
+	36, // 76: verbena.driver.v1.SetRules.rules:type_name -> verbena.driver.v1.Rule
+	19, // 77: verbena.driver.v1.LabelQP.qp:type_name -> verbena.driver.v1.Object
+	0,  // 78: verbena.driver.v1.Driver.Session:input_type -> verbena.driver.v1.Request
+	1,  // 79: verbena.driver.v1.Driver.Session:output_type -> verbena.driver.v1.Response
+	79, // [79:80] is the sub-list for method output_type
+	78, // [78:79] is the sub-list for method input_type
+	78, // [78:78] is the sub-list for extension type_name
+	78, // [78:78] is the sub-list for extension extendee
+	0,  // [0:78] is the sub-list for field type_name
 }
 
 func init() { file_v1_driver_proto_init() }
@@ -4414,6 +4528,7 @@ func file_v1_driver_proto_init() {
 		(*Request_SetRules)(nil),
 		(*Request_Proceed)(nil),
 		(*Request_SetPort)(nil),
+		(*Request_LabelQp)(nil),
 	}
 	file_v1_driver_proto_msgTypes[1].OneofWrappers = []any{
 		(*Response_Reply)(nil),
@@ -4427,7 +4542,7 @@ func file_v1_driver_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_v1_driver_proto_rawDesc), len(file_v1_driver_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   41,
+			NumMessages:   42,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

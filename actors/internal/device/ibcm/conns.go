@@ -14,6 +14,8 @@ import (
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/cm"
+	"github.com/verbena-rdma/verbena/core/fault/judge"
+	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/mad"
 )
 
@@ -36,6 +38,9 @@ type Manager struct {
 	full     map[msg.Owner]bool
 	services cm.ServiceIDAssigner
 	grace    grace
+	patience patience
+	// connected is told of a queue pair once a REQ or a REP names it.
+	connected func(qp ib.QPN, owner msg.Process, id mad.CommID, labels judge.Labels)
 }
 
 // holdings is what one client has here.
@@ -50,18 +55,21 @@ type conn struct {
 	id     mad.CommID
 	actor  node.Ref
 	client node.Ref
-	// process is behind the client. It is known from the first call on.
-	process msg.Process
+	// process is behind the client.
+	process *msg.Process
+	labels  *judge.Labels
+	// overdueSince is when the wait for an answer first ended, under a time scale.
+	overdueSince time.Time
 	// dead is set once the actor has died. timewait then ends the record.
 	dead     bool
 	timewait node.Timer
 }
 
 // New returns one without ids.
-func New(d *shared.Device) *Manager {
+func New(d *shared.Device, connected func(ib.QPN, msg.Process, mad.CommID, judge.Labels)) *Manager {
 	attr := &d.Info.Attr
 	return &Manager{
-		Device: d, table: cm.NewTable(cm.Config{GUID: attr.GUID, AckDelay: attr.AckDelay, Seed: d.FirstID, MaxIDs: maxIDs, TimeScale: d.TimeScale}),
+		Device: d, connected: connected, table: cm.NewTable(cm.Config{GUID: attr.GUID, AckDelay: attr.AckDelay, Seed: d.FirstID, MaxIDs: maxIDs, TimeScale: d.TimeScale}),
 		conns: map[mad.CommID]*conn{}, children: map[node.ID]*conn{}, clients: map[node.Ref]*holdings{},
 		listeners: map[mad.ServiceID][]*msg.AddListener{}, full: map[msg.Owner]bool{},
 	}
@@ -89,9 +97,9 @@ func (d *Manager) Release(client node.Ref, silent bool, released *node.Group) {
 	}
 }
 
-func (d *Manager) spawn(state cm.Conn, client node.Ref) *conn {
-	config := cmid.Config{Device: d.Info, Attr: d.Attr, Rules: d.Rules, Log: d.Log}
-	c := &conn{id: state.ID(), client: client, actor: cmid.Spawn(d.Context, config, state)}
+func (d *Manager) spawn(state cm.Conn, client node.Ref, process msg.Process, labels judge.Labels) *conn {
+	config := cmid.Config{Device: d.Info, Attr: d.Attr, Rules: d.Rules, Labels: &labels, Log: d.Log}
+	c := &conn{id: state.ID(), client: client, process: &process, labels: &labels, actor: cmid.Spawn(d.Context, config, state)}
 	d.conns[c.id], d.children[c.actor.ID()], d.holdingsOf(client).conns[c.id] = c, c, c
 	return c
 }
@@ -105,12 +113,11 @@ func (d *Manager) Call(m *msg.ConnCall) {
 			m.Reply.Send(msg.ConnResult{Err: err})
 			return
 		}
-		c = d.spawn(state, m.Client)
+		c = d.spawn(state, m.Client, m.Process, labelsOfCall(m))
 	} else if c == nil || c.client != m.Client {
 		m.Reply.Send(d.gone(m.ID))
 		return
 	}
-	c.process = m.Process
 	d.call(c, m.Op, func(result msg.ConnResult) {
 		m.Reply.Send(result)
 		if m.ID == 0 && result.Err != nil { // The client has not learnt of the id.
@@ -150,6 +157,12 @@ func (d *Manager) step(c *conn, m *msg.ConnStep, beforeEvents func()) {
 	old, _ := d.table.Conn(c.id)
 	d.noteStep(nil, c.id, old.State(), m.Conn.State(), m.Effects)
 	d.table.Update(m.Conn)
+	if qp := m.Conn.LocalQPN(); qp != old.LocalQPN() && m.Conn.QPType() != ib.UD {
+		d.connected(qp, *c.process, c.id, *c.labels)
+	}
+	if m.Conn.State() != old.State() {
+		d.patience.noteAnswer(c, m)
+	}
 	d.toPorts(&m.Conn, m.Effects)
 	beforeEvents()
 	for _, effect := range m.Effects {
@@ -173,7 +186,11 @@ func (d *Manager) toPorts(from *cm.Conn, effects []cm.Effect) {
 	for _, effect := range effects {
 		switch e := effect.(type) {
 		case cm.Send:
-			d.SendMAD(&msg.SendMAD{Send: e, Conn: from.ID(), QP: from.LocalQPN()})
+			send := &msg.SendMAD{Send: e, Conn: from.ID(), QP: from.LocalQPN()}
+			if c := d.conns[from.ID()]; c != nil {
+				send.Labels = *c.labels
+			}
+			d.SendMAD(send)
 		case cm.Count:
 			d.Port(e.Port).Counts.CM.Add(e)
 		}
@@ -213,7 +230,7 @@ func (d *Manager) dispatch(m *msg.ReceivedMAD) {
 			port.Offer(d.conns[e.ID].actor, &msg.ConnStale{})
 		case cm.Start:
 			owner := search.found.Owner
-			d.spawn(e.Conn, owner.Client)
+			d.spawn(e.Conn, owner.Client, search.found.Process, labelsOfRequest(&search.found.Process, e.Conn.ServiceID(), e.Notify.PrivateData, m.From))
 			owner.Client.Send(&msg.ConnRequest{Listener: owner, Device: d.Info, Attr: d.Attr, Conn: e.Conn, Notify: e.Notify})
 		}
 	}

@@ -55,7 +55,7 @@ func (d *Manager) ChildGone(child node.ID, silent bool, failQP func(ib.QPN, msg.
 	d.Log.Info("cm_id died", zap.String("id", d.Info.ConnPath(c.id)), zap.Stringer("state", last))
 	// Once a connection is over, its queue pair may be serving another.
 	if state.QPType() != ib.UD && last != cm.Idle && last != cm.Timewait {
-		failQP(state.LocalQPN(), c.process)
+		failQP(state.LocalQPN(), *c.process)
 	}
 	d.destroyCopy(c, &state, silent)
 	c.client.Send(&msg.ConnLost{Device: d.Info, ID: c.id, State: last, Timewait: state.State() == cm.Timewait})

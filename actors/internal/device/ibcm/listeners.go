@@ -41,7 +41,7 @@ func (d *Manager) Listen(m *msg.ListenIBCM) {
 	// The answer goes first, since a request may be waiting.
 	if m.Reply.Send(msg.Listening{Service: service, Err: err}); err == nil {
 		d.holdingsOf(m.Owner.Client).services[m.Owner] = service
-		d.AddListener(&msg.AddListener{Owner: m.Owner, Service: service})
+		d.AddListener(&msg.AddListener{Owner: m.Owner, Process: m.Process, Service: service})
 	}
 }
 
@@ -76,13 +76,18 @@ func (s *listenerSearch) Lookup(r cm.Request) cm.Verdict {
 		_, dest, _, err := cm.ParseIPHeader(r.ServiceID, r.PrivateData)
 		// Only the port itself can ask for a loopback address that it does not have.
 		isOurs := slices.Contains(s.Port(r.From.Port).Addresses(), dest.Addr().Unmap()) || dest.Addr().IsLoopback() && isFromItself(r.From)
-		i := slices.IndexFunc(candidates, func(l *msg.AddListener) bool { return covers(l, dest.Addr()) })
+		i := s.manager.listenerFor(r.ServiceID, dest.Addr())
 		if err != nil || !isOurs || i < 0 || candidates[i].Type != r.QPType {
 			return cm.Verdict{Reject: mad.RejectConsumer}
 		}
 		s.found = candidates[i]
 	}
 	return cm.Verdict{Drop: s.manager.full[s.found.Owner] || s.found.Owner.Client.Busy()}
+}
+
+// listenerFor returns the place of the service's listener that covers an address, or -1.
+func (d *Manager) listenerFor(service mad.ServiceID, dest netip.Addr) int {
+	return slices.IndexFunc(d.listeners[service], func(l *msg.AddListener) bool { return covers(l, dest) })
 }
 
 func isFromItself(a cm.Addr) bool {

@@ -72,7 +72,7 @@ func (d *Device) OpenContext(m *msg.OpenContext) {
 	}
 	c, to := &context{id: m.Context, device: d, number: d.nextContext, secret: m.Secret, spareRings: map[uint64]struct{}{}}, reply(m.Reply)
 	d.nextContext++
-	c.opener = &process{context: c, pid: m.Process.PID, session: m.Process.Session, memory: m.Memory}
+	c.opener = &process{context: c, owner: m.Process, memory: m.Memory}
 	c.processes = map[*process]struct{}{c.opener: {}}
 	if err := c.makeFiles(); err != nil {
 		c.release()
@@ -80,6 +80,9 @@ func (d *Device) OpenContext(m *msg.OpenContext) {
 		return
 	}
 	d.contexts[c.id], d.clients[m.Client] = c, c.opener
+	if d.ruled != 0 {
+		c.publishRuled()
+	}
 	open := plugins.OpenContext{
 		Context: c.id, Device: d.Info.ID, Queues: c.queues, Doorbell: c.doorbell, PID: pidForDriver(m.Process), Guard: m.Guard, Memory: m.Memory,
 	}

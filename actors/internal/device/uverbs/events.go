@@ -4,6 +4,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/fault/judge"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/plugins"
 )
@@ -20,7 +21,7 @@ func subjectOf(event ib.AsyncEvent) kind {
 	switch {
 	case event == ib.EventCQError:
 		return cqKind
-	case event == ib.EventSRQLimit:
+	case event == ib.EventSRQLimit, event == ib.EventSRQError:
 		return srqKind
 	case event < ib.EventDeviceFatal || event == ib.EventLastWQE:
 		return qpKind
@@ -30,39 +31,42 @@ func subjectOf(event ib.AsyncEvent) kind {
 
 // sourceOf returns the queue that an event is about, or nil. The library
 // follows its user handle, so it must be the right one.
-func (d *Device) sourceOf(e plugins.Event) (*eventSource, ib.QPN) {
+func (d *Device) sourceOf(e plugins.Event) (_ *eventSource, subject judge.Subject) {
 	c, about, h := d.contexts[e.Context], subjectOf(e.Type), abi.Handle(e.Handle)
 	if c == nil {
-		return nil, 0
+		return nil, subject
 	}
 	if cq := c.cqs.Get(h); cq != nil && about == cqKind {
-		return &cq.eventSource, 0
+		return &cq.eventSource, judge.Subject{Labels: cq.creator.owner.Labels()}
 	} else if qp := c.qps.Get(h); qp != nil && about == qpKind {
-		return &qp.eventSource, qp.spec.QPN
+		qp.describe(&subject)
+		return &qp.eventSource, subject
 	} else if srq := c.srqs.Get(h); srq != nil && about == srqKind {
-		return &srq.eventSource, 0
+		return &srq.eventSource, judge.Subject{Labels: srq.creator.owner.Labels()}
 	}
-	return nil, 0
+	return nil, subject
 }
 
 // DriverEvent passes on an event of a queue.
 func (d *Device) DriverEvent(e plugins.Event) {
-	source, qp := d.sourceOf(e)
+	source, subject := d.sourceOf(e)
 	if source == nil {
 		return
 	}
 	d.Log.Debug("event", zap.Stringer("type", e.Type), zap.Uint64("context", uint64(e.Context)))
-	d.admitEvent(e.Type, 0, qp, func() {
-		// A rule can hold an event until its queue has been destroyed.
-		if still, _ := d.sourceOf(e); still == source && d.contexts[e.Context].post(abi.AsyncRecord{Element: source.userHandle, Event: e.Type}) {
-			source.posted++
-		}
-	})
+	d.admitEvent(e.Type, subject, func() { d.postFrom(source, e) })
+}
+
+// postFrom looks again, since a rule can hold an event until its queue has been destroyed.
+func (d *Device) postFrom(source *eventSource, e plugins.Event) {
+	if still, _ := d.sourceOf(e); still == source && d.contexts[e.Context].post(abi.AsyncRecord{Element: source.userHandle, Event: e.Type}) {
+		source.posted++
+	}
 }
 
 // Broadcast tells every context of an event of a port.
 func (d *Device) Broadcast(event ib.AsyncEvent, port ib.PortNum) {
-	d.admitEvent(event, port, 0, func() {
+	d.admitEvent(event, judge.Subject{Port: port}, func() {
 		for _, c := range d.contexts {
 			c.post(abi.AsyncRecord{Element: uint64(port), Event: event})
 		}

@@ -18,9 +18,8 @@ import (
 type process struct {
 	context *context
 	// id is zero for the opener.
-	id      plugins.ProcessID
-	pid     int
-	session abi.SessionID
+	id    plugins.ProcessID
+	owner msg.Process
 	// memory is kept open for the driver's successors.
 	memory *os.File
 	// unreachable says why the driver cannot use a child's memory.
@@ -55,7 +54,7 @@ func (d *Device) joinContext(m *msg.OpenContext) {
 		reply(m.Reply).fail(err)
 		return
 	}
-	p := &process{context: c, id: plugins.ProcessID(m.Context), pid: m.Process.PID, session: m.Process.Session, memory: m.Memory}
+	p := &process{context: c, id: plugins.ProcessID(m.Context), owner: m.Process, memory: m.Memory}
 	c.processes[p], d.clients[m.Client] = struct{}{}, p
 	d.execute(plugins.AddProcess{Context: c.id, Process: p.id, PID: pidForDriver(m.Process), Guard: m.Guard, Memory: p.memory}, func(r host.Reply) {
 		if r.Err != nil {

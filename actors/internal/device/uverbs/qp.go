@@ -6,7 +6,9 @@ import (
 
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/fault/judge"
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/mad"
 	"github.com/verbena-rdma/verbena/core/packet"
 	transport "github.com/verbena-rdma/verbena/core/qp"
 	"github.com/verbena-rdma/verbena/core/queue"
@@ -21,6 +23,10 @@ type queuePair struct {
 	spec plugins.CreateQP
 	// groups are the multicast groups that it is attached to.
 	groups []ib.GID
+	// These are for fault rules. conn is the cm_id that last named it, if any has.
+	port   ib.PortNum
+	conn   mad.CommID
+	labels judge.Labels
 }
 
 func checkQP(cmd *abi.CreateQP, l ib.Limits) error {
@@ -77,7 +83,7 @@ func (c *context) createQP(cmd abi.CreateQP, to reply, answer func(*abi.CreateQP
 		}
 		needs, shared = append(needs, &srq.record), srq.name()
 	}
-	qp := &queuePair{eventSource: eventSource{userHandle: cmd.UserHandle}}
+	qp := &queuePair{eventSource: eventSource{userHandle: cmd.UserHandle}, labels: c.caller.owner.Labels()}
 	if err := add(c, &c.qps, qp, qpKind, needs...); err != nil {
 		return err
 	}
@@ -101,6 +107,7 @@ func (c *context) createQP(cmd abi.CreateQP, to reply, answer func(*abi.CreateQP
 		return err
 	}
 	c.execute(*spec, to, func() { c.forgetQP(qp) }, func(plugins.Result) {
+		d.tellLabels(qp)
 		answer(&abi.CreateQPResponse{
 			QP: qp.handle, QPN: spec.QPN, Cap: spec.Cap, SendRing: abi.PlaceOf(spec.SendRing), RecvRing: abi.PlaceOf(spec.RecvRing),
 		})
@@ -117,7 +124,13 @@ func (d *Device) modify(qp *queuePair, attr ib.QPAttr, mask ib.QPAttrMask, then 
 func (c *context) modifyQP(cmd *abi.ModifyQP, to reply) error {
 	qp, err := find(&c.qps, qpKind, cmd.QP)
 	if err == nil {
-		c.device.modify(qp, cmd.Attr(), cmd.Mask, func(r host.Reply) { to.send(msg.VerbResult{Err: r.Err}) })
+		attr := cmd.Attr()
+		c.device.modify(qp, attr, cmd.Mask, func(r host.Reply) {
+			if r.Err == nil {
+				c.device.noteModified(qp, &attr, cmd.Mask)
+			}
+			to.send(msg.VerbResult{Err: r.Err})
+		})
 	}
 	return err
 }

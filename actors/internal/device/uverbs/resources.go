@@ -34,7 +34,7 @@ func (d *Device) ListResources(m *msg.ListResources) {
 }
 
 func (c *context) resource(kind msg.ResourceKind, r *record) msg.Resource {
-	row := msg.Resource{Kind: kind, Number: r.number, Context: c.number, PID: r.creator.pid, Users: len(r.dependents)}
+	row := msg.Resource{Kind: kind, Number: r.number, Context: c.number, PID: r.creator.owner.PID, Users: len(r.dependents)}
 	if len(r.needs) > 0 && r.needs[0].kind == pdKind {
 		row.PD = r.needs[0].number
 	}
@@ -43,7 +43,7 @@ func (c *context) resource(kind msg.ResourceKind, r *record) msg.Resource {
 
 // appendResources leaves out the queue pairs.
 func (c *context) appendResources(rows []msg.Resource) []msg.Resource {
-	rows = append(rows, msg.Resource{Kind: msg.ResourceContext, Number: c.number, PID: c.opener.pid})
+	rows = append(rows, msg.Resource{Kind: msg.ResourceContext, Number: c.number, PID: c.opener.owner.PID})
 	for pd := range c.pds.All() {
 		rows = append(rows, c.resource(msg.ResourcePD, pd))
 	}

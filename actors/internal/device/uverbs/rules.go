@@ -2,7 +2,10 @@ package uverbs
 
 import (
 	"fmt"
+	"slices"
 	"strings"
+
+	"go.uber.org/zap"
 
 	"github.com/verbena-rdma/verbena/actors/internal/intercept"
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
@@ -10,6 +13,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/fault"
 	"github.com/verbena-rdma/verbena/core/fault/judge"
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/queue"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
 )
 
@@ -17,6 +21,29 @@ import (
 
 // maxHeldEvents bounds the events that wait behind a delayed one.
 const maxHeldEvents = 1 << 16
+
+// RulesChanged has programs ask before the data verbs that rules are about.
+func (d *Device) RulesChanged() {
+	d.tellAllLabels()
+	before := d.ruled
+	d.ruled = 0
+	for verb := range abi.DataVerbs {
+		if slices.ContainsFunc(d.Rules.Of(fault.Verb), func(r *judge.Rule) bool { return r.MayMeet(verb.String(), d.Info.Name) }) {
+			d.ruled |= 1 << verb
+		}
+	}
+	if d.ruled != before {
+		for _, c := range d.contexts {
+			c.publishRuled()
+		}
+	}
+}
+
+func (c *context) publishRuled() {
+	if _, err := c.queues.WriteAt(abi.Append(nil, c.device.ruled), queue.RuledOffset); err != nil {
+		c.device.Log.Warn("rules on posting cannot reach a program", zap.Error(err))
+	}
+}
 
 // Verb starts a command, unless a rule fails it. It needs no shared line: a
 // client has one command under way at most.
@@ -43,25 +70,25 @@ func (d *Device) describeVerb(m *msg.Verb) *msg.Consult {
 	}
 	if p, err := d.callerOf(m.Client); err == nil {
 		if qp := p.context.qps.Get(abi.HandleIn(m.Command, "QP")); qp != nil {
-			subject.QP = qp.spec.QPN
+			qp.describe(&subject)
 		}
+		subject.Program, subject.PID = p.owner.Program, p.owner.PID
 	}
 	return &msg.Consult{Subject: subject, Path: d.Info.Name, What: subject.Name}
 }
 
-// admitEvent calls raise in its turn, unless a rule drops the event.
-func (d *Device) admitEvent(event ib.AsyncEvent, port ib.PortNum, qp ib.QPN, raise func()) {
+// admitEvent calls raise in its turn, unless a rule drops the event. The subject
+// says what it is about.
+func (d *Device) admitEvent(event ib.AsyncEvent, about judge.Subject, raise func()) {
 	if d.events.Waiting() == maxHeldEvents {
 		return
 	}
 	d.events.Ask(d.Self, d.Rules, fault.Event, func() *msg.Consult {
-		return &msg.Consult{
-			Subject: judge.Subject{Name: strings.ToLower(event.String()), Device: d.Info.Name, Port: port, QP: qp},
-			Path:    d.eventPath(port), What: event.String(),
-		}
+		about.Name, about.Device = strings.ToLower(event.String()), d.Info.Name
+		return &msg.Consult{Subject: about, Path: d.eventPath(about.Port), What: event.String()}
 	}, func(firing judge.Firing) {
 		if !firing.Does(fault.Drop) {
-			d.events.Delayed(d.Self, firing, func() { d.noteEvent(event, port, qp); raise() })
+			d.events.Delayed(d.Self, firing, func() { d.noteEvent(event, about.Port, about.QP); raise() })
 		}
 	})
 }

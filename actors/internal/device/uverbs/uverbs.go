@@ -20,6 +20,10 @@ type Device struct {
 	clients  map[node.Ref]*process
 	contexts map[plugins.ContextID]*context
 	events   intercept.Line
+	// ruled has a bit for each abi.DataVerb that a rule is about.
+	ruled uint32
+	// labelsDriver is set while the driver has a rule that needs queue pairs' labels.
+	labelsDriver bool
 
 	inUse       [kinds]uint32
 	nextNumber  [kinds]msg.ResourceNumber
@@ -33,7 +37,9 @@ type Device struct {
 
 // New returns one without contexts.
 func New(d *shared.Device) *Device {
-	return &Device{Device: d, clients: map[node.Ref]*process{}, contexts: map[plugins.ContextID]*context{}, qps: map[ib.QPN]*queuePair{}}
+	verbs := &Device{Device: d, clients: map[node.Ref]*process{}, contexts: map[plugins.ContextID]*context{}, qps: map[ib.QPN]*queuePair{}}
+	verbs.RulesChanged()
+	return verbs
 }
 
 // QPCount returns how many queue pairs there are.
@@ -58,16 +64,28 @@ func (d *Device) Release(client node.Ref, done func()) {
 	}
 }
 
-// FailQP moves a queue pair to the error state, if owner has its context. A
+// ownQP returns a queue pair if owner has its context, and otherwise nil. A
 // program can put any number in a REQ, even that of another's queue pair.
-func (d *Device) FailQP(qpn ib.QPN, owner msg.Process, done func()) {
+func (d *Device) ownQP(qpn ib.QPN, owner msg.Process) *queuePair {
 	if qp := d.qps[qpn]; qp != nil {
 		for p := range d.contexts[qp.spec.Context].processes {
-			if p.pid == owner.PID && p.session == owner.Session {
-				d.modify(qp, ib.QPAttr{State: ib.QPError}, ib.AttrState, func(host.Reply) { done() })
-				return
+			if p.owner.PID == owner.PID && p.owner.Session == owner.Session {
+				return qp
 			}
 		}
 	}
-	done()
+	return nil
+}
+
+// FailQP moves a queue pair to the error state, if it is owner's.
+func (d *Device) FailQP(qpn ib.QPN, owner msg.Process, done func()) {
+	if qp := d.ownQP(qpn, owner); qp != nil {
+		d.failQP(qp, done)
+	} else {
+		done()
+	}
+}
+
+func (d *Device) failQP(qp *queuePair, done func()) {
+	d.modify(qp, ib.QPAttr{State: ib.QPError}, ib.AttrState, func(host.Reply) { done() })
 }

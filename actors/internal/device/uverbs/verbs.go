@@ -43,6 +43,8 @@ func (c *context) verb(m *msg.Verb, to reply) error {
 	switch cmd := m.Command.(type) {
 	case *abi.GetContext:
 		return c.getContext(to)
+	case *abi.DataCall:
+		to.ok(nil)
 	case *abi.QueryDevice:
 		to.ok(abi.DeviceResponseOf(attr))
 	case *abi.QueryDeviceEx:

@@ -21,6 +21,12 @@
 #define OP_JOIN_VERBS 11
 #define OP_LEAVE 12
 #define OP_OPEN_NETLINK 13
+#define OP_DATA_VERB 14
+
+#define DATA_POST_SEND 0
+#define DATA_POST_RECV 1
+#define DATA_POST_SRQ_RECV 2
+#define DATA_REQ_NOTIFY_CQ 3
 
 #define CONTEXT_SECRET_BYTES 16
 
@@ -52,6 +58,7 @@ struct prepared_header {
 #define CONTROL_SLEEPING 0
 #define CONTROL_ADAPTER_CPU 4
 #define CONTROL_POLLER_CPU 8
+#define CONTROL_RULED 64
 #define CONTROL_SUMMARY 128
 #define CONTROL_READY 256
 #define CONTROL_QP 16640

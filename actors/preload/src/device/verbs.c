@@ -14,6 +14,7 @@ enum { VERB_ALLOC_MW = 14 };
 /* These two have a plain and an extended form. Their fields are counted from the cookie. */
 enum { VERB_CREATE_CQ = 18, CREATE_CQ_SIZE = 24, CREATE_CQ_CHANNEL = 16 };
 enum { VERB_CREATE_QP = 24, CREATE_QP_SIZE = 48, CREATE_QP_SEND_CQ = 12, CREATE_QP_RECV_CQ = 16 };
+enum { VERB_CREATE_SRQ = 32, VERB_CREATE_TYPED_SRQ = 39, CREATE_SRQ_SIZE = 8 };
 enum { COOKIE = 16, EXTENDED_COOKIE = 24 };
 #define EXTENDED 0x80000000U
 /* Local write, remote write, remote atomic and window binding. */
@@ -112,11 +113,14 @@ static void hook(struct context *c, int fd, const void *command, size_t size, co
 {
 	const char *cq = creation(command, size, VERB_CREATE_CQ, CREATE_CQ_SIZE);
 	const char *qp = creation(command, size, VERB_CREATE_QP, CREATE_QP_SIZE);
-	if (!cq && !qp)
+	const char *srq = creation(command, size, VERB_CREATE_SRQ, CREATE_SRQ_SIZE) ?: creation(command, size, VERB_CREATE_TYPED_SRQ, CREATE_SRQ_SIZE);
+	if (!cq && !qp && !srq)
 		return;
 	pthread_mutex_lock(&setup);
 	if (cq)
 		hook_new_cq(c, fd, u64_at(cq, 0), u32_at(response, 0));
+	else if (srq)
+		hook_new_srq(c, fd, u64_at(srq, 0));
 	else
 		hook_new_qp(c, fd, u64_at(qp, 0), u32_at(qp, CREATE_QP_SEND_CQ), u32_at(qp, CREATE_QP_RECV_CQ));
 	pthread_mutex_unlock(&setup);
@@ -235,6 +239,7 @@ int verbs_open(dev_t device)
 	if (!c)
 		return -1;
 	c->file.device = device;
+	c->join = join_after_fork;
 	c->number = minor(device) - VERBS_FIRST_MINOR;
 	return file_install(open_queues(c), &c->file);
 }

@@ -15,6 +15,8 @@ struct context {
 	bool has_own_link;
 	unsigned char secret[CONTEXT_SECRET_BYTES];
 	void *guard;
+	/* join makes sure that this process has a link of its own. */
+	int (*join)(struct context *c);
 
 	char *control;
 	struct hidden *doorbell;
@@ -43,6 +45,7 @@ ssize_t doorbell_write(struct context *c, const void *command, size_t size);
 /* hooks.c. The caller makes these calls one at a time, with a command's cookie. */
 
 void hook_new_cq(struct context *c, int fd, uint64_t cookie, uint32_t handle);
+void hook_new_srq(struct context *c, int fd, uint64_t cookie);
 void hook_new_qp(struct context *c, int fd, uint64_t cookie, uint32_t send_cq, uint32_t recv_cq);
 
 /* poll.c */

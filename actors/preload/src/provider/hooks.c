@@ -15,17 +15,27 @@ static struct ibv_context *context_of(int fd, uint64_t cookie, size_t size)
 	return address % sizeof(void *) || !pages_usable(address, sizeof(*verbs), true) || verbs->fd != fd ? NULL : verbs;
 }
 
+static void hook_context(struct context *c, struct ibv_context *verbs)
+{
+	if (verbs && !c->hooked) {
+		c->hooked = true;
+		poll_hook_context(verbs);
+		post_hook_context(verbs);
+	}
+}
+
+void hook_new_srq(struct context *c, int fd, uint64_t cookie)
+{
+	hook_context(c, context_of(fd, cookie, sizeof(struct ibv_srq)));
+}
+
 void hook_new_cq(struct context *c, int fd, uint64_t cookie, uint32_t handle)
 {
 	struct ibv_context *verbs = context_of(fd, cookie, sizeof(struct ibv_cq));
 	struct cq_state *state = verbs ? cq_state_of(c, handle, true) : NULL;
 	if (state)
 		*state = (struct cq_state){ .unhooked = cookie };
-	if (verbs && !c->hooked) {
-		c->hooked = true;
-		poll_hook_context(verbs);
-		post_hook_context(verbs);
-	}
+	hook_context(c, verbs);
 }
 
 /*

@@ -33,6 +33,21 @@ static void ring(const struct context *c, uint32_t qp)
 		SYS(write, hidden_fd(c->doorbell), &one, sizeof(one));
 }
 
+static __attribute__((noinline, cold)) int ask_stack(struct context *c, uint32_t verb, uint32_t qp)
+{
+	KEEP_ERRNO;
+	struct exchange x = { .request = { .op = OP_DATA_VERB, .file = qp, .arg = verb } };
+	if (c->join(c) < 0 || link_exchange(&c->link, &x) == 0)
+		return 0;
+	return link_is_down(&c->link) ? 0 : errno;
+}
+
+/* ask_rules returns the errno that a fault rule gives a call, after any delay. */
+static int ask_rules(struct context *c, uint32_t verb, uint32_t qp)
+{
+	return atomic_load_explicit(control_word(c, CONTROL_RULED, 0), memory_order_relaxed) & 1U << verb ? ask_stack(c, verb, qp) : 0;
+}
+
 ssize_t doorbell_write(struct context *c, const void *command, size_t size)
 {
 	if (size == DOORBELL_SIZE && u32_at(command, 0) == VERB_DOORBELL && u32_at(command, DOORBELL_COUNT) == 0) {
@@ -45,8 +60,9 @@ ssize_t doorbell_write(struct context *c, const void *command, size_t size)
 	}
 	if (size == ARM_SIZE && u32_at(command, 0) == VERB_ARM) {
 		uint32_t cq = u32_at(command, ARM_CQ);
-		if (cq >= CONTROL_SLOTS)
-			return fail(EINVAL);
+		int error = cq < CONTROL_SLOTS ? ask_rules(c, DATA_REQ_NOTIFY_CQ, 0) : EINVAL;
+		if (error)
+			return fail(error);
 		*control_word(c, CONTROL_ARM, cq) |= u32_at(command, ARM_SOLICITED_ONLY) ? ARM_SOLICITED : ARM_ALL;
 		return (ssize_t)size;
 	}
@@ -59,9 +75,10 @@ static int context_refusal(const struct context *c)
 }
 
 /* The provider queues first and asks afterwards, which would leave refused work queued. */
-static int refusal(const struct context *c, const struct ibv_qp *qp, uint32_t right)
+static int refusal(struct context *c, const struct ibv_qp *qp, uint32_t verb)
 {
-	return context_refusal(c) ?: qp_has(c, qp->handle, right) ? 0 : EINVAL;
+	uint32_t right = verb == DATA_POST_SEND ? QP_MAY_SEND : QP_MAY_RECEIVE;
+	return context_refusal(c) ?: ask_rules(c, verb, qp->handle) ?: qp_has(c, qp->handle, right) ? 0 : EINVAL;
 }
 
 static int refuse(int error, void *list, void **refused)
@@ -108,7 +125,7 @@ static int post_before(struct ibv_qp *qp, void *list, struct ibv_send_wr *last, 
 static int post_send(struct ibv_qp *qp, void *list, void **refused)
 {
 	struct context *c = context_behind(qp->context);
-	int error = refusal(c, qp, QP_MAY_SEND);
+	int error = refusal(c, qp, DATA_POST_SEND);
 	if (error)
 		return refuse(error, list, refused);
 	for (struct ibv_send_wr *wr = list, *last = NULL; wr; last = wr, wr = wr->next) {
@@ -138,8 +155,8 @@ static void announce_receive(const struct context *c, uint32_t slot)
 
 static int post_recv(struct ibv_qp *qp, void *list, void **refused)
 {
-	const struct context *c = context_behind(qp->context);
-	int error = refusal(c, qp, QP_MAY_RECEIVE);
+	struct context *c = context_behind(qp->context);
+	int error = refusal(c, qp, DATA_POST_RECV);
 	if (error)
 		return refuse(error, list, refused);
 	error = provider_post_recv(qp, list, refused);
@@ -149,8 +166,8 @@ static int post_recv(struct ibv_qp *qp, void *list, void **refused)
 
 static int post_srq_recv(struct ibv_srq *srq, void *list, void **refused)
 {
-	const struct context *c = context_behind(srq->context);
-	int error = context_refusal(c);
+	struct context *c = context_behind(srq->context);
+	int error = context_refusal(c) ?: ask_rules(c, DATA_POST_SRQ_RECV, 0);
 	if (error)
 		return refuse(error, list, refused);
 	error = provider_post_srq_recv(srq, list, refused);
@@ -171,7 +188,7 @@ void post_hook_context(struct ibv_context *verbs)
 
 static int wr_complete(struct ibv_qp_ex *qp)
 {
-	int error = refusal(context_behind(qp->base.context), &qp->base, QP_MAY_SEND);
+	int error = refusal(context_behind(qp->base.context), &qp->base, DATA_POST_SEND);
 	if (!error)
 		return provider_wr_complete(qp);
 	qp->wr_abort(qp);
