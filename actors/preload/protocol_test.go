@@ -43,6 +43,11 @@ var agreed = map[string]uintptr{
 	"DATA_POST_SRQ_RECV": uintptr(abi.PostSRQRecv),
 	"DATA_REQ_NOTIFY_CQ": uintptr(abi.ReqNotifyCQ),
 
+	"WATCH_MAX_FRAMES":                      abi.MaxWatchFrames,
+	"WATCH_BACKTRACE_SIGNAL":                abi.WatchBacktraceSignal,
+	"sizeof(struct watch_report)":           unsafe.Sizeof(abi.WatchReport{}),
+	"offsetof(struct watch_report, thread)": unsafe.Offsetof(abi.WatchReport{}.Thread),
+
 	"CONTEXT_SECRET_BYTES": unsafe.Sizeof(abi.ContextSecret{}),
 
 	"sizeof(struct request_header)":            abi.HeaderLen,
@@ -83,6 +88,7 @@ var agreed = map[string]uintptr{
 
 var agreedStrings = map[string]string{
 	"SOCKET_VARIABLE": abi.SocketEnv, "ROOT_VARIABLE": abi.RootEnv, "KEY_VARIABLE": abi.KeyEnv, "VIEW_SOCKET_SUFFIX": abi.ViewSocketSuffix,
+	"WATCH_SOCKET_SUFFIX": abi.WatchSocketSuffix,
 }
 
 func TestHeaderAgreesWithGo(t *testing.T) {

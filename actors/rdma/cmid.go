@@ -8,7 +8,7 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/verbena-rdma/verbena/actors/rdma/internal/link"
+	"github.com/verbena-rdma/verbena/actors/internal/link"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/cm"
 	"github.com/verbena-rdma/verbena/core/ib"

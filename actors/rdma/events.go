@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/verbena-rdma/verbena/actors/rdma/internal/link"
+	"github.com/verbena-rdma/verbena/actors/internal/link"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"

@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/verbena-rdma/verbena/actors/rdma/internal/link"
+	"github.com/verbena-rdma/verbena/actors/internal/link"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
 )

@@ -23,7 +23,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/verbena-rdma/verbena/actors/rdma/internal/link"
+	"github.com/verbena-rdma/verbena/actors/internal/link"
 	"github.com/verbena-rdma/verbena/actors/stack"
 	"github.com/verbena-rdma/verbena/core/abi"
 )

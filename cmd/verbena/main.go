@@ -35,7 +35,7 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(runCommand(), checkCommand(), pingCommand(), psCommand(), countersCommand(), tablesCommand(), eventsCommand(), driversCommand(), versionCommand())
+	root.AddCommand(runCommand(), exploreCommand(), checkCommand(), pingCommand(), psCommand(), countersCommand(), tablesCommand(), eventsCommand(), driversCommand(), versionCommand())
 	root.AddCommand(killCommand(), stopCommand(), raiseCommand(), linkCommand(), unplugCommand(), replugCommand(), faultCommand())
 	root.AddCommand(upCommand(), waitCommand(), reloadCommand(), certsCommand())
 	root.AddCommand(topCommand(), doctorCommand(), initCommand(), manualCommand())
@@ -49,7 +49,7 @@ func main() {
 	}
 	if err != nil {
 		report(err)
-		if cmd.CommandPath() == "verbena run" {
+		if path := cmd.CommandPath(); path == "verbena run" || path == "verbena explore" {
 			os.Exit(int(ownFailure))
 		}
 		os.Exit(1)

@@ -9,27 +9,26 @@ import (
 	"os/signal"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
+	"github.com/verbena-rdma/verbena/actors/launch"
 	"github.com/verbena-rdma/verbena/actors/rdma"
 	"github.com/verbena-rdma/verbena/core/abi"
 )
 
-// The statuses of env and timeout, for the same cases.
-const (
-	ownFailure    exitStatus = 125
-	notExecutable exitStatus = 126
-	notFound      exitStatus = 127
-	killedBase    exitStatus = 128
-)
+const ownFailure = exitStatus(launch.OwnFailure)
+
+// serverPatience bounds the wait for a server to listen.
+const serverPatience = time.Minute
 
 func runCommand() *cobra.Command {
 	var (
 		flags  stackFlags
 		faults trial
-		device string
+		what   target
 	)
 	cmd := &cobra.Command{
 		Use:   "run [flags] -- COMMAND [ARG...]",
@@ -40,27 +39,23 @@ It gets a private stack that ends with it, unless --socket or VERBENA_SOCKET
 names one to join; --private ignores the variable. The exit status is the
 program's, or 125 if Verbena fails, a fault rule never fires, or
 --require-traffic sees none.`,
-		Example: "  verbena run -- ibv_devinfo",
+		Example: "  verbena run -- ibv_devinfo\n  verbena run --server 'rping -s -a 127.0.0.2 -C 3' -- rping -c -a 127.0.0.2 -C 3",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if len(args) == 0 {
-				return errors.New("nothing to run; try `verbena run -- ibv_devinfo`")
+			if err := what.take(cmd, args); err != nil {
+				return err
 			}
-			if device == "" && cmd.Flags().Changed("device") {
-				return errors.New("--device: the name is empty")
-			}
-			return run(cmd.Context(), &flags, &faults, device, args)
+			return run(cmd.Context(), &flags, &faults, &what)
 		},
 	}
 	flags.addAll(cmd)
 	faults.addFlags(cmd)
-	cmd.Flags().StringVar(&device, "device", "", "show the program only the device of this `name`")
+	what.addFlags(cmd)
 	cmd.Flags().BoolVar(&flags.private, "private", false, "start a new stack, even inside another run or with $"+abi.SocketEnv+" set")
 	cmd.MarkFlagsMutuallyExclusive("private", "socket")
-	cmd.Flags().SetInterspersed(false)
 	return cmd
 }
 
-func run(ctx context.Context, flags *stackFlags, faults *trial, device string, args []string) error {
+func run(ctx context.Context, flags *stackFlags, faults *trial, what *target) error {
 	if err := faults.prepare(); err != nil {
 		return err
 	}
@@ -80,7 +75,7 @@ func run(ctx context.Context, flags *stackFlags, faults *trial, device string, a
 	defer session.Close()
 	defer faults.end(ctx, session)
 
-	env, err := environ(starting, session, device)
+	env, err := launch.Environ(starting, session, what.device, os.Environ())
 	// Last, since the clock of a time rule starts now.
 	if err == nil {
 		err = faults.begin(starting, session, flags.joins())
@@ -89,29 +84,61 @@ func run(ctx context.Context, flags *stackFlags, faults *trial, device string, a
 	if err = orInterrupted(err, signals); err != nil {
 		return err
 	}
-	program, err := startProgram(args, env)
-	if err != nil {
-		return err
+	what.warn()
+	if what.server == "" {
+		err = runClient(what.args, env, signals)
+	} else {
+		err = runWithServer(ctx, session, what, env, signals)
 	}
-	err = supervise(program, signals)
 	if status, ended := errors.AsType[exitStatus](err); ended {
 		return faults.judge(ctx, session, status)
+	}
+	if failed, ok := errors.AsType[startFailure](err); ok {
+		report(failed)
+		return exitStatus(launch.StatusOfStart(failed.error))
 	}
 	return err
 }
 
-// environ returns the environment of a program that sees one device, or with
-// no name, whatever the session does.
-func environ(ctx context.Context, session *rdma.Session, device string) ([]string, error) {
-	if device != "" {
-		confined, err := session.Confine(ctx, device)
-		if err != nil {
-			return nil, fmt.Errorf("--device: %w", err)
-		}
-		defer confined.Close()
-		session = confined
+// startFailure is why a program could not be started.
+type startFailure struct{ error }
+
+// runClient returns the program's exitStatus, once it has one.
+func runClient(args, env []string, signals <-chan os.Signal) error {
+	program, err := launch.Start(args, env, launch.Streams{In: os.Stdin, Out: os.Stdout, Err: os.Stderr})
+	if err != nil {
+		return startFailure{err}
 	}
-	return session.Environ(ctx, os.Environ())
+	return supervise(program, signals)
+}
+
+// runWithServer is runClient, except that a server's crash comes before the client's status.
+func runWithServer(ctx context.Context, session *rdma.Session, what *target, env []string, signals <-chan os.Signal) error {
+	interruptible, cancel := signal.NotifyContext(ctx, endingSignals()...)
+	defer cancel()
+	server, err := launch.StartServer(ctx, session, what.server, env, launch.Streams{Out: os.Stdout, Err: os.Stderr})
+	if err != nil {
+		return fmt.Errorf("--server: %w", err)
+	}
+	defer server.End()
+
+	waiting, stop := context.WithTimeout(interruptible, serverPatience)
+	defer stop()
+	switch err = server.AwaitListening(waiting); {
+	case err == nil:
+		err = runClient(what.args, env, signals)
+		server.Linger(interruptible)
+	case errors.Is(err, context.DeadlineExceeded):
+		err = fmt.Errorf("--server: it has not listened, by RDMA-CM or TCP, in %v", serverPatience)
+	default:
+		cancel()
+		err = orInterrupted(fmt.Errorf("--server: %w", err), signals)
+	}
+	if signal, crashed := server.Crashed(); crashed {
+		report(fmt.Errorf("the server died of %s", unix.SignalName(signal)))
+		return exitStatus(launch.KilledBy(signal))
+	}
+	return err
 }
 
 // endingSignals returns the signals that ask a command to end. One that was
@@ -125,7 +152,7 @@ func endingSignals() []os.Signal {
 func orInterrupted(err error, signals <-chan os.Signal) error {
 	select {
 	case s := <-signals:
-		return killedBase + exitStatus(s.(syscall.Signal))
+		return exitStatus(launch.KilledBy(s.(syscall.Signal)))
 	default:
 		return err
 	}
@@ -145,11 +172,7 @@ func supervise(program *exec.Cmd, signals <-chan os.Signal) error {
 			if program.ProcessState == nil {
 				return err
 			}
-			status := program.ProcessState.Sys().(syscall.WaitStatus)
-			if status.Signaled() {
-				return killedBase + exitStatus(status.Signal())
-			}
-			return exitStatus(status.ExitStatus())
+			return exitStatus(launch.StatusOf(program.ProcessState.Sys().(syscall.WaitStatus)))
 		}
 	}
 }

@@ -33,8 +33,12 @@ type trial struct {
 }
 
 func (t *trial) addFlags(cmd *cobra.Command) {
-	cmd.Flags().StringArrayVar(&t.texts, "fault", nil, "a fault `rule` such as on=cm.rtu,nth=1,do=drop; may be repeated")
+	t.addRuleFlags(cmd)
 	cmd.Flags().StringVar(&t.reportPath, "report", "", "write the seed, rules, errors and leaks to this JSON `file`")
+}
+
+func (t *trial) addRuleFlags(cmd *cobra.Command) {
+	cmd.Flags().StringArrayVar(&t.texts, "fault", nil, "a fault `rule` such as on=cm.rtu,nth=1,do=drop; may be repeated")
 	cmd.Flags().BoolVar(&t.requireTraffic, "require-traffic", false, "fail unless RDMA data has moved")
 }
 

@@ -19,6 +19,8 @@ type Query struct {
 	Report bool `json:"report,omitempty"`
 	// Tables asks for the drivers' tables.
 	Tables bool `json:"tables,omitempty"`
+	// Holdings asks what programs can wait on.
+	Holdings bool `json:"holdings,omitempty"`
 	// Survey asks every node, or the one that Under starts with, for the actors,
 	// counters and rules at that path or under it.
 	Survey bool   `json:"survey,omitempty"`
@@ -38,7 +40,8 @@ type Query struct {
 // OnlyReads reports whether q leaves the stack's actors, rules and configuration alone.
 func (q Query) OnlyReads() bool {
 	return q == Query{
-		Inspect: q.Inspect, Events: q.Events, After: q.After, Report: q.Report, Tables: q.Tables, Survey: q.Survey, Under: q.Under, Confine: q.Confine,
+		Inspect: q.Inspect, Events: q.Events, After: q.After, Report: q.Report, Tables: q.Tables, Holdings: q.Holdings,
+		Survey: q.Survey, Under: q.Under, Confine: q.Confine,
 	}
 }
 
@@ -57,6 +60,7 @@ type Answer struct {
 	Events   []Event                      `json:"events,omitempty"`
 	Report   *Report                      `json:"report,omitempty"`
 	Tables   []Table                      `json:"tables,omitempty"`
+	Holdings Holdings                     `json:"holdings,omitzero"`
 	// Rules and Unreachable, which names nodes, are part of a survey.
 	Rules       []RuleReport `json:"rules,omitempty"`
 	Unreachable []string     `json:"unreachable,omitempty"`

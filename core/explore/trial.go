@@ -60,6 +60,8 @@ type Crash struct {
 	// Cause names the signal, or is the first line of a sanitizer's report or a panic.
 	Cause     string  `json:"cause"`
 	Backtrace []Frame `json:"backtrace,omitempty"`
+	// Time is zero unless the process has reported its own end.
+	Time time.Time `json:"time,omitzero"`
 }
 
 // Frame is one call of a backtrace. Its JSON form is promised to users.

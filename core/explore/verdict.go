@@ -78,14 +78,18 @@ func isOwn(f Frame) bool {
 	return !systemObject.MatchString(f.Object) && !strings.HasPrefix(f.Function, "__") && !strings.HasPrefix(f.Function, "runtime.")
 }
 
+// OwnFrames returns a backtrace without the C library's frames and the like.
+func OwnFrames(backtrace []Frame) []Frame {
+	return slices.DeleteFunc(slices.Clone(backtrace), func(f Frame) bool { return !isOwn(f) })
+}
+
 // placeOf names the innermost two of a program's own frames.
 func placeOf(backtrace []Frame) (place []string) {
-	for _, f := range backtrace {
-		switch {
-		case !isOwn(f) || len(place) == 2:
-		case f.Line != 0:
+	own := OwnFrames(backtrace)
+	for _, f := range own[:min(2, len(own))] {
+		if f.Line != 0 {
 			place = append(place, fmt.Sprint(f.File, f.Line))
-		default:
+		} else {
 			place = append(place, fmt.Sprint(f.Function, f.Address))
 		}
 	}

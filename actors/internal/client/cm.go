@@ -76,6 +76,8 @@ func (c *cmClient) Receive(ctx actor.Context) {
 		m.Reply.Send(c.inspect())
 	case *msg.ListResources:
 		m.Reply.Send(c.resources(m.Device))
+	case *msg.ListHoldings:
+		m.Reply.Send(msg.Holdings{Holdings: c.holdings()})
 	case *actor.Stopped:
 		c.Root.Send(&msg.Leftovers{Client: c.self, Objects: c.census()})
 		// The stack releases the ports and the cm_ids.

@@ -29,3 +29,23 @@ func (c *cmClient) resources(device abi.DeviceIndex) (list msg.Resources) {
 	}
 	return list
 }
+
+// holdings lists the channels, with what their ids are doing.
+func (c *cmClient) holdings() (h abi.Holdings) {
+	places := map[*channel]int{}
+	for ch := range c.channels.All() {
+		places[ch] = len(h.Channels)
+		h.Channels = append(h.Channels, abi.Channel{Kind: abi.CMChannel, Inode: ch.pipe.Inode(), PID: c.Process.PID, Unread: ch.events.Len()})
+	}
+	for id := range c.ids.All() {
+		switch ch := &h.Channels[places[id.channel]]; id.state {
+		case listening:
+			ch.Ports = append(ch.Ports, id.source.Port())
+		case connecting:
+			ch.Connected++
+		case disconnected, removed:
+			ch.Disconnected++
+		}
+	}
+	return h
+}

@@ -69,6 +69,8 @@ func (d *device) Receive(ctx actor.Context) {
 		d.verbs.DriverEvent(m.Event)
 	case *msg.ListResources:
 		d.verbs.ListResources(m)
+	case *msg.ListHoldings:
+		m.Reply.Send(msg.Holdings{Holdings: d.verbs.Holdings()})
 	case *msg.ReceivedMAD:
 		if umad.IsCM(&m.MAD) {
 			d.cm.Receive(m)

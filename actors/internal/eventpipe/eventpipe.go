@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
 )
 
@@ -56,6 +57,13 @@ func open(name string, writable bool) (*Pipe, error) {
 }
 
 var filler [1280]byte
+
+// Inode identifies the program's end. It is zero if that cannot be told.
+func (p *Pipe) Inode() abi.Inode {
+	var info unix.Stat_t
+	_ = fdpass.With(p.Reader, func(fd int) error { return unix.Fstat(fd, &info) })
+	return abi.Inode(info.Ino)
+}
 
 // Post adds a record, and reports false if it had to be dropped.
 func (p *Pipe) Post(record []byte) bool {

@@ -24,6 +24,15 @@ type Resources struct {
 	Next []node.Ref
 }
 
+// ListHoldings asks the root, and then each actor that it names, what programs can wait on.
+type ListHoldings struct{ Reply node.Reply[Holdings] }
+
+// Holdings answers ListHoldings.
+type Holdings struct {
+	abi.Holdings
+	Next []node.Ref
+}
+
 // ResourceKind is a kind of object that `rdma resource` lists, by its name there.
 type ResourceKind string
 

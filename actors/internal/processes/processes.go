@@ -1,10 +1,13 @@
-// Package processes tells the processes behind a stack's clients from others, and signals them.
+// Package processes finds the processes that use a stack, says what they hold, and signals them.
 package processes
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -23,7 +26,7 @@ func Identify(pid int) (name string, started uint64) {
 }
 
 // Process stays the same one, whichever comes to have its PID.
-type Process struct{ pidfd int }
+type Process struct{ pid, pidfd int }
 
 // Open returns the process that Identify has seen. The error matches ESRCH if that has gone.
 func Open(pid int, started uint64) (Process, error) {
@@ -34,7 +37,7 @@ func Open(pid int, started uint64) (Process, error) {
 	if err != nil {
 		return Process{}, fmt.Errorf("process %d: %w", pid, err)
 	}
-	p := Process{pidfd}
+	p := Process{pid, pidfd}
 	if _, now := Identify(pid); now != started || p.AwaitEnd(0) {
 		p.Close()
 		return Process{}, fmt.Errorf("process %d: %w", pid, syscall.ESRCH)
@@ -53,6 +56,22 @@ func (p Process) AwaitEnd(limit time.Duration) bool {
 			return n > 0
 		}
 	}
+}
+
+// Status returns how the process has ended, if it has and that can be told.
+// Before Linux 6.15 it cannot be once its parent has waited for it.
+func (p Process) Status() (status syscall.WaitStatus, known bool) {
+	if !p.AwaitEnd(0) {
+		return 0, false
+	}
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.pid))
+	// Until it is waited for, the PID is still its own, and the last field is the status.
+	if code, err := strconv.Atoi(strings.TrimSpace(string(stat[bytes.LastIndexByte(stat, ' ')+1:]))); err == nil && p.Signal(0) == nil {
+		return syscall.WaitStatus(code), true
+	}
+	info := unix.PidfdInfo{Mask: unix.PIDFD_INFO_EXIT}
+	err := unix.IoctlPidfdInfo(p.pidfd, &info)
+	return syscall.WaitStatus(info.Exit_code), err == nil && info.Mask&unix.PIDFD_INFO_EXIT != 0
 }
 
 // Close lets go of the process.

@@ -131,3 +131,16 @@ func (t *clientTable) holdersOf(index abi.DeviceIndex) (holders []node.Ref) {
 	}
 	return append(holders, devices[i].Actor)
 }
+
+// holders returns the actors that have records of programs' channels.
+func (t *clientTable) holders() (holders []node.Ref) {
+	for _, c := range t.byID {
+		if c.op == abi.OpOpenCM && !c.stopped {
+			holders = append(holders, c.actor)
+		}
+	}
+	for _, d := range t.root.devices.live() {
+		holders = append(holders, d.Actor)
+	}
+	return holders
+}

@@ -88,6 +88,8 @@ func (r *root) Receive(ctx actor.Context) {
 		r.publisher.listDevices(m)
 	case *msg.ListResources:
 		m.Reply.Send(msg.Resources{Next: r.clients.holdersOf(m.Device)})
+	case *msg.ListHoldings:
+		m.Reply.Send(msg.Holdings{Next: r.clients.holders()})
 	case *msg.OpenView:
 		r.publisher.openView(m)
 	case *msg.ReadTables:

@@ -70,6 +70,9 @@ func (s *Server) answer(ctx context.Context, c *connection, request []byte) (enc
 		err = inspect(ctx, s.Root, &answer)
 		slices.SortFunc(answer.Actors, func(a, b abi.Actor) int { return comparePaths(a.Path, b.Path) })
 	}
+	if err == nil && query.Holdings {
+		err = listHoldings(ctx, s.Root, &answer.Holdings)
+	}
 	if err == nil && query.Survey {
 		err = s.survey(ctx, query.Under, &answer)
 	}
@@ -118,6 +121,18 @@ func inspect(ctx context.Context, actor node.Ref, answer *abi.Answer) error {
 		}
 	}
 	return nil
+}
+
+// listHoldings adds to all what an actor and those that it names hold.
+func listHoldings(ctx context.Context, actor node.Ref, all *abi.Holdings) error {
+	own, err := node.Ask(ctx, actor, func(r node.Reply[msg.Holdings]) node.Message { return &msg.ListHoldings{Reply: r} })
+	all.Channels, all.CQs = append(all.Channels, own.Channels...), append(all.CQs, own.CQs...)
+	for _, next := range own.Next {
+		if err := listHoldings(ctx, next, all); err != nil && !errors.Is(err, node.ErrStopped) {
+			return err
+		}
+	}
+	return err
 }
 
 // comparePaths orders paths so that client/2 comes before client/10.

@@ -5,10 +5,12 @@ import "testing"
 // The Go API runs on its callers' threads, so it alone has state to share.
 const client = "actors/rdma"
 
+func inClient(path string) bool { return within(path, client) || within(path, "actors/internal/link") }
+
 func locksStayInClients(t *tree) (violations []string) {
 	for _, f := range t.code("core", "actors") {
 		for _, name := range f.uses("sync") {
-			if (name.Name == "Mutex" || name.Name == "RWMutex") && !within(f.path, client) {
+			if (name.Name == "Mutex" || name.Name == "RWMutex") && !inClient(f.path) {
 				violations = append(violations, f.violation(name, "sync.%s is only for %s; give the state one owner", name, client))
 			}
 		}
@@ -19,7 +21,7 @@ func locksStayInClients(t *tree) (violations []string) {
 func atomicsStayInSharedMemory(t *tree) (violations []string) {
 	for _, f := range t.code("core", "actors") {
 		for spec, imported := range f.imports() {
-			if imported == "sync/atomic" && f.dir() != "core/queue" && !within(f.path, client) {
+			if imported == "sync/atomic" && f.dir() != "core/queue" && !inClient(f.path) {
 				violations = append(violations, f.violation(spec, "sync/atomic is only for core/queue and %s; send a message", client))
 			}
 		}

@@ -39,6 +39,14 @@
 #define KEY_VARIABLE "VERBENA_KEY"
 #define VIEW_SOCKET_SUFFIX ".socket"
 
+#define WATCH_SOCKET_SUFFIX ".watch"
+#define WATCH_MAX_FRAMES 48
+#define WATCH_BACKTRACE_SIGNAL 16
+
+struct watch_report {
+	uint32_t signal, thread;
+};
+
 struct request_header {
 	uint16_t version, op;
 	uint32_t file;

@@ -124,7 +124,7 @@ int exchange_on(int socket, struct exchange *x)
 	return result;
 }
 
-static int connect_at(int socket, const char *path, const char *suffix)
+int connect_at(int socket, const char *path, const char *suffix)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	if (!*path || strlen(path) + strlen(suffix) >= sizeof(address.sun_path))
@@ -153,6 +153,7 @@ int connect_to_stack(void)
 		return -1;
 	if (connect_at(socket, e->root, VIEW_SOCKET_SUFFIX) == 0 || (errno == ENOENT && connect_at(socket, e->socket, "") == 0)) {
 		show_key(socket);
+		watch_begin();
 		return socket;
 	}
 	int error = errno;

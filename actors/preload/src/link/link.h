@@ -35,6 +35,12 @@ struct exchange {
 int connect_to_stack(void);
 int exchange_on(int socket, struct exchange *x);
 
+/* connect_at connects to the socket whose path is in two parts. */
+int connect_at(int socket, const char *path, const char *suffix);
+
+/* watch_begin makes the process known to `verbena explore`, if that runs it. */
+void watch_begin(void);
+
 /* peek_briefly looks at a socket's next message, and fails with EAGAIN unless one comes at once. */
 long peek_briefly(int socket, void *data, size_t size);
 
