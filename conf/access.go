@@ -3,6 +3,7 @@ package conf
 import (
 	"fmt"
 	"regexp"
+	"unicode/utf8"
 )
 
 // Access says who besides its own user may use a stack.
@@ -30,10 +31,13 @@ func decodeAccess(top table, c *Config) {
 	}
 }
 
-var groupName = regexp.MustCompile(`^([^-:,\s\pC][^:,\pC]{0,254})?$`)
+var groupName = regexp.MustCompile(`^([^-:,\s\pC][^:,\pC]*)?$`)
+
+// The length is not in the pattern, which would then take 10 ms of every start to compile.
+const maxGroupName = 255
 
 func (r resolver) access(a Access) Access {
-	if !groupName.MatchString(a.Group) {
+	if !groupName.MatchString(a.Group) || utf8.RuneCountInString(a.Group) > maxGroupName {
 		r.add(place("access").key("group"), fmt.Sprintf("%.80q is not a group", a.Group), `write one group's name or number, such as "rdma"`)
 	}
 	return a

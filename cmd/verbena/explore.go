@@ -149,7 +149,9 @@ func shellLine(words []string) string {
 		}
 		var escaped strings.Builder
 		for _, b := range []byte(word) {
-			if b < ' ' || b > '~' || b == '\\' || b == '%' || b == '-' && escaped.Len() == 0 {
+			if b == '\n' {
+				escaped.WriteString(`\n`)
+			} else if b < ' ' || b > '~' || b == '\\' || b == '%' || b == '-' && escaped.Len() == 0 {
 				fmt.Fprintf(&escaped, `\%03o`, b)
 			} else {
 				escaped.WriteByte(b)

@@ -46,6 +46,11 @@ type situatedMove struct {
 	do fault.Action
 }
 
+// staged leaves out of a situation all but whether it is a repeat, and the progress.
+func (c *candidate) staged() situatedMove {
+	return situatedMove{situation{at: c.in.at, round: min(c.in.round, 2), progress: c.in.progress}, c.rule.Do}
+}
+
 type sequence struct {
 	follows move
 	then    situatedMove
@@ -63,18 +68,21 @@ type frontier struct {
 	serial uint64
 	// offered keeps a sequence from being queued again for each way of reaching it.
 	offered map[sequence]bool
-	tried   map[situatedMove]int
-	paired  map[[2]move]int
+	// These count the trials that were like a candidate, from the closest likeness.
+	tried, staged map[situatedMove]int
+	paired        map[[2]move]int
 	// found counts the findings that each move has led to.
 	found map[move]int
 }
 
 func newFrontier() *frontier {
-	return &frontier{offered: map[sequence]bool{}, tried: map[situatedMove]int{}, paired: map[[2]move]int{}, found: map[move]int{}}
+	return &frontier{
+		offered: map[sequence]bool{}, tried: map[situatedMove]int{}, staged: map[situatedMove]int{}, paired: map[[2]move]int{}, found: map[move]int{},
+	}
 }
 
 func (f *frontier) costOf(c *candidate) float64 {
-	depth, novelty := float64(len(c.earlier)+1), fade(f.tried[c.situated()])
+	depth, novelty := float64(int(1)<<len(c.earlier)), (fade(f.tried[c.situated()])+fade(f.staged[c.staged()]))/2
 	if len(c.earlier) == 0 {
 		novelty = max(novelty, 1.0/2)
 	} else {
@@ -116,6 +124,7 @@ func (f *frontier) take() *candidate {
 		}
 		heap.Pop(&f.queue)
 		f.tried[c.situated()]++
+		f.staged[c.staged()]++
 		f.paired[[2]move{c.follows, c.move()}]++
 		return c
 	}

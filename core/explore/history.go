@@ -57,12 +57,31 @@ type situation struct {
 	// round counts the site's moments up to this one, to at most lastRound.
 	round uint8
 	// after is the same process's call before this one.
-	after fault.Trigger
-	// moved is set once the process has had a completion.
-	moved bool
+	after    fault.Trigger
+	progress progress
 }
 
 const lastRound = 4
+
+// progress says how much work a process has completed.
+type progress uint8
+
+const (
+	noWork progress = iota
+	// firstWork is too little for a request and its answer.
+	firstWork
+	someWork
+)
+
+func progressOf(completions int) progress {
+	switch {
+	case completions == 0:
+		return noWork
+	case completions <= 2:
+		return firstWork
+	}
+	return someWork
+}
 
 // history is the moments of a run, in order.
 type history struct {
@@ -76,7 +95,7 @@ type history struct {
 
 func historyOf(faults Schedule, timeline []abi.Event) *history {
 	h := &history{devices: map[fault.Trigger]map[string]bool{}, programs: map[site]map[string]bool{}}
-	rounds, lastCall, moved := map[site]uint8{}, map[int]fault.Trigger{}, map[int]bool{}
+	rounds, lastCall, completions := map[site]uint8{}, map[int]fault.Trigger{}, map[int]int{}
 	for i := range timeline {
 		e := &timeline[i]
 		if !IsMoment(e) {
@@ -90,12 +109,12 @@ func historyOf(faults Schedule, timeline []abi.Event) *history {
 			m.port = m.device + "/port/*"
 		}
 		rounds[m.site] = min(rounds[m.site]+1, lastRound)
-		m.situation = situation{at: m.site, round: rounds[m.site], moved: moved[e.PID]}
+		m.situation = situation{at: m.site, round: rounds[m.site], progress: progressOf(completions[e.PID])}
 		switch class, name := m.on.Split(); {
 		case class == fault.Verb:
 			m.after, lastCall[e.PID] = lastCall[e.PID], m.on
 		case class == fault.Completion && (name == "send" || name == "recv"):
-			moved[e.PID] = true
+			completions[e.PID]++
 		}
 		mark(h.devices, m.on, m.device)
 		mark(h.programs, site{on: m.on, device: m.device}, m.program)

@@ -125,9 +125,9 @@ func (c portFilter) subject(one *packet.Burst) judge.Subject {
 	if one.Op == packet.OpReadRequest || opcode == packet.TIDReadRequest || opcode == packet.TIDWriteRequest {
 		s.Length = uint64(one.Length)
 	}
-	peer := one.Route.Source
+	peer := one.Source
 	if c.sender != nil {
-		s.QP, peer = c.sender.QPN, one.Route.Dest
+		s.QP, peer = c.sender.QPN, one.Dest
 	}
 	own := c.queuePair(one)
 	if own != nil {

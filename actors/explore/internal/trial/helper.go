@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"runtime/debug"
 	"strings"
 	"syscall"
 	"time"
@@ -122,6 +123,7 @@ func serve(ctx context.Context, s *spec) (*explore.Outcome, error) {
 	if s.OwnNetwork && raiseLoopback() != nil {
 		return nil, ErrNoNamespace
 	}
+	debug.SetGCPercent(400) // Most helpers end before they need to collect at all.
 	// A log line to a search that has been killed must not end the clean-up.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
 	// Thousands of crashes must leave no core files.
