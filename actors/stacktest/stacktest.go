@@ -11,6 +11,8 @@
 // goroutine; [Stack.Session] has the same controls, with errors. The test also
 // fails if a rule never fires. A failed test logs its seed and the timeline,
 // and VERBENA_SEED makes the same choices again.
+//
+// [Explore] searches for the faults that break a test.
 package stacktest
 
 import (
@@ -66,6 +68,19 @@ type Stack struct {
 func Start(t testing.TB, o Options) *Stack {
 	t.Helper()
 	s := &Stack{t: t}
+	config := s.configure(o)
+	level, err := zapcore.ParseLevel(string(config.Log.Level))
+	s.check(err)
+	log := zaptest.NewLogger(t, zaptest.Level(level), zaptest.WrapOptions(zap.WithCaller(false)))
+	s.Session = call(s, func(ctx context.Context) (*rdma.Session, error) {
+		return rdma.Start(ctx, stack.Options{Config: config, Logger: log})
+	})
+	t.Cleanup(func() { s.finish(o.RequireTraffic) })
+	return s
+}
+
+func (s *Stack) configure(o Options) *conf.Config {
+	s.t.Helper()
 	config, err := cmp.Or(o.Config, conf.Default()).Resolved()
 	s.check(err)
 	config.TimeScale = cmp.Or(o.TimeScale, config.TimeScale)
@@ -76,17 +91,10 @@ func Start(t testing.TB, o Options) *Stack {
 		seed, err := strconv.ParseUint(text, 10, 64)
 		config.Seed = &seed
 		if err != nil {
-			t.Fatalf("%s: %q is not a whole number", seedEnv, text)
+			s.t.Fatalf("%s: %q is not a whole number", seedEnv, text)
 		}
 	}
-	level, err := zapcore.ParseLevel(string(config.Log.Level))
-	s.check(err)
-	log := zaptest.NewLogger(t, zaptest.Level(level), zaptest.WrapOptions(zap.WithCaller(false)))
-	s.Session = call(s, func(ctx context.Context) (*rdma.Session, error) {
-		return rdma.Start(ctx, stack.Options{Config: config, Logger: log})
-	})
-	t.Cleanup(func() { s.finish(o.RequireTraffic) })
-	return s
+	return config
 }
 
 func (s *Stack) check(err error) {
@@ -128,7 +136,7 @@ func (s *Stack) lastSteps() string {
 	steps, _ := s.Session.Timeline(ctx, 0) // A stack that was killed has none.
 	var text strings.Builder
 	for _, step := range steps[max(0, len(steps)-stepsShown):] {
-		fmt.Fprintf(&text, "\n%s  %-16s %-9s %s %s", step.Time.Format("15:04:05.000000"), step.Path, step.Kind, step.What, cmp.Or(step.Detail, step.Peer))
+		text.WriteString("\n" + step.Line())
 	}
 	return text.String()
 }

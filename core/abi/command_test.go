@@ -177,7 +177,8 @@ func TestTheWordsOfRules(t *testing.T) {
 	released := strings.Fields(`accept alloc_mw alloc_pd attach_multicast bind connect create_ah create_channel create_cq create_id
 		create_qp create_srq create_typed_srq dealloc_mw dealloc_pd dereg_mr destroy_ah destroy_cq destroy_id destroy_qp destroy_srq
 		detach_multicast disconnect get_context get_event init_qp_attr join_multicast leave_multicast listen migrate_id modify_qp
-		modify_srq notify query_device query_port query_qp query_route query_srq reg_mr reject resize_cq resolve_addr resolve_route set_option`)
+		modify_srq notify post_recv post_send post_srq_recv query_device query_port query_qp query_route query_srq reg_mr reject
+		req_notify_cq resize_cq resolve_addr resolve_route set_option`)
 	if got := Words(); !slices.Equal(got, released) {
 		t.Errorf("got %q, want %q", got, released)
 	}

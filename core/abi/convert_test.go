@@ -53,7 +53,7 @@ func TestEventParametersRoundTrip(t *testing.T) {
 	must.Equal(t, "connection", ParamOf[ConnParam](&event), connection)
 	SetParam(&event, datagram)
 	must.Equal(t, "datagram", ParamOf[DatagramParam](&event), datagram)
-	must.Equal(t, "names", []string{Established.String(), TimewaitExit.String(), CMEventType(13).String()}, []string{"ESTABLISHED", "TIMEWAIT_EXIT", "EVENT_13"})
+	must.Equal(t, "names", []string{Established.String(), TimewaitExit.String(), CMEventType(31).String()}, []string{"ESTABLISHED", "TIMEWAIT_EXIT", "EVENT_31"})
 }
 
 func TestPrivateDataHolds255Bytes(t *testing.T) {

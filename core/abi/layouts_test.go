@@ -27,7 +27,7 @@ const (
 	srqFields = " Attr.WRs=max_wr Attr.SGEs=max_sge Attr.Limit=srq_limit"
 	// In these two, @ stands for the path to the run.
 	numberFields = " @QKey=qkey @RecvPSN=rq_psn @SendPSN=sq_psn @DestQPN=dest_qp_num @Access=qp_access_flags"
-	tuningFields = " @MaxReads=max_rd_atomic @MaxServedReads=max_dest_rd_atomic @MinRNRTimer=min_rnr_timer @Port=port_num" +
+	tuningFields = " @MaxRdAtomic=max_rd_atomic @MaxDestRdAtomic=max_dest_rd_atomic @MinRNRTimer=min_rnr_timer @Port=port_num" +
 		" @AltPort=alt_port_num @AltTimeout=alt_timeout" +
 		" @Timeout=timeout @RetryCount=retry_cnt @RNRRetry=rnr_retry"
 	privateFields = " Private.Data=private_data Private.Len=private_data_len"
@@ -149,7 +149,7 @@ var otherLayouts = []layout{
 	{&DeviceResponse{}, verbsStruct("query_device_resp"), `Firmware=fw_ver NodeGUID=node_guid SystemGUID=sys_image_guid
 		MaxMRSize=max_mr_size PageSizes=page_size_cap Vendor=vendor_id Part=vendor_part_id Hardware=hw_ver MaxQPs=max_qp
 		MaxWRs=max_qp_wr Flags=device_cap_flags MaxSGEs=max_sge MaxReadSGEs=max_sge_rd MaxCQs=max_cq MaxCQEntries=max_cqe
-		MaxMRs=max_mr MaxPDs=max_pd MaxServedReads=max_qp_rd_atom MaxReadsInAll=max_res_rd_atom MaxReads=max_qp_init_rd_atom
+		MaxMRs=max_mr MaxPDs=max_pd MaxQPRdAtom=max_qp_rd_atom MaxResRdAtom=max_res_rd_atom MaxQPInitRdAtom=max_qp_init_rd_atom
 		Atomics=atomic_cap MaxAHs=max_ah MaxPKeys=max_pkeys AckDelay=local_ca_ack_delay Ports=phys_port_cnt
 		MaxWindows=max_mw MaxGroups=max_mcast_grp MaxGroupQPs=max_mcast_qp_attach MaxMembers=max_total_mcast_qp_attach
 		MaxSRQs=max_srq MaxSRQWRs=max_srq_wr MaxSRQSGEs=max_srq_sge`},

@@ -24,11 +24,23 @@ func TestScenario33TimerArithmetic(t *testing.T) {
 
 func TestTimeScale(t *testing.T) {
 	var now time.Time
-	for scale, want := range map[float64]time.Duration{0: time.Second, 0.01: 10 * time.Millisecond, 1e300: 1 << 62} {
-		c := Conn{device: device{timeScale: scale}}
-		c.startTimer(now, time.Second)
-		if deadline, ok := c.Deadline(); !ok || deadline.Sub(now) != want {
-			t.Errorf("at scale %g a second takes %v, want %v", scale, deadline.Sub(now), want)
+	for _, c := range []struct {
+		scale      float64
+		state      State
+		wait, want time.Duration
+	}{
+		{0, REQSent, time.Second, time.Second},
+		{0.01, REQSent, 10 * time.Second, 100 * time.Millisecond},
+		{1e300, REQSent, time.Second, 1 << 62},
+		// A peer needs time to answer, however fast the clock, but timewait waits for nobody.
+		{0.01, REQSent, time.Second, 50 * time.Millisecond},
+		{0.01, REQSent, 8 * time.Millisecond, 8 * time.Millisecond},
+		{0.01, Timewait, time.Second, 10 * time.Millisecond},
+	} {
+		conn := Conn{device: device{timeScale: c.scale}, state: c.state}
+		conn.startTimer(now, c.wait)
+		if deadline, ok := conn.Deadline(); !ok || deadline.Sub(now) != c.want {
+			t.Errorf("in %v at scale %g, %v takes %v, want %v", c.state, c.scale, c.wait, deadline.Sub(now), c.want)
 		}
 	}
 }

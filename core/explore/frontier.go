@@ -96,9 +96,6 @@ func fade(times int) float64 { return 1 / float64((1+times)*(1+times)) }
 
 func (f *frontier) offer(c *candidate) {
 	if len(c.earlier) > 0 {
-		if f.offered[c.sequence()] {
-			return
-		}
 		f.offered[c.sequence()] = true
 	}
 	f.serial++

@@ -199,9 +199,13 @@ func (s *Search) candidates(r *result, start int) iter.Seq[*candidate] {
 		for _, i := range r.history.thinned(start) {
 			m := &r.history.moments[i]
 			for _, fitting := range s.optionsAt(m) {
-				rule := r.history.aim(fitting.rule, i)
-				c := &candidate{earlier: r.faults, rule: rule, effort: fitting.effort, in: m.situation, follows: follows, spot: spot{m.site, rule.Nth}}
-				if rule.Check() == nil && !yield(c) {
+				c := &candidate{earlier: r.faults, rule: fitting.rule, effort: fitting.effort, in: m.situation, follows: follows}
+				if s.frontier.offered[c.sequence()] {
+					continue
+				}
+				c.rule = r.history.aim(c.rule, i)
+				c.spot = spot{m.site, c.rule.Nth}
+				if !yield(c) {
 					return
 				}
 			}

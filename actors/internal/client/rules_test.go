@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
@@ -82,6 +83,19 @@ func TestTimeScaleShrinksTheConnectTimeout(t *testing.T) {
 		w.until(983)
 		a.expect("")
 		w.until(984)
+		a.expect("UNREACHABLE -110")
+	})
+}
+
+func TestAShortenedTimerWaitsForADriverThatIsBehind(t *testing.T) {
+	scaledScenario(t, 0.01, func(w *world, a, _ *program) {
+		w.driverLag = time.Second
+		w.enforce("on=cm.req,do=drop")
+		w.request()
+		// Each of the 16 waits has become a second longer.
+		w.until(16983)
+		a.expect("")
+		w.until(16984)
 		a.expect("UNREACHABLE -110")
 	})
 }

@@ -25,6 +25,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/mad"
 	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/host"
 )
 
 var (
@@ -44,6 +45,8 @@ type world struct {
 	// space is that of the latest binding.
 	space     cm.PortSpace
 	timeScale float64
+	// driverLag is how long the driver takes to answer a ping.
+	driverLag time.Duration
 	// rules are those that the world judges by, as the root would.
 	rules   *msg.Rules
 	tallies map[judge.ID]*judge.Tally
@@ -77,6 +80,10 @@ func (w *world) Receive(ctx actor.Context) {
 		}
 	case *msg.Consult:
 		w.judge(m)
+	case *msg.DriverCall:
+		if call, is := m.Request.(host.Execute); is && call.Command == (plugins.Ping{}) {
+			time.AfterFunc(w.driverLag, func() { m.Reply.Send(host.Reply{}) })
+		}
 	case *tamper:
 		w.change = m.change
 	case *msg.Attach:
