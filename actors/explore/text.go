@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 
+	"github.com/verbena-rdma/verbena/actors/explore/internal/observe"
 	"github.com/verbena-rdma/verbena/core/explore"
 	"github.com/verbena-rdma/verbena/core/human"
 )
@@ -48,8 +50,12 @@ func (e *Evidence) Text() string {
 		p.line(1, "Backtrace:")
 		p.frames(2, e.Crash.Backtrace)
 	}
+	hasUser := slices.ContainsFunc(e.Waiting, func(p explore.Process) bool { return p.UsesRDMA && !p.AwaitsClients })
 	for _, process := range e.Waiting {
-		p.process(&process)
+		// A shell that waits for those adds nothing.
+		if !hasUser || process.UsesRDMA || len(process.Threads) != 1 || process.Threads[0].Waits != observe.WaitsForChild {
+			p.process(&process)
+		}
 	}
 	if len(e.Timeline) > 0 {
 		p.line(1, "The faults, and the end of the timeline:")

@@ -317,3 +317,19 @@ func TestUnplugTellsPeersUnlessSilent(t *testing.T) {
 		r.inject(fault.Replug, "vb*")
 	}
 }
+
+func TestRulesReachPostingInGo(t *testing.T) {
+	t.Parallel()
+	r := newQuickRig(t)
+	client, server := r.connect()
+	from, to := shared(client.Device(), 8), shared(server.Device(), 8)
+	r.fault("on=verb.post_send,nth=1,do=fail,errno=ENOMEM")
+	r.fault("on=verb.post_recv,nth=1,do=fail,errno=EIO")
+	wantError(t, "receive", server.QP().PostRecv(1, to.Span(0, 8)), syscall.EIO)
+	must.Do(server.QP().PostRecv(2, to.Span(0, 8)))
+	wantError(t, "send", client.QP().Post(rdma.Work{Op: ib.WRSend, Local: span(from, 0, 1)}), syscall.ENOMEM)
+	must.Get(r.run(client.QP(), rdma.Work{Op: ib.WRSend, Local: span(from, 0, 2)}))
+	if got := must.Get(server.QP().RecvCQ().Next(r.ctx)); got.ID != 2 || got.Bytes != 2 {
+		t.Errorf("got %+v, want the second of each", got)
+	}
+}

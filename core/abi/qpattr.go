@@ -217,3 +217,6 @@ func (r *QPAttrResponse) Attr() ib.QPAttr {
 
 func (*QPResponse) response()     {}
 func (*QPAttrResponse) response() {}
+
+// MoveTo is what the timeline calls a ModifyQP that asks for a state.
+func MoveTo(state ib.QPState) string { return "modify_qp to " + state.String() }

@@ -67,7 +67,7 @@ func optionsAt(m *moment) (options []option) {
 	case fault.Verb:
 		offer(is(allocatingVerbs...), likely, errno(syscall.ENOMEM))
 		offer(is(postingVerbs...), possible, errno(syscall.ENOMEM))
-		offer(is("modify_qp"), possible, errno(syscall.ETIMEDOUT))
+		offer(m.resolves, likely, errno(syscall.ETIMEDOUT))
 		offer(is("bind", "listen"), likely, errno(syscall.EADDRINUSE))
 		offer(is("req_notify_cq"), onRequest, errno(syscall.EIO))
 		offer(is(racingVerbs...), possible, late)

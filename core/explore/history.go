@@ -59,6 +59,8 @@ type situation struct {
 	// after is the same process's call before this one.
 	after    fault.Trigger
 	progress progress
+	// resolves is set for the move to RTR, in which a RoCE device looks up its peer.
+	resolves bool
 }
 
 const lastRound = 4
@@ -109,7 +111,7 @@ func historyOf(faults Schedule, timeline []abi.Event) *history {
 			m.port = m.device + "/port/*"
 		}
 		rounds[m.site] = min(rounds[m.site]+1, lastRound)
-		m.situation = situation{at: m.site, round: rounds[m.site], progress: progressOf(completions[e.PID])}
+		m.situation = situation{at: m.site, round: rounds[m.site], progress: progressOf(completions[e.PID]), resolves: e.What == abi.MoveTo(ib.QPReadyToReceive)}
 		switch class, name := m.on.Split(); {
 		case class == fault.Verb:
 			m.after, lastCall[e.PID] = lastCall[e.PID], m.on

@@ -28,15 +28,15 @@ type thread struct {
 	lastRan time.Time
 }
 
-// Look notes which threads have run, and returns the longest that any has
-// waited for a processor since the last look.
-func (ts *Threads) Look(pids []int) (queued time.Duration) {
+// Look notes which threads have run, and returns the most time that any has
+// lost to other work since the last look.
+func (ts *Threads) Look(pids []int) (lost time.Duration) {
 	now, seen := time.Now(), map[int]*thread{}
 	for _, pid := range pids {
 		for _, sample := range processes.Threads(pid) {
 			t := &thread{Thread: sample, pid: pid}
 			if before := ts.byID[sample.ID]; before != nil {
-				t.lastRan, queued = before.lastRan, max(queued, sample.Queued-before.Queued)
+				t.lastRan, lost = before.lastRan, max(lost, timeLost(before.Thread, sample))
 				if sample.Runnable || sample.Switches != before.Switches || sample.Ran != before.Ran {
 					t.lastRan = now
 				}
@@ -45,7 +45,19 @@ func (ts *Threads) Look(pids []int) (queued time.Duration) {
 		}
 	}
 	ts.byID = seen
-	return queued
+	return lost
+}
+
+// timeLost is a thread's wait for a processor, unless it has had a quarter of
+// one, or keeps giving up the one it gets. Otherwise runs that spin side by
+// side would each wait for the others for ever.
+func timeLost(before, after processes.Thread) time.Duration {
+	const fewTurns, shortTurn = 3, 500 * time.Microsecond
+	ran, turns := after.Ran-before.Ran, time.Duration(after.Switches-before.Switches)
+	if turns > fewTurns && ran < turns*shortTurn {
+		return 0
+	}
+	return after.Queued - before.Queued - 3*ran
 }
 
 // HasSleeper reports whether a thread of some processes is in a long wait that will end by itself.

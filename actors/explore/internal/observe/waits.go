@@ -44,6 +44,9 @@ func (w *Watcher) Waiting(pids []int, held *abi.Holdings, seen *Threads) (waitin
 	return waiting
 }
 
+// WaitsForChild describes a thread in wait(2).
+const WaitsForChild = "waits for a child to end"
+
 const waitsOnLock = "waits on a lock, a semaphore or a condition, or for another thread"
 
 var awaitsAcknowledgement = regexp.MustCompile(`^(ibv_destroy_(cq|qp|srq|wq)|ibv_cmd_destroy_(cq|qp|srq|wq)|rdma_(destroy_id|migrate_id|leave_multicast))$`)
@@ -105,7 +108,7 @@ func (s *sight) describe(c call, spins bool) explore.Thread {
 	case c.blocking == inFutex:
 		t.Waits = waitsOnLock
 	case c.blocking == inWait:
-		t.Waits = "waits for a child to end"
+		t.Waits = WaitsForChild
 	case c.blocking == inPause:
 		t.Waits = "waits for a signal"
 	case c.blocking == inOther:

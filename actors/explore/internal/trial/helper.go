@@ -11,7 +11,6 @@ import (
 	"os/signal"
 	"runtime/debug"
 	"strings"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -24,9 +23,6 @@ const (
 	// cleanUpPatience is how long a helper has to end, once it has been told to.
 	cleanUpPatience = 10 * time.Second
 )
-
-// ErrNoNamespace says that this user may not make a network namespace.
-var ErrNoNamespace = errors.New("no network namespace can be made")
 
 // Run makes one run. log, unless it is nil, gets the stack's log.
 func Run(ctx context.Context, c Command, t explore.Trial, ownNetwork bool, log io.Writer) (*explore.Outcome, error) {
@@ -74,21 +70,6 @@ func Run(ctx context.Context, c Command, t explore.Trial, ownNetwork bool, log i
 	return a.Outcome, nil
 }
 
-// isolation keeps the terminal's signals from a helper, and its ports from others.
-func isolation(ownNetwork bool) *syscall.SysProcAttr {
-	attr := &syscall.SysProcAttr{Setsid: true}
-	if ownNetwork {
-		attr.Cloneflags = unix.CLONE_NEWNET
-	}
-	if uid, gid := os.Geteuid(), os.Getegid(); ownNetwork && uid != 0 {
-		attr.Cloneflags |= unix.CLONE_NEWUSER
-		attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}}
-		attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}}
-		attr.AmbientCaps = []uintptr{unix.CAP_NET_ADMIN}
-	}
-	return attr
-}
-
 // ServeIfHelper returns at once, unless Run has started this process. Call it
 // from an init function, which has the main thread to itself.
 func ServeIfHelper() {
@@ -120,7 +101,7 @@ func ServeIfHelper() {
 }
 
 func serve(ctx context.Context, s *spec) (*explore.Outcome, error) {
-	if s.OwnNetwork && raiseLoopback() != nil {
+	if s.OwnNetwork && setUpNetwork(s.Config) != nil {
 		return nil, ErrNoNamespace
 	}
 	debug.SetGCPercent(400) // Most helpers end before they need to collect at all.
@@ -141,15 +122,4 @@ func serve(ctx context.Context, s *spec) (*explore.Outcome, error) {
 	}()
 	reapOrphans(done)
 	return outcome, err
-}
-
-func raiseLoopback() error {
-	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(socket)
-	request, _ := unix.NewIfreq("lo") // The name fits.
-	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK)
-	return unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, request)
 }

@@ -84,7 +84,7 @@ func (m *monitor) look(ctx context.Context) (how explore.Ending, isOver bool) {
 	m.lastLook = time.Now()
 	// Most runs are over before it is worth reading /proc.
 	if m.quiet > 0 {
-		passed = max(passed/maxStretch, min(passed, 2*lookInterval)-m.threads.Look(processes.Family(os.Getpid())))
+		passed = max(passed/maxStretch, min(passed, 5*lookInterval)-m.threads.Look(processes.Family(os.Getpid())))
 	}
 	m.elapsed, m.quiet = m.elapsed+passed, m.quiet+passed
 	if busy {

@@ -96,7 +96,7 @@ func (r *run) prepare(ctx context.Context) (err error) {
 
 // launch runs the server and the command. Its thread lasts as long as the helper.
 func (r *run) launch(ctx context.Context, ended chan<- ending) {
-	// The capability that raised the loopback is not for the programs, and is a thread's own.
+	// The capability that set up the network is not for the programs, and is a thread's own.
 	runtime.LockOSThread()
 	if r.OwnNetwork {
 		_ = unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0) // It cannot fail.

@@ -74,7 +74,11 @@ func (d *Device) describeVerb(m *msg.Verb) *msg.Consult {
 		}
 		subject.Program, subject.PID = p.owner.Program, p.owner.PID
 	}
-	return &msg.Consult{Subject: subject, Path: d.Info.Name, What: subject.Name}
+	what := subject.Name
+	if modify, ok := m.Command.(*abi.ModifyQP); ok && modify.Mask&ib.AttrState != 0 {
+		what = abi.MoveTo(modify.Settings.State)
+	}
+	return &msg.Consult{Subject: subject, Path: d.Info.Name, What: what}
 }
 
 // admitEvent calls raise in its turn, unless a rule drops the event. The subject

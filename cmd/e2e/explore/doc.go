@@ -1,0 +1,2 @@
+// Package explore tests `verbena explore` on programs with planted bugs.
+package explore
