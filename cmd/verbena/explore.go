@@ -85,10 +85,12 @@ func (e *exploration) check(cmd *cobra.Command) (err error) {
 	case e.Search.Depth < 1 || e.Search.Depth > search.MaxDepth:
 		return fmt.Errorf("--depth: %d is not a number from 1 to %d", e.Search.Depth, search.MaxDepth)
 	}
-	if e.Search.Only, err = search.ParseSelection(e.only); err != nil {
+	e.Search.Only, err = search.ParseSelection(e.only)
+	if err != nil {
 		return fmt.Errorf("--only: %w", err)
 	}
-	if e.Search.Skip, err = search.ParseSelection(e.skip); err != nil {
+	e.Search.Skip, err = search.ParseSelection(e.skip)
+	if err != nil {
 		return fmt.Errorf("--skip: %w", err)
 	}
 	return nil

@@ -8,6 +8,9 @@ import (
 // slowRun is the length from which a finding is rerun less often.
 const slowRun = 3 * time.Second
 
+// patientReruns get all the time there is, in case the program has a long timer of its own.
+const patientReruns = 2
+
 // inquiry follows up one run that has gone wrong. It shrinks the faults, reruns
 // them, and makes sure that neither the machine nor impatience is to blame.
 type inquiry struct {
@@ -89,10 +92,11 @@ func (q *inquiry) rerun() {
 		count = slowReruns
 	}
 	plans := append(slices.Repeat([]plan{again}, count), plan{})
-	// One run has all the time there is, in case the program has a long timer of its own.
-	plans[0].patient = true
+	for i := range patientReruns {
+		plans[i].patient = true
+	}
 	q.search.run(plans, func(results []*result) {
-		q.conclude(results[0], results[:count], results[count])
+		q.conclude(results[:count], results[count])
 		q.suspect.busy = false
 		next := q.suspect.next
 		q.suspect.next = nil
@@ -100,7 +104,7 @@ func (q *inquiry) rerun() {
 	})
 }
 
-func (q *inquiry) conclude(patient *result, all []*result, control *result) {
+func (q *inquiry) conclude(all []*result, control *result) {
 	finding := q.best.asFinding()
 	finding.Reruns = len(all)
 	for _, r := range all {
@@ -109,15 +113,24 @@ func (q *inquiry) conclude(patient *result, all []*result, control *result) {
 			finding.Repeats++
 		}
 	}
-	switch wasHasty := q.best.outcome.Ending == Stalled && patient.outcome.Ending != Stalled && patient.outcome.LongestQuiet >= q.best.outcome.LongestQuiet; {
+	var isStuck bool
+	var outlasted time.Duration
+	for _, r := range all[:patientReruns] {
+		if r.outcome.Ending == Stalled {
+			isStuck = true
+		} else {
+			outlasted = max(outlasted, r.outcome.LongestQuiet)
+		}
+	}
+	switch unproven := q.best.outcome.Ending == Stalled && q.best.kind != KindCrash && !isStuck; {
 	case control.kind == q.best.kind && (control.kind != KindCrash || control.cause == q.best.cause):
 		q.search.coverage.Flaky++
 		q.suspect.dismissed = true
-	case wasHasty:
+	case unproven && outlasted >= minPatience:
 		q.suspect.dismissed = true
-		q.search.waitLonger(patient.outcome.LongestQuiet)
+		q.search.waitLonger(outlasted)
 		q.search.retry(q.best.faults)
-	case q.best.kind != KindCrash && (finding.Repeats < 2 || q.best.kind == KindHang && patient.kind != KindHang && 2*finding.Repeats > finding.Reruns):
+	case unproven, q.best.kind != KindCrash && finding.Repeats < 2:
 	case finding.betterThan(q.suspect.finding):
 		q.suspect.finding = finding
 	}

@@ -43,7 +43,8 @@ func (e *BrokenError) Error() string {
 
 func (s *Search) learn() {
 	s.run([]plan{{record: true, patient: true}}, func(first []*result) {
-		if s.err = brokenBy(first, false); s.err != nil {
+		s.err = brokenBy(first, false)
+		if s.err != nil {
 			return
 		}
 		if len(first[0].history.moments) == 0 {
@@ -55,7 +56,8 @@ func (s *Search) learn() {
 		more := slices.Repeat([]plan{{record: true, patient: true}}, moreCleanRuns)
 		more[0].extra = countersOf(first[0].history, counted)
 		s.run(more, func(rest []*result) {
-			if s.err = brokenBy(rest, true); s.err == nil {
+			s.err = brokenBy(rest, true)
+			if s.err == nil {
 				s.begin(append(first, rest...))
 				s.offerLast(rest[0], counted)
 			}

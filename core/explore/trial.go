@@ -1,7 +1,6 @@
 package explore
 
 import (
-	"syscall"
 	"time"
 
 	"github.com/verbena-rdma/verbena/core/abi"
@@ -54,15 +53,18 @@ const (
 
 // Crash is the death of a process. Its JSON form is promised to users.
 type Crash struct {
-	Program string         `json:"program"`
-	PID     int            `json:"pid"`
-	Signal  syscall.Signal `json:"signal,omitempty"`
+	Program string `json:"program"`
+	PID     int    `json:"pid"`
+	Signal  Signal `json:"signal,omitempty"`
 	// Cause names the signal, or is the first line of a sanitizer's report or a panic.
 	Cause     string  `json:"cause"`
 	Backtrace []Frame `json:"backtrace,omitempty"`
 	// Time is zero unless the process has reported its own end.
 	Time time.Time `json:"time,omitzero"`
 }
+
+// Signal is the number of a signal.
+type Signal int
 
 // Frame is one call of a backtrace. Its JSON form is promised to users.
 type Frame struct {

@@ -12,6 +12,7 @@ const (
 	gigabytesPerSecond unit = "GB/s" // Of 10^9 bytes.
 	megabytesPerSecond unit = "MB/s"
 	millionsPerSecond  unit = "M/s"
+	runsPerSecond      unit = "runs/s"
 	microseconds       unit = "us"
 	milliseconds       unit = "ms"
 	seconds            unit = "s"
@@ -43,7 +44,7 @@ func (r *row) beside(name string, s *setup, measure measurement, g goal) *row {
 	return &row{name: name, unit: r.unit, setup: s, measure: measure, baseline: r, goal: g}
 }
 
-var rows = slices.Concat(bandwidthRows(), latencyRows(), ucxRows(), controlRows(), scaleRows(), stackRows(), tidRows())
+var rows = slices.Concat(bandwidthRows(), latencyRows(), ucxRows(), controlRows(), scaleRows(), stackRows(), exploreRows(), tidRows())
 
 func bandwidthRows() []*row {
 	bandwidth := func(command string) measurement { return perftest(command+" -x 1 -N -s 65536", perftestBandwidth) }

@@ -75,7 +75,8 @@ func CrashIn(output, program string) (crash explore.Crash, found bool) {
 		}
 		line, _ := strconv.Atoi(m[4])
 		address, _ := strconv.ParseUint(m[6], 16, 64)
-		if crash.Backtrace = append(crash.Backtrace, explore.Frame{Function: m[2], File: m[3], Line: line, Object: m[5], Address: address}); m[2] == "main" {
+		crash.Backtrace = append(crash.Backtrace, explore.Frame{Function: m[2], File: m[3], Line: line, Object: m[5], Address: address})
+		if m[2] == "main" {
 			break
 		}
 	}

@@ -166,7 +166,7 @@ func (w *Watcher) Crashes() (crashes []explore.Crash) {
 
 // CrashBy describes a death by a signal.
 func CrashBy(signal syscall.Signal, program string, pid int) explore.Crash {
-	return explore.Crash{Program: program, PID: pid, Signal: signal, Cause: unix.SignalName(signal)}
+	return explore.Crash{Program: program, PID: pid, Signal: explore.Signal(signal), Cause: unix.SignalName(signal)}
 }
 
 // backtraces asks threads, by their processes, where they are. They never go on.

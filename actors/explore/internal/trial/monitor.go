@@ -15,6 +15,8 @@ import (
 
 const (
 	lookInterval = 100 * time.Millisecond
+	// sleeperCheck is how long a run is quiet before its threads are asked why.
+	sleeperCheck = 500 * time.Millisecond
 	// maxStretch bounds how much longer a run gets for having waited for a processor.
 	maxStretch = 5
 	// maxSteps bounds the timeline that is kept. Beyond it the middle is left out.
@@ -31,10 +33,11 @@ type monitor struct {
 	timeline []abi.Event
 	threads  observe.Threads
 
-	started, lastLook            time.Time
-	elapsed, quiet, longestQuiet time.Duration
-	packets, refusals            uint64
-	sawCrash                     bool
+	started, lastLook time.Time
+	// quiet is how long the stack has had nothing to do, and stalled how much of that came after the last long sleep.
+	elapsed, quiet, stalled, longestQuiet time.Duration
+	packets, refusals                     uint64
+	sawCrash                              bool
 }
 
 func newMonitor(r *run) *monitor { return &monitor{run: r, started: time.Now(), lastLook: time.Now()} }
@@ -46,7 +49,8 @@ func (m *monitor) readTimeline(ctx context.Context) (grew bool) {
 		last = m.timeline[len(m.timeline)-1].Serial
 	}
 	steps, _ := m.run.session.Timeline(ctx, last) // A stack that has been killed has none.
-	if m.timeline = append(m.timeline, steps...); len(m.timeline) > maxSteps {
+	m.timeline = append(m.timeline, steps...)
+	if len(m.timeline) > maxSteps {
 		m.timeline = slices.Delete(m.timeline, maxSteps*3/4, len(m.timeline)-maxSteps/8)
 	}
 	return slices.ContainsFunc(steps, func(e abi.Event) bool {
@@ -86,14 +90,17 @@ func (m *monitor) look(ctx context.Context) (how explore.Ending, isOver bool) {
 	if m.quiet > 0 {
 		passed = max(passed/maxStretch, min(passed, 5*lookInterval)-m.threads.Look(processes.Family(os.Getpid())))
 	}
-	m.elapsed, m.quiet = m.elapsed+passed, m.quiet+passed
-	if busy {
-		m.quiet, m.threads = 0, observe.Threads{}
+	m.elapsed, m.quiet, m.stalled = m.elapsed+passed, m.quiet+passed, m.stalled+passed
+	switch {
+	case busy:
+		m.quiet, m.stalled, m.threads = 0, 0, observe.Threads{}
+	case m.stalled >= min(sleeperCheck, m.run.Timeout/4) && m.threads.HasSleeper(programsOf(ctx, m.run.session)):
+		m.stalled = 0
 	}
 	m.longestQuiet = max(m.longestQuiet, m.quiet)
 
 	timedOut := m.elapsed >= m.run.Timeout
-	if (m.quiet >= m.run.Patience || timedOut && m.quiet >= m.run.Timeout/2) && !m.threads.HasSleeper(programsOf(ctx, m.run.session)) {
+	if m.stalled >= m.run.Patience || timedOut && m.stalled >= m.run.Timeout/2 {
 		return explore.Stalled, true
 	}
 	return explore.TimedOut, timedOut

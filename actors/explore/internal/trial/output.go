@@ -13,7 +13,8 @@ const tailBytes = 32 << 10
 type tail struct{ kept []byte }
 
 func (t *tail) Write(p []byte) (int, error) {
-	if t.kept = append(t.kept, p...); len(t.kept) > 2*tailBytes {
+	t.kept = append(t.kept, p...)
+	if len(t.kept) > 2*tailBytes {
 		t.kept = t.kept[:copy(t.kept, t.kept[len(t.kept)-tailBytes:])]
 	}
 	return len(p), nil

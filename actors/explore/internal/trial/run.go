@@ -45,11 +45,13 @@ type ending struct {
 
 func perform(ctx context.Context, s *spec) (o *explore.Outcome, err error) {
 	r := &run{spec: s}
-	if r.dir, err = os.MkdirTemp("", "verbena-explore-"); err != nil {
+	r.dir, err = os.MkdirTemp("", "verbena-explore-")
+	if err != nil {
 		return nil, err
 	}
 	defer os.RemoveAll(r.dir)
-	if r.session, err = rdma.Start(ctx, stack.Options{Config: s.Config, Node: s.Node, Capture: s.Capture}); err != nil {
+	r.session, err = rdma.Start(ctx, stack.Options{Config: s.Config, Node: s.Node, Capture: s.Capture})
+	if err != nil {
 		return nil, err
 	}
 	defer r.session.Close()
@@ -79,14 +81,17 @@ func perform(ctx context.Context, s *spec) (o *explore.Outcome, err error) {
 const serverName = "the server"
 
 func (r *run) prepare(ctx context.Context) (err error) {
-	if r.output, err = newOutput(); err != nil {
+	r.output, err = newOutput()
+	if err != nil {
 		return err
 	}
-	if r.serverOutput, err = newOutput(); err != nil {
+	r.serverOutput, err = newOutput()
+	if err != nil {
 		return err
 	}
 	env := observe.SanitizerEnviron(slices.Concat(os.Environ(), r.Env, []string{"TMPDIR=" + r.dir}), r.dir)
-	if r.env, err = launch.Environ(ctx, r.session, r.Device, env); err != nil {
+	r.env, err = launch.Environ(ctx, r.session, r.Device, env)
+	if err != nil {
 		return err
 	}
 	view := r.env[slices.IndexFunc(r.env, func(entry string) bool { return strings.HasPrefix(entry, abi.RootEnv+"=") })]
@@ -161,14 +166,16 @@ func (r *run) await(ctx context.Context) (*explore.Outcome, error) {
 				return nil, e.err
 			}
 			o, err := r.outcome(ctx, m)
-			if o.Status = int(e.status); e.signal != 0 && len(o.Crashes) == 0 {
+			o.Status = int(e.status)
+			if e.signal != 0 && len(o.Crashes) == 0 {
 				o.Crashes = append(o.Crashes, observe.CrashBy(e.signal, e.program, 0))
 			}
 			return o, err
 		case <-looks.C:
 			if how, isOver := m.look(ctx); isOver {
 				o, err := r.outcome(ctx, m)
-				if o.Ending = how; len(o.Crashes) == 0 {
+				o.Ending = how
+				if len(o.Crashes) == 0 {
 					o.Waiting = r.waiting(ctx, m)
 				}
 				return o, err

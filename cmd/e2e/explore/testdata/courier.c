@@ -12,7 +12,8 @@
  *   third-strike  has room to note only two failures
  *   three-kinds   crashes once a region, a queue pair and a send have each failed
  *
- * `courier patient` is correct too, and sleeps for 3 s after a failure.
+ * `courier patient` and `courier restless` are correct too. After a failure they
+ * wait for 3 s, in one sleep and in many.
  */
 #include <infiniband/verbs.h>
 #include <poll.h>
@@ -153,7 +154,8 @@ static __attribute__((noinline)) void note_failure(const long *parcel)
 		*nowhere = failures;
 	if (bug("freed") && parcel)
 		fprintf(stderr, "parcel %ld is lost\n", *parcel);
-	usleep(bug("patient") ? 3000000 : 10000);
+	for (int naps = bug("restless") ? 300 : 1; naps > 0; naps--)
+		usleep(bug("patient") ? 3000000 : 10000);
 }
 
 int main(int argc, char **argv)
