@@ -95,9 +95,11 @@ func TestCorrectProgramsSurviveEveryFault(t *testing.T) {
 	t.Run("adder", func(t *testing.T) { explored(t, "--depth 1 --must-pass --skip packet,completion", adder(t)).none(t) })
 	t.Run("adder's data", func(t *testing.T) { explored(t, "--depth 1 --must-pass --only packet,completion", adder(t)).none(t) })
 	t.Run("courier", func(t *testing.T) { explored(t, "--depth 1 --must-pass", courier(t)).none(t) })
-	t.Run("a long sleep", func(t *testing.T) {
-		explored(t, "--depth 1 --must-pass --only verb.reg_mr", courier(t), "patient").none(t)
-	})
+	for _, manner := range []string{"patient", "restless"} {
+		t.Run(manner, func(t *testing.T) {
+			explored(t, "--depth 1 --must-pass --only verb.reg_mr", courier(t), manner).none(t)
+		})
+	}
 }
 
 func TestTheBugsOfCourier(t *testing.T) {
