@@ -58,6 +58,7 @@ type Evidence struct {
 	// ExitStatus is nil if the command did not end by itself.
 	ExitStatus   *int              `json:"exit_status,omitempty"`
 	Crash        *explore.Crash    `json:"crash,omitempty"`
+	Misuse       *abi.Misuse       `json:"misuse,omitempty"`
 	Waiting      []explore.Process `json:"waiting,omitempty"`
 	Leaks        []abi.Leak        `json:"leaks,omitempty"`
 	Timeline     []abi.Event       `json:"timeline"`
@@ -75,6 +76,7 @@ func (d *driver) report(stop Stop) *Report {
 			Kind: f.Kind, Summary: f.Summary, Faults: f.Faults.Texts(), Replay: d.Replay(f.Faults),
 			Repeats: f.Repeats, Reruns: f.Reruns, Schedules: f.Schedules, Evidence: EvidenceOf(f.Outcome),
 		}
+		found.Misuse = f.Misuse
 		if f.Kind == explore.KindLeak {
 			found.Leaks = f.Outcome.Report.Leaks
 		}

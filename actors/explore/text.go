@@ -1,15 +1,14 @@
 package explore
 
 import (
-	"cmp"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/verbena-rdma/verbena/actors/explore/internal/observe"
 	"github.com/verbena-rdma/verbena/core/explore"
 	"github.com/verbena-rdma/verbena/core/human"
+	"github.com/verbena-rdma/verbena/core/sanitize"
 )
 
 // This file writes reports for people.
@@ -50,6 +49,11 @@ func (e *Evidence) Text() string {
 		p.line(1, "Backtrace:")
 		p.frames(2, e.Crash.Backtrace)
 	}
+	if e.Misuse != nil {
+		for line := range strings.Lines(sanitize.Text(e.Misuse, false)) {
+			p.line(1, strings.TrimSuffix(line, "\n"))
+		}
+	}
 	hasUser := slices.ContainsFunc(e.Waiting, func(p explore.Process) bool { return p.UsesRDMA && !p.AwaitsClients })
 	for _, process := range e.Waiting {
 		// A shell that waits for those adds nothing.
@@ -86,13 +90,7 @@ func (p *page) process(process *explore.Process) {
 
 func (p *page) frames(indent int, frames []explore.Frame) {
 	for _, f := range frames[:min(len(frames), shownFrames)] {
-		place := fmt.Sprintf("%s+%#x", filepath.Base(f.Object), f.Address)
-		if f.File != "" {
-			place = fmt.Sprintf("%s:%d", filepath.Base(f.File), f.Line)
-		} else if f.Object == "" {
-			place = fmt.Sprintf("%#x", f.Address)
-		}
-		p.line(indent, fmt.Sprintf("%s (%s)", cmp.Or(f.Function, "?"), place))
+		p.line(indent, sanitize.FrameText(f))
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/verbena-rdma/verbena/actors/internal/sysfs"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/queue"
+	"github.com/verbena-rdma/verbena/core/sanitize"
 )
 
 // agreed maps C expressions to the values that Go has for them.
@@ -42,6 +43,26 @@ var agreed = map[string]uintptr{
 	"DATA_POST_RECV":     uintptr(abi.PostRecv),
 	"DATA_POST_SRQ_RECV": uintptr(abi.PostSRQRecv),
 	"DATA_REQ_NOTIFY_CQ": uintptr(abi.ReqNotifyCQ),
+
+	"OP_OPEN_SANITIZER": uintptr(abi.OpOpenSanitizer),
+	"CONTROL_SANITIZED": queue.SanitizedOffset, "CONTROL_LOGGING": queue.LoggingOffset, "CONTROL_LOGGED": queue.LoggedOffset,
+	"CONTROL_LANDED": queue.LandedOffset, "CONTROL_UNMAPPINGS": queue.UnmappingsOffset, "CONTROL_USES": queue.UsesOffset,
+	"CONTROL_ACCESSES": queue.AccessesOffset, "LOGGED_ACCESSES": queue.LoggedAccesses, "ACCESS_KIND_SHIFT": queue.AccessKindShift,
+	"ACCESS_READ": uintptr(queue.Read), "ACCESS_PEERS_WRITE": uintptr(queue.PeersWrite), "sizeof(struct logged_access)": queue.AccessLen,
+
+	"SANITIZER_ATTACH": uintptr(sanitize.Attach), "SANITIZER_DETACH": uintptr(sanitize.Detach), "SANITIZER_REGISTER": uintptr(sanitize.Register),
+	"SANITIZER_DEREGISTER": uintptr(sanitize.Deregister), "SANITIZER_USE": uintptr(sanitize.Use),
+	"SANITIZER_FIRST_MISUSE": uintptr(sanitize.SendBufferChanged), "MISUSE_SEND_BUFFER_CHANGED": uintptr(sanitize.SendBufferChanged),
+	"MISUSE_SEND_QUEUE_OVERFLOW": uintptr(sanitize.SendQueueOverflow), "MISUSE_CQ_TOO_SMALL": uintptr(sanitize.CQTooSmall),
+	"MISUSE_REGION_IN_USE": uintptr(sanitize.RegionInUse), "MISUSE_MISSING_FENCE": uintptr(sanitize.MissingFence),
+	"MISUSE_RECEIVE_QUEUE_OVERFLOW": uintptr(sanitize.ReceiveQueueOverflow), "MISUSE_RECEIVE_POSTED_TWICE": uintptr(sanitize.ReceivePostedTwice),
+	"MISUSE_ADDRESS_IN_USE": uintptr(sanitize.AddressInUse), "MISUSE_UNACKNOWLEDGED_EVENTS": uintptr(sanitize.UnacknowledgedEvents),
+	"SANITIZER_DOUBTFUL": uintptr(sanitize.Doubtful), "SANITIZER_GONE": uintptr(sanitize.Gone),
+	"SANITIZER_ABORT": uintptr(sanitize.Abort), "SANITIZER_WHOLE": uintptr(sanitize.Whole),
+	"SANITIZER_RECEIVE": uintptr(sanitize.Receive), "SANITIZER_PATTERN": queue.UndefinedByte, "SANITIZER_FRAMES": sanitize.MaxFrames,
+	"sizeof(struct sanitizer_message)":           unsafe.Sizeof(sanitize.Message{}),
+	"offsetof(struct sanitizer_message, limit)":  unsafe.Offsetof(sanitize.Message{}.Limit),
+	"offsetof(struct sanitizer_message, length)": unsafe.Offsetof(sanitize.Message{}.Length),
 
 	"WATCH_MAX_FRAMES":                      abi.MaxWatchFrames,
 	"WATCH_BACKTRACE_SIGNAL":                abi.WatchBacktraceSignal,
@@ -119,7 +140,7 @@ func TestEveryValueInTheHeaderIsChecked(t *testing.T) {
 
 func TestStructuresAgreeWithLibibverbs(t *testing.T) {
 	members := map[string]string{
-		"pd": "handle", "srq": "context", "cq": "context", "cq_ex": "handle start_poll next_poll end_poll", "qp": "pd handle",
+		"pd": "handle", "srq": "context handle", "cq": "context handle", "cq_ex": "handle start_poll next_poll end_poll", "qp": "pd handle",
 		"qp_ex":    "wr_set_inline_data wr_set_inline_data_list wr_complete wr_abort",
 		"data_buf": "address=addr length", "sge": "address=addr length key=lkey",
 		"send_wr": "next list=sg_list count=num_sge opcode flags=send_flags target=wr",

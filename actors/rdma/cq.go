@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/verbena-rdma/verbena/actors/rdma/internal/shadow"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/queue"
@@ -54,6 +55,7 @@ type CQ struct {
 	handle     abi.Handle
 	userHandle uint64
 	wake       chan struct{}
+	shadow     *shadow.CQ
 
 	mu     sync.Mutex
 	closed bool
@@ -72,11 +74,13 @@ func (d *Device) NewCQ(entries int) (*CQ, error) {
 	if _, err := d.exchange(&abi.CreateCQ{UserHandle: cq.userHandle, Entries: uint32(entries)}, d.channel, &made); err != nil {
 		return nil, err
 	}
-	shape := queue.CompletionShape(made.Entries)
-	cq.handle, shape.Offset = made.CQ, made.Ring.Offset
+	cq.handle = made.CQ
 	if err := d.track(func() (err error) {
 		d.cqs[cq.userHandle] = cq
-		cq.ring, err = queue.OpenCompletion(d.memory, shape)
+		cq.ring, err = queue.OpenCompletion(d.memory, queue.CompletionShape(made.Entries).At(made.Ring.Offset, made.Ring.Size))
+		if d.shadow != nil {
+			cq.shadow = d.shadow.NewCQ(cq.ring, made.Entries)
+		}
 		return err
 	}); err != nil {
 		return nil, err
@@ -105,6 +109,9 @@ func (cq *CQ) poll(out []Completion, arm bool) (n int, err error) {
 			return 0, err
 		}
 		cq.device.control.Arm(queue.Slot(cq.handle), queue.ArmAll)
+	}
+	if cq.shadow != nil {
+		out = out[:cq.shadow.Polling(len(out))]
 	}
 	for end, _ := cq.ring.Producer(); n < len(out) && cq.next != end; n++ {
 		c := cq.ring.Read(cq.next)
@@ -175,6 +182,9 @@ func (cq *CQ) Close() error {
 		return ErrClosed
 	}
 	d := cq.device
+	if cq.shadow != nil {
+		cq.shadow.Closing()
+	}
 	if err := d.do(&abi.DestroyCQ{CQ: cq.handle}, nil); err != nil {
 		return err
 	}
@@ -187,5 +197,8 @@ func (cq *CQ) Close() error {
 func (cq *CQ) seal() {
 	cq.mu.Lock()
 	defer cq.mu.Unlock()
+	if cq.shadow != nil && !cq.closed {
+		cq.shadow.Closing()
+	}
 	cq.closed = true
 }

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/actors/internal/link"
+	"github.com/verbena-rdma/verbena/actors/rdma/internal/shadow"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/queue"
@@ -39,6 +40,8 @@ type Device struct {
 	control  queue.Control
 	doorbell *os.File
 	guard    uintptr
+	// shadow is nil unless the stack sanitizes.
+	shadow *shadow.Device
 
 	// readers are the sockets that goroutines read events from.
 	readers []*net.UnixConn
@@ -82,7 +85,7 @@ func openDevice(ctx context.Context, s *Session, info abi.Device) (_ *Device, er
 			d.close()
 		}
 	}()
-	if err := d.share(); err != nil {
+	if err := d.share(ctx); err != nil {
 		return nil, err
 	}
 
@@ -102,7 +105,7 @@ func openDevice(ctx context.Context, s *Session, info abi.Device) (_ *Device, er
 }
 
 // share lets the driver reach this process's memory, and maps the queues.
-func (d *Device) share() (err error) {
+func (d *Device) share(ctx context.Context) (err error) {
 	d.guard, err = mapGuard()
 	if err != nil {
 		return err
@@ -123,8 +126,24 @@ func (d *Device) share() (err error) {
 	defer queues.Close()
 	d.doorbell = reply.Files[1]
 	d.memory, err = fdpass.Map(queues, queue.ContextBytes)
+	if err != nil {
+		return err
+	}
+	d.control = queue.OpenControl(d.memory)
+	if d.control.Sanitized() {
+		return d.openShadow(ctx, queues)
+	}
+	return nil
+}
+
+// openShadow is called under the session's lock.
+func (d *Device) openShadow(ctx context.Context, queues *os.File) (err error) {
+	s := d.session
+	if s.shadows == nil {
+		s.shadows, err = shadow.Connect(ctx, s.socket)
+	}
 	if err == nil {
-		d.control = queue.OpenControl(d.memory)
+		d.shadow = s.shadows.Open(d.info.Number, queues, d.control)
 	}
 	return err
 }
@@ -260,6 +279,9 @@ func (d *Device) close() {
 		cq.seal()
 	}
 	d.link.Close()
+	if d.shadow != nil {
+		d.shadow.Close()
+	}
 	for _, r := range regions {
 		r.release()
 	}

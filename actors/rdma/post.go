@@ -72,6 +72,9 @@ func (a *Address) Close() error {
 	if a.closed.Load() {
 		return ErrClosed
 	}
+	if a.device.shadow != nil {
+		a.device.shadow.DestroyingAddress(a.made.Number)
+	}
 	gone, err := a.device.destroy(&abi.DestroyAH{AH: a.made.AH})
 	a.closed.Store(gone)
 	return err
@@ -114,6 +117,9 @@ func (qp *QP) Post(w Work) error {
 	if err := qp.device.askRules(abi.PostSend, qp.handle); err != nil {
 		return err
 	}
+	if qp.shadow != nil {
+		qp.shadow.Posting(&request)
+	}
 	qp.sendRing.Write(qp.nextSend, &request)
 	qp.nextSend = qp.sendRing.Next(qp.nextSend)
 	qp.sendRing.SetProducer(qp.nextSend)
@@ -134,6 +140,9 @@ func (qp *QP) PostRecv(id uint64, into ...ib.SGE) error {
 	}
 	if err := qp.device.askRules(abi.PostRecv, qp.handle); err != nil {
 		return err
+	}
+	if qp.shadow != nil {
+		qp.shadow.PostingReceive(id, into)
 	}
 	qp.recvRing.Write(qp.nextRecv, &queue.RecvWR{ID: id, SGEs: into})
 	qp.nextRecv = qp.recvRing.Next(qp.nextRecv)

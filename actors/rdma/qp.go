@@ -7,6 +7,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/verbena-rdma/verbena/actors/rdma/internal/shadow"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/queue"
@@ -34,6 +35,7 @@ type QP struct {
 	capacity       ib.QPCap
 	sendCQ, recvCQ *CQ
 	ownCQs         []*CQ
+	shadow         *shadow.QP
 
 	// closed is written under both locks.
 	sendMu, recvMu     sync.Mutex
@@ -69,8 +71,10 @@ func (d *Device) NewQP(c QPConfig) (_ *QP, err error) {
 		return nil, err
 	}
 	qp.handle, qp.number, qp.capacity = made.QP, made.QPN, made.Cap
-	send, recv := queue.SendShape(c.Cap), queue.RecvShape(c.Cap)
-	send.Offset, recv.Offset = made.SendRing.Offset, made.RecvRing.Offset
+	send, recv := queue.SendShape(c.Cap).At(made.SendRing.Offset, made.SendRing.Size), queue.RecvShape(c.Cap).At(made.RecvRing.Offset, made.RecvRing.Size)
+	if d.shadow != nil {
+		qp.shadow = d.shadow.NewQP(qp.number, qp.capacity, qp.recvCQ.shadow, qp.isLive)
+	}
 	if err := d.track(func() error {
 		var sendErr, recvErr error
 		d.qps[qp.userHandle] = qp
@@ -123,7 +127,18 @@ func (qp *QP) RecvCQ() *CQ { return qp.recvCQ }
 
 // Modify sets the attributes that mask names, under the rules of verbs.
 func (qp *QP) Modify(attr ib.QPAttr, mask ib.QPAttrMask) error {
-	return qp.do(abi.ModifyQPOf(qp.handle, &attr, mask), nil)
+	err := qp.do(abi.ModifyQPOf(qp.handle, &attr, mask), nil)
+	if qp.shadow != nil && err == nil && mask&ib.AttrState != 0 && (attr.State == ib.QPReset || attr.State == ib.QPError) {
+		qp.shadow.Moved(attr.State)
+	}
+	return err
+}
+
+// isLive takes no lock, since the sanitizer calls it under its own.
+func (qp *QP) isLive() bool {
+	var response abi.QPResponse
+	_, err := qp.device.link.Exchange(abi.RequestHeader{Op: abi.OpWrite}, abi.EncodeVerb(&abi.QueryQP{QP: qp.handle}), &response)
+	return err == nil && response.Attr().State != ib.QPError
 }
 
 // Query returns the queue pair's attributes, its state among them.
@@ -168,6 +183,9 @@ func (qp *QP) destroy() (err error) {
 	}
 	d := qp.device
 	qp.closed, err = d.destroy(&abi.DestroyQP{QP: qp.handle})
+	if qp.shadow != nil && qp.closed {
+		qp.shadow.Close()
+	}
 	if err != nil {
 		return err
 	}

@@ -63,6 +63,9 @@ func (d *Device) register(r *Region, access ib.Access, backing ...*os.File) (*Re
 		r.release()
 		return nil, err
 	}
+	if d.shadow != nil {
+		d.shadow.Registered(r.keys.LKey, r.addr(), r.bytes)
+	}
 	return r, nil
 }
 
@@ -95,6 +98,9 @@ func (r *Region) Close() error {
 		return nil
 	}); err != nil {
 		return err
+	}
+	if d.shadow != nil {
+		d.shadow.Deregistering(r.keys.LKey)
 	}
 	gone, err := d.destroy(&abi.DeregMR{MR: r.keys.MR})
 	// A session that has begun to close releases the memory itself.

@@ -24,6 +24,7 @@ import (
 	"sync/atomic"
 
 	"github.com/verbena-rdma/verbena/actors/internal/link"
+	"github.com/verbena-rdma/verbena/actors/rdma/internal/shadow"
 	"github.com/verbena-rdma/verbena/actors/stack"
 	"github.com/verbena-rdma/verbena/core/abi"
 )
@@ -61,6 +62,8 @@ type Session struct {
 	mu      sync.Mutex
 	devices map[string]*Device
 	cm      *manager
+	// shadows is nil until a device of a stack that sanitizes has been opened.
+	shadows *shadow.Session
 }
 
 func newSession(socket string, own *stack.Stack) *Session {
@@ -99,7 +102,7 @@ func (s *Session) Socket() string { return s.socket }
 // Close releases everything made through the session.
 func (s *Session) Close() error {
 	s.mu.Lock()
-	cm, devices := s.cm, s.devices
+	cm, devices, shadows := s.cm, s.devices, s.shadows
 	s.cm, s.devices = nil, nil
 	wasClosed := s.closed.Swap(true)
 	s.mu.Unlock()
@@ -112,6 +115,9 @@ func (s *Session) Close() error {
 	}
 	for _, d := range devices {
 		d.close()
+	}
+	if shadows != nil {
+		shadows.Close()
 	}
 	if s.own != nil {
 		return s.own.Close()

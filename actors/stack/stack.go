@@ -22,6 +22,7 @@ import (
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/actors/internal/root"
 	"github.com/verbena-rdma/verbena/actors/internal/rundir"
+	"github.com/verbena-rdma/verbena/actors/internal/sanitizer"
 	"github.com/verbena-rdma/verbena/actors/internal/server"
 	"github.com/verbena-rdma/verbena/actors/internal/sysfs"
 	"github.com/verbena-rdma/verbena/conf"
@@ -50,6 +51,8 @@ type Options struct {
 	Node string
 	// Reread returns the configuration as it now is, for `verbena reload`.
 	Reread func() (*conf.Config, error)
+	// Sanitize, unless it is nil, turns the sanitizer on.
+	Sanitize *Sanitize
 }
 
 func (o Options) config() (*conf.Config, error) { return cmp.Or(o.Config, conf.Default()).Resolved() }
@@ -71,8 +74,10 @@ type Stack struct {
 	mesh    *mesh.Mesh
 	server  *server.Server
 	options Options
-	log     *zap.Logger
-	level   zap.AtomicLevel
+	// sanitizer may be nil.
+	sanitizer *sanitizer.Sanitizer
+	log       *zap.Logger
+	level     zap.AtomicLevel
 	// inForce holds the layout that the stack has, except while a reload does.
 	inForce chan *layout
 	// closing ends a reload.
@@ -103,7 +108,10 @@ func Start(ctx context.Context, o Options) (*Stack, error) {
 	s := &Stack{options: o, inForce: make(chan *layout, 1)}
 	s.log, s.level = o.logger(config)
 	// The socket comes first, or a second stack would truncate the first's capture.
-	s.dir, err = o.makeDir()
+	s.sanitizer, err = s.newSanitizer()
+	if err == nil {
+		s.dir, err = o.makeDir()
+	}
 	if err != nil {
 		l.binaries.close()
 		return nil, err
@@ -124,6 +132,7 @@ func Start(ctx context.Context, o Options) (*Stack, error) {
 	s.root = root.Spawn(system, root.Config{
 		Loop: s.loop, SocketDir: s.dir.Path, Capture: s.capture, Log: s.log, Background: s.background.Go,
 		View: &sysfs.View{Root: s.view(), Public: s.access.AdmitsOthers()}, Seed: config.Seed, TimeScale: config.TimeScale, LastReport: last,
+		Sanitized: s.sanitizer != nil,
 	})
 	s.mesh = mesh.Start(system, s.log.Named("nodes"), server.ForNodes(s.root), func(path, what, detail string) {
 		s.root.Offer(msg.Note(path, abi.EventNotice, what, detail))
@@ -158,7 +167,7 @@ func (s *Stack) start(ctx context.Context, l *layout) error {
 	}
 	if err == nil {
 		s.server, err = server.Listen(server.Config{
-			Socket: s.Socket(), View: s.view(), Root: s.root, Loop: s.loop, Mesh: s.mesh, Access: s.access, Log: s.log,
+			Socket: s.Socket(), View: s.view(), Root: s.root, Loop: s.loop, Mesh: s.mesh, Access: s.access, Sanitizer: s.sanitizer, Log: s.log,
 			Reload: func(ctx context.Context) ([]string, error) { return s.Reload(ctx, nil) },
 		})
 	}
@@ -173,8 +182,9 @@ func (s *Stack) view() string { return filepath.Join(s.views, "root") }
 func (s *Stack) Report(ctx context.Context) (*abi.Report, error) {
 	report, err := server.Report(ctx, s.root)
 	if errors.Is(err, node.ErrStopped) {
-		return s.lastReport(), nil
+		report, err = new(*s.lastReport()), nil
 	}
+	s.sanitizer.AddTo(report)
 	return report, err
 }
 

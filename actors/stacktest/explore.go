@@ -82,7 +82,7 @@ func (s *Stack) search(o ExploreOptions) {
 	config.Seed = cmp.Or(config.Seed, new(uint64(rand.Uint32())))
 
 	report, err := explore.Run(s.t.Context(), explore.Config{
-		Command: explore.Command{Args: []string{self, "-test.run=" + pattern}, Env: []string{exploredEnv + "=1"}, Config: config},
+		Command: explore.Command{Args: []string{self, "-test.run=" + pattern}, Env: []string{exploredEnv + "=1"}, Config: config, Sanitize: o.sanitize()},
 		Search:  search.Options{Depth: cmp.Or(o.Depth, explore.DefaultDepth), MustPass: o.MustPass, Timeout: o.Timeout, Only: only, Skip: skip},
 		Budget:  cmp.Or(o.Budget, explore.DefaultBudget), Jobs: o.Jobs, HostNetwork: o.HostNetwork, RequireTraffic: o.RequireTraffic,
 		Replay: func(faults search.Schedule) string {

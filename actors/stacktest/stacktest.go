@@ -35,6 +35,7 @@ import (
 	"github.com/verbena-rdma/verbena/actors/stack"
 	"github.com/verbena-rdma/verbena/conf"
 	"github.com/verbena-rdma/verbena/core/fault"
+	"github.com/verbena-rdma/verbena/core/sanitize"
 	_ "github.com/verbena-rdma/verbena/drivers/builtin" // A test should need no more imports.
 )
 
@@ -55,6 +56,17 @@ type Options struct {
 	Seed      uint64
 	// RequireTraffic fails the test unless a packet has reached a queue pair.
 	RequireTraffic bool
+	// Sanitize fails the test for each mistake that would fail on a card, and logs
+	// the warnings. Suppressions is the text of a suppression file.
+	Sanitize     bool
+	Suppressions string
+}
+
+func (o Options) sanitize() *stack.Sanitize {
+	if !o.Sanitize {
+		return nil
+	}
+	return &stack.Sanitize{Suppressions: o.Suppressions}
 }
 
 // Stack is a stack that ends with its test.
@@ -73,7 +85,7 @@ func Start(t testing.TB, o Options) *Stack {
 	s.check(err)
 	log := zaptest.NewLogger(t, zaptest.Level(level), zaptest.WrapOptions(zap.WithCaller(false)))
 	s.Session = call(s, func(ctx context.Context) (*rdma.Session, error) {
-		return rdma.Start(ctx, stack.Options{Config: config, Logger: log})
+		return rdma.Start(ctx, stack.Options{Config: config, Logger: log, Sanitize: o.sanitize()})
 	})
 	t.Cleanup(func() { s.finish(o.RequireTraffic) })
 	return s
@@ -121,6 +133,12 @@ func (s *Stack) finish(requireTraffic bool) {
 		if err := rule.Unfired(); err != nil {
 			s.t.Error("stacktest:", err)
 		}
+	}
+	for _, warning := range report.Warnings {
+		s.t.Log(sanitize.Text(&warning, true))
+	}
+	for _, finding := range report.Findings {
+		s.t.Error(sanitize.Text(&finding, false))
 	}
 	if requireTraffic && report.Traffic.RxPackets == 0 {
 		s.t.Error("stacktest: no RDMA packet reached a queue pair")

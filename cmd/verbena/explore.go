@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/actors/explore"
+	"github.com/verbena-rdma/verbena/actors/stack"
 	search "github.com/verbena-rdma/verbena/core/explore"
 	"github.com/verbena-rdma/verbena/core/human"
 )
@@ -69,6 +70,7 @@ The exit status is 0 with no finding, 1 with any, and 125 if there could be no s
 	flags.BoolVar(&e.HostNetwork, "host-network", false, "give runs this host's network, and by default make one at a time")
 	flags.Bool("private", false, "has no effect, since each run has a stack of its own")
 	e.stack.addOwnStack(cmd)
+	e.stack.sanitize.add(cmd)
 	e.what.addFlags(cmd)
 	e.always.addRuleFlags(cmd)
 	flags.Lookup("fault").Usage = "a fault `rule` to have in every run; may be repeated"
@@ -117,6 +119,9 @@ func (e *exploration) configure() error {
 		e.Log = os.Stderr
 	}
 	e.Command = explore.Command{Args: e.what.args, Server: e.what.server, Device: e.what.device, Config: config, Node: options.Node, Capture: options.Capture}
+	if options.Sanitize != nil {
+		e.Command.Sanitize = &stack.Sanitize{Suppressions: options.Sanitize.Suppressions}
+	}
 	e.Replay, e.RequireTraffic = e.replay, e.always.requireTraffic
 	return nil
 }
@@ -131,6 +136,10 @@ func (e *exploration) replay(faults search.Schedule) string {
 			}
 		}
 	}
+	if e.Command.Sanitize != nil {
+		words = append(words, "--sanitize")
+	}
+	add("--sanitize-suppress", e.stack.sanitize.suppressions)
 	add("--config", e.stack.config)
 	add("--node", e.stack.node)
 	add("--metrics", e.stack.metrics)
@@ -184,7 +193,7 @@ func (e *exploration) run(ctx context.Context, out io.Writer) error {
 	if e.Progress != nil {
 		fmt.Fprint(os.Stderr, clearLine)
 	}
-	if err == nil && found.Coverage.Moments == 0 {
+	if err == nil && found.Coverage.Moments+len(found.Findings) == 0 {
 		err = errors.New("interrupted before the search had begun")
 	}
 	if err != nil {

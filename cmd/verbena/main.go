@@ -67,6 +67,7 @@ func report(err error) {
 type stackFlags struct {
 	config, node, socket, logLevel, logFormat, metrics, pcap, seed, timeScale string
 	private                                                                   bool
+	sanitize                                                                  sanitizeFlags
 }
 
 func (f *stackFlags) addConfig(cmd *cobra.Command) {
@@ -107,6 +108,10 @@ func (f *stackFlags) options() (o stack.Options, err error) {
 		}
 	}
 	o.Capture, o.Node, o.Reread = f.pcap, f.node, f.reread
+	o.Sanitize, err = f.sanitize.options()
+	if err != nil {
+		return o, err
+	}
 	if f.seed != "" {
 		seed, err := strconv.ParseUint(f.seed, 10, 63)
 		o.Config.Seed = &seed

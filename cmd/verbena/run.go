@@ -37,8 +37,8 @@ func runCommand() *cobra.Command {
 
 It gets a private stack that ends with it, unless --socket or VERBENA_SOCKET
 names one to join; --private ignores the variable. The exit status is the
-program's, or 125 if Verbena fails, a fault rule never fires, or
---require-traffic sees none.`,
+program's, or 125 if Verbena fails, a fault rule never fires,
+--require-traffic sees none, or --sanitize has a finding.`,
 		Example: "  verbena run -- ibv_devinfo\n  verbena run --server 'rping -s -a 127.0.0.2 -C 3' -- rping -c -a 127.0.0.2 -C 3",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := what.take(cmd, args); err != nil {
@@ -51,7 +51,11 @@ program's, or 125 if Verbena fails, a fault rule never fires, or
 	faults.addFlags(cmd)
 	what.addFlags(cmd)
 	cmd.Flags().BoolVar(&flags.private, "private", false, "start a new stack, even inside another run or with $"+abi.SocketEnv+" set")
-	cmd.MarkFlagsMutuallyExclusive("private", "socket")
+	flags.sanitize.add(cmd)
+	cmd.Flags().BoolVar(&flags.sanitize.abort, "sanitize-abort", false, "sanitize, and abort the program at its first finding, for a debugger")
+	for _, needsOwnStack := range []string{"private", "sanitize", "sanitize-suppress", "sanitize-abort"} {
+		cmd.MarkFlagsMutuallyExclusive(needsOwnStack, "socket")
+	}
 	return cmd
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/verbena-rdma/verbena/actors/rdma"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/fault"
+	"github.com/verbena-rdma/verbena/core/human"
 )
 
 // trial is the faults that a run is put through, and what it must show to pass.
@@ -111,6 +112,9 @@ func (t *trial) judge(ctx context.Context, session *rdma.Session, status exitSta
 	}
 	if t.requireTraffic && report.Traffic.RxPackets == t.before {
 		errs = append(errs, errors.New("--require-traffic: no RDMA packet reached a queue pair"))
+	}
+	if len(report.Findings) > 0 && !t.shared {
+		errs = append(errs, fmt.Errorf("--sanitize: %s", human.Count(len(report.Findings), "finding")))
 	}
 	if err = errors.Join(errs...); byChance && (err != nil || status != 0) {
 		fmt.Fprintf(os.Stderr, "verbena: --seed %d makes the same choices again\n", report.Seed)

@@ -98,6 +98,9 @@ const (
 	// OpDataVerb puts the [DataVerb] Arg, on the queue pair File if it has one,
 	// before the fault rules. The client carries it out unless the reply is an error.
 	OpDataVerb
+	// OpOpenSanitizer starts a process's use of the sanitizer, and may bring a
+	// userfaultfd of that process. Each OpWrite then carries a sanitize.Message.
+	OpOpenSanitizer
 )
 
 // Handle names an object among those of its kind in a connection.

@@ -23,6 +23,9 @@ type Report struct {
 	Leaks   []Leak      `json:"leaks"`
 	Omitted uint64      `json:"omitted,omitempty"`
 	Traffic Traffic     `json:"traffic"`
+	// Findings and Warnings are the sanitizer's, and nil without it.
+	Findings []Misuse `json:"findings,omitzero"`
+	Warnings []Misuse `json:"warnings,omitzero"`
 }
 
 // RuleReport is one line of `verbena fault ls`.

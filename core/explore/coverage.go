@@ -82,7 +82,7 @@ func (s *Search) Coverage() Coverage {
 		c.Untried[len(waiting.earlier)]++
 	}
 	for _, each := range s.order {
-		if each.finding == nil && each.first.kind != KindCrash && !each.dismissed {
+		if each.finding == nil && !each.first.kind.needsNoProof() && !each.dismissed {
 			c.Unconfirmed++
 		}
 	}

@@ -3,6 +3,8 @@ package explore
 import (
 	"cmp"
 	"slices"
+
+	"github.com/verbena-rdma/verbena/core/abi"
 )
 
 // Finding is one bug, with the simplest faults that are known to show it.
@@ -16,6 +18,8 @@ type Finding struct {
 	Schedules int
 	// Outcome is that of a run with its faults.
 	Outcome *Outcome
+	// Misuse is nil unless it is of that kind.
+	Misuse *abi.Misuse
 }
 
 const (
@@ -58,14 +62,14 @@ func (s *suspect) isWorth(r *result) bool {
 	return s.inquiries < maxInquiries && (s.finding == nil || !s.finding.isReliable())
 }
 
-// Findings returns what has been found so far, the gravest first. A crash is
+// Findings returns what has been found so far, the gravest first. A crash or a misuse is
 // there from the moment it is seen, and anything else once it has been confirmed.
 func (s *Search) Findings() (findings []Finding) {
 	for _, each := range s.order {
 		switch {
 		case each.finding != nil:
 			findings = append(findings, *each.finding)
-		case each.first.kind == KindCrash && !each.dismissed:
+		case each.first.kind.needsNoProof() && !each.dismissed:
 			findings = append(findings, *each.first.asFinding())
 		default:
 			continue
@@ -79,5 +83,5 @@ func (s *Search) Findings() (findings []Finding) {
 }
 
 func (r *result) asFinding() *Finding {
-	return &Finding{Kind: r.kind, Summary: r.summary, Faults: r.faults, Outcome: r.outcome}
+	return &Finding{Kind: r.kind, Summary: r.summary, Faults: r.faults, Outcome: r.outcome, Misuse: r.misuse}
 }

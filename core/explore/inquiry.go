@@ -122,15 +122,15 @@ func (q *inquiry) conclude(all []*result, control *result) {
 			outlasted = max(outlasted, r.outcome.LongestQuiet)
 		}
 	}
-	switch unproven := q.best.outcome.Ending == Stalled && q.best.kind != KindCrash && !isStuck; {
-	case control.kind == q.best.kind && (control.kind != KindCrash || control.cause == q.best.cause):
+	switch unproven := q.best.outcome.Ending == Stalled && !q.best.kind.needsNoProof() && !isStuck; {
+	case control.kind == q.best.kind && (!control.kind.needsNoProof() || control.cause == q.best.cause):
 		q.search.coverage.Flaky++
 		q.suspect.dismissed = true
 	case unproven && outlasted >= minPatience:
 		q.suspect.dismissed = true
 		q.search.waitLonger(outlasted)
 		q.search.retry(q.best.faults)
-	case unproven, q.best.kind != KindCrash && finding.Repeats < 2:
+	case unproven, !q.best.kind.needsNoProof() && finding.Repeats < 2:
 	case finding.betterThan(q.suspect.finding):
 		q.suspect.finding = finding
 	}

@@ -61,7 +61,7 @@ func (s *Search) learn() {
 				s.begin(append(first, rest...))
 				s.offerLast(rest[0], counted)
 			}
-			if s.err == nil && len(s.frontier.queue) == 0 {
+			if s.err == nil && len(s.frontier.queue)+len(s.order) == 0 {
 				s.err = ErrNoFaults
 			}
 		})
@@ -100,6 +100,7 @@ func (s *Search) pace(clean []*result) {
 
 func (s *Search) begin(clean []*result) {
 	s.pace(clean)
+	s.noteMisuses(clean)
 	offered := map[string]bool{}
 	for _, r := range clean {
 		s.referee.learn(r.outcome)
@@ -114,6 +115,24 @@ func (s *Search) begin(clean []*result) {
 		}
 	}
 	s.learned = true
+}
+
+// noteMisuses makes findings, with no faults, of what the sanitizer says of clean runs.
+func (s *Search) noteMisuses(clean []*result) {
+	for _, r := range clean {
+		for _, v := range s.referee.newMisuses(r.outcome) {
+			if s.suspects[v.cause] == nil {
+				first := &result{verdict: v, outcome: r.outcome}
+				s.suspects[v.cause] = &suspect{first: first, finding: first.asFinding(), schedules: 1}
+				s.order = append(s.order, s.suspects[v.cause])
+			}
+			s.suspects[v.cause].finding.Repeats++
+			s.suspects[v.cause].finding.Reruns = len(clean)
+		}
+	}
+	for cause := range s.suspects {
+		s.referee.misused[cause] = true
+	}
 }
 
 // uncounted returns one moment of each site that has had more than were recorded.

@@ -74,7 +74,7 @@ type result struct {
 // New returns a search that has yet to learn the program.
 func New(o Options) *Search {
 	s := &Search{
-		options: o, referee: referee{mustPass: o.MustPass, held: map[holding]int{}}, frontier: newFrontier(),
+		options: o, referee: referee{mustPass: o.MustPass, held: map[holding]int{}, misused: map[string]bool{}}, frontier: newFrontier(),
 		coverage: tally{
 			Coverage: Coverage{Tried: make([]int, o.Depth)},
 			clean:    map[situation]bool{}, spots: map[spot]bool{}, recovery: map[situation]bool{},
@@ -165,8 +165,8 @@ func (s *Search) follow(r *result) {
 	case r.kind != "":
 		s.suspect(r)
 	}
-	// A program that only leaks still has its recovery ahead of it.
-	if r.kind != "" && r.kind != KindLeak || len(r.faults) == 0 || len(r.faults) == s.options.Depth || r.outcome.Ending == TimedOut {
+	// After a leak or a misuse, a program still has its recovery ahead of it.
+	if r.kind != "" && r.kind != KindLeak && r.kind != KindMisuse || len(r.faults) == 0 || len(r.faults) == s.options.Depth || r.outcome.Ending == TimedOut {
 		return
 	}
 	if last := slices.Max(r.history.struck); slices.Min(r.history.struck) >= 0 {

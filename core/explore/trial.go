@@ -66,16 +66,8 @@ type Crash struct {
 // Signal is the number of a signal.
 type Signal int
 
-// Frame is one call of a backtrace. Its JSON form is promised to users.
-type Frame struct {
-	// Function, File and Line are there if the object has them.
-	Function string `json:"function,omitempty"`
-	File     string `json:"file,omitempty"`
-	Line     int    `json:"line,omitempty"`
-	// Object is the executable or library, and Address is as its own tables count.
-	Object  string `json:"object,omitempty"`
-	Address uint64 `json:"address,omitempty"`
-}
+// Frame is one call of a backtrace.
+type Frame = abi.Frame
 
 // Process is one that had not ended. Its JSON form is promised to users.
 type Process struct {

@@ -12,6 +12,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/fault"
 	"github.com/verbena-rdma/verbena/core/human"
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/sanitize"
 )
 
 // Kind is a way in which a program can be broken.
@@ -20,12 +21,16 @@ type Kind string
 // The kinds of finding, from the gravest.
 const (
 	KindCrash   Kind = "crash"
+	KindMisuse  Kind = "misuse"
 	KindHang    Kind = "hang"
 	KindFailure Kind = "failure"
 	KindLeak    Kind = "leak"
 )
 
-var kinds = []Kind{KindCrash, KindHang, KindFailure, KindLeak}
+var kinds = []Kind{KindCrash, KindMisuse, KindHang, KindFailure, KindLeak}
+
+// needsNoProof reports whether one run is enough to show a bug of a kind.
+func (k Kind) needsNoProof() bool { return k == KindCrash || k == KindMisuse }
 
 // verdict is what is wrong with a run. Its kind is empty if nothing is.
 type verdict struct {
@@ -33,6 +38,7 @@ type verdict struct {
 	// cause is the same for the runs that are taken to show one bug.
 	cause   string
 	summary string
+	misuse  *abi.Misuse
 }
 
 // holding is a kind of object in a program.
@@ -43,13 +49,18 @@ type referee struct {
 	mustPass bool
 	// held is the most that a clean run has left to the stack.
 	held map[holding]int
+	// misused has the causes that need no fault, which would otherwise hide all else.
+	misused map[string]bool
 }
 
 // judge takes the faults that have fired. noticeable says whether a correct program may fail by them.
 func (r *referee) judge(o *Outcome, noticeable bool) verdict {
+	misuses := r.newMisuses(o)
 	switch {
 	case len(o.Crashes) > 0:
 		return crashVerdict(&o.Crashes[0])
+	case len(misuses) > 0:
+		return misuses[0]
 	case o.Ending == TimedOut:
 		return verdict{}
 	case o.Ending == Stalled && !onlyServersWait(o.Waiting):
@@ -60,6 +71,16 @@ func (r *referee) judge(o *Outcome, noticeable bool) verdict {
 		return failureVerdict(o)
 	}
 	return verdict{}
+}
+
+func (r *referee) newMisuses(o *Outcome) (all []verdict) {
+	for i := range o.Report.Findings {
+		m := &o.Report.Findings[i]
+		if v := (verdict{KindMisuse, sanitize.SiteOf(m), m.Kind + " in " + human.Printable(m.Program), m}); !r.misused[v.cause] {
+			all = append(all, v)
+		}
+	}
+	return all
 }
 
 func crashVerdict(c *Crash) verdict {
@@ -126,7 +147,7 @@ func hangVerdict(waiting []Process) verdict {
 	} else if len(names) > 1 {
 		summary = strings.Join(names, " and ") + " never end"
 	}
-	return verdict{KindHang, fmt.Sprint(KindHang, sortedSet(places)), summary}
+	return verdict{kind: KindHang, cause: fmt.Sprint(KindHang, sortedSet(places)), summary: summary}
 }
 
 func sortedSet(words []string) []string { return slices.Compact(slices.Sorted(slices.Values(words))) }
@@ -138,7 +159,7 @@ func failureVerdict(o *Outcome) verdict {
 	}
 	output := strings.TrimSpace(o.Output)
 	lastLine := output[strings.LastIndexByte(output, '\n')+1:]
-	return verdict{KindFailure, summary + withoutNumbers(lastLine), summary}
+	return verdict{kind: KindFailure, cause: summary + withoutNumbers(lastLine), summary: summary}
 }
 
 var number = regexp.MustCompile(`(0x)?[0-9a-f]*[0-9][0-9a-f]*`)
@@ -175,7 +196,7 @@ func (r *referee) leakVerdict(o *Outcome) verdict {
 		return verdict{}
 	}
 	summary := "the command ends well, but leaves " + strings.Join(parts, ", ")
-	return verdict{KindLeak, withoutNumbers(summary), summary}
+	return verdict{kind: KindLeak, cause: withoutNumbers(summary), summary: summary}
 }
 
 // gaveUp reports whether a protocol ran out of retries, so that what was lost or late was not repaired.

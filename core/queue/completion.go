@@ -92,3 +92,16 @@ func (r *CompletionRing) Read(i Index) Completion {
 	}
 	return c
 }
+
+// UndefinedByte fills what means nothing in a failed completion, under the sanitizer.
+const UndefinedByte = 0xA5
+
+// FillUndefined overwrites all of the entry at i but its ID, status and queue pair.
+func (r *CompletionRing) FillUndefined(i Index) {
+	slot := r.slot(i)
+	for _, field := range [][]byte{slot[wcOpcode : wcOpcode+4], slot[wcBytes:wcQP], slot[wcSourceQP:wcLen]} {
+		for at := range field {
+			field[at] = UndefinedByte
+		}
+	}
+}

@@ -28,6 +28,8 @@ const (
 	// RuledOffset holds a bit for each abi.DataVerb that the stack must be asked
 	// about first. Only the stack writes it, and nothing else is in its cache line.
 	RuledOffset = 64
+	// SanitizedOffset holds 1 from the start if the stack sanitizes. See [Accesses].
+	SanitizedOffset = 68
 	// SummaryOffset holds 64 bits. Bit b covers ready words b, b+64 and so on.
 	SummaryOffset = 128
 	// ReadyOffset holds a bit for each queue pair with new work.

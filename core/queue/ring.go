@@ -134,3 +134,9 @@ func word(mem []byte, offset int) *atomic.Uint32 {
 func doubleWord(mem []byte, offset int) *atomic.Uint64 {
 	return (*atomic.Uint64)(unsafe.Pointer(&mem[offset : offset+8][0]))
 }
+
+// At returns the ring of g's slots that lies at an offset and has a size.
+func (g Geometry) At(offset uint64, size uint32) Geometry {
+	g.Offset, g.Mask = offset, (size-headerLen)>>g.SlotLog2-1
+	return g
+}

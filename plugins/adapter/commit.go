@@ -71,6 +71,9 @@ func (p *queuePair) commit() {
 		tx.exchange.Context = 0
 		exchangeErr = p.afterCopy(p.context.finishExchange())
 	}
+	if log := p.context.accesses; log != nil && e.placer.target == nil {
+		log.Land()
+	}
 	// A program that sees a completion may count on the slot being free.
 	if sendFreed {
 		p.SendRing.SetConsumer(p.Progress.SendIndex)
@@ -159,6 +162,9 @@ func (p *queuePair) Complete(side qp.Side, c *queue.Completion, solicited bool) 
 
 // Exchange implements qp.Host.
 func (p *queuePair) Exchange(span ib.SGE, old, updated uint64) {
+	if p.context.accesses != nil {
+		p.context.logStore([]ib.SGE{span})
+	}
 	p.context.engine.tx.exchange = saved.Exchange{Context: p.context.id, Span: span, Old: old, Updated: updated}
 }
 

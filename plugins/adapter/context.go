@@ -27,6 +27,8 @@ type context struct {
 	queues   []byte
 	control  queue.Control
 	doorbell *os.File
+	// accesses is nil unless the stack sanitizes.
+	accesses *accessLog
 	// processes holds the opener, under zero, and the children that share the context.
 	processes map[plugins.ProcessID]*copier.Process
 
@@ -91,6 +93,10 @@ func (e *engine) openContext(cmd plugins.OpenContext) (err error) {
 		return err
 	}
 	c.control = queue.OpenControl(c.queues)
+	if c.control.Sanitized() {
+		c.accesses = &accessLog{Accesses: c.control.Accesses()}
+		c.accesses.Begin()
+	}
 	e.contexts[c.id] = c
 	c.watch()
 	return nil

@@ -69,6 +69,9 @@ func (p *queuePair) receive(b *packet.Burst) {
 	p.context.watch()
 	w := &e.placer
 	w.last = p
+	if log := p.context.accesses; log != nil {
+		log.arriving = b.Op
+	}
 	// A rule acts on queue pairs between one packet and the next.
 	mayWait := w.collecting && !p.port.filtered && !p.hasDelayed() && p.MayStoreLate(b) && (len(b.Payload) <= smallPayload || w.isSteady(b.Payload))
 	if !mayWait || p != w.target {
@@ -89,6 +92,9 @@ func (p *queuePair) receive(b *packet.Burst) {
 // Store implements qp.Host.
 func (p *queuePair) Store(spans []ib.SGE, data []byte) error {
 	c, w := p.context, &p.context.engine.placer
+	if c.accesses != nil {
+		c.logStore(spans)
+	}
 	// Mapped memory needs no system call, but must not be written out of turn.
 	if w.target != p || len(w.stores) == 0 && c.mapsAll(spans) {
 		return p.afterCopy(c.transfer(copier.ToProgram, spans, data))

@@ -238,6 +238,9 @@ func (t *turn) answer() {
 func (p *queuePair) Gather(spans []ib.SGE) ([]byte, error) {
 	t := &p.context.engine.turn
 	p.gathers = true
+	if p.context.accesses != nil {
+		p.context.logRead(spans)
+	}
 	if t.filling != nil {
 		return t.filling.gather(p.context, spans), nil
 	}

@@ -37,6 +37,7 @@ type Config struct {
 	// Seed is nil unless the user has chosen one.
 	Seed      *uint64
 	TimeScale float64
+	Sanitized bool
 	// LastReport, unless it is nil, must have room for what the root leaves there.
 	LastReport chan<- *abi.Report
 }

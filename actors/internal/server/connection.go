@@ -56,6 +56,14 @@ func (s *Server) serve(c *connection, peer access.Peer) {
 	case abi.OpOpenNetlink:
 		fdpass.CloseAll(frame.File)
 		s.netlink(ctx, c, nldev.PortID(frame.Header.Arg))
+	case abi.OpOpenSanitizer:
+		if s.Sanitizer == nil {
+			fdpass.CloseAll(frame.File)
+			c.fail(fmt.Errorf("the stack does not sanitize: %w", syscall.EOPNOTSUPP))
+			return
+		}
+		defer s.watchProcess(c.process.PID, end)()
+		s.Sanitizer.Serve(c.UnixConn, c.process.PID, frame.File)
 	case abi.OpOpenVerbs, abi.OpJoinVerbs:
 		// As on Linux, a context lasts while a forked child has it.
 		s.serveClient(ctx, end, c, frame)

@@ -65,6 +65,7 @@ func (s *Server) answer(ctx context.Context, c *connection, request []byte) (enc
 	}
 	if err == nil && query.Report {
 		answer.Report, err = Report(ctx, s.Root)
+		s.Sanitizer.AddTo(answer.Report)
 	}
 	if err == nil && query.Inspect {
 		err = inspect(ctx, s.Root, &answer)

@@ -11,6 +11,7 @@ import (
 	"github.com/verbena-rdma/verbena/actors/internal/access"
 	"github.com/verbena-rdma/verbena/actors/internal/mesh"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/actors/internal/sanitizer"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/plugins/eventloop"
 )
@@ -25,6 +26,8 @@ type Config struct {
 	Loop   *eventloop.Loop
 	Mesh   *mesh.Mesh
 	Access access.Policy
+	// Sanitizer is nil unless the stack sanitizes.
+	Sanitizer *sanitizer.Sanitizer
 	// Reload has the configuration read again, and returns the changes in words.
 	Reload func(context.Context) ([]string, error)
 	Log    *zap.Logger

@@ -10,9 +10,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
+	"github.com/verbena-rdma/verbena/actors/internal/backtrace"
 	"github.com/verbena-rdma/verbena/actors/internal/processes"
 	"github.com/verbena-rdma/verbena/actors/launch"
 	"github.com/verbena-rdma/verbena/core/abi"
@@ -26,6 +26,16 @@ const (
 	// backtracePatience bounds the wait for threads, some of which may block the signal.
 	backtracePatience = 500 * time.Millisecond
 )
+
+// trace is a backtrace as a process has sent it, with what it had mapped then.
+type trace struct {
+	addresses []uint64
+	maps      backtrace.Maps
+}
+
+func (t trace) frames(symbols backtrace.Symbolizer) []explore.Frame {
+	return symbols.Interrupted(t.maps, t.addresses)
+}
 
 // Watcher hears from the preload library in each process that opens a device.
 type Watcher struct {
@@ -92,8 +102,8 @@ func (w *Watcher) serve(conn *net.UnixConn) {
 		}
 		t := trace{addresses: make([]uint64, len(rest)/8)}
 		_, _ = binary.Decode(rest, binary.NativeEndian, t.addresses) // It has been made to fit.
-		if p, err := procfs.NewProc(int(report.Thread)); err == nil && len(t.addresses) > 0 {
-			t.maps, _ = p.ProcMaps() // Without them the frames have no names.
+		if len(t.addresses) > 0 {
+			t.maps = backtrace.MapsOf(int(report.Thread))
 		}
 		w.with(func(h *heard) { h.hear(int(peer.Pid), report, t) })
 	}
@@ -147,10 +157,10 @@ func (w *Watcher) HasCrash() (has bool) {
 // Crashes returns the deaths by a signal so far.
 func (w *Watcher) Crashes() (crashes []explore.Crash) {
 	w.with(func(h *heard) {
-		symbols := symbolizer{}
+		symbols := backtrace.Symbolizer{}
 		for _, p := range h.dying {
 			crash := CrashBy(p.signal, p.program, p.pid)
-			crash.Backtrace, crash.Time = symbols.frames(h.traces[p.thread]), p.time
+			crash.Backtrace, crash.Time = h.traces[p.thread].frames(symbols), p.time
 			crashes = append(crashes, crash)
 		}
 		// These had a handler of their own, or no stack left for ours.
@@ -174,13 +184,13 @@ func (w *Watcher) backtraces(threads map[int]int) map[int][]explore.Frame {
 	maps.DeleteFunc(threads, func(thread, pid int) bool {
 		return w.Program(pid) == "" || unix.Tgkill(pid, thread, abi.WatchBacktraceSignal) != nil
 	})
-	frames, symbols := map[int][]explore.Frame{}, symbolizer{}
+	frames, symbols := map[int][]explore.Frame{}, backtrace.Symbolizer{}
 	for deadline := time.Now().Add(backtracePatience); len(threads) > 0; time.Sleep(2 * time.Millisecond) {
 		late := time.Now().After(deadline)
 		w.with(func(h *heard) {
 			for thread := range threads {
 				if t := h.traces[thread]; len(t.addresses) > 1 || late {
-					frames[thread] = symbols.frames(t)
+					frames[thread] = t.frames(symbols)
 					delete(threads, thread)
 				}
 			}

@@ -50,7 +50,7 @@ func perform(ctx context.Context, s *spec) (o *explore.Outcome, err error) {
 		return nil, err
 	}
 	defer os.RemoveAll(r.dir)
-	r.session, err = rdma.Start(ctx, stack.Options{Config: s.Config, Node: s.Node, Capture: s.Capture})
+	r.session, err = rdma.Start(ctx, stack.Options{Config: s.Config, Node: s.Node, Capture: s.Capture, Sanitize: s.Sanitize})
 	if err != nil {
 		return nil, err
 	}

@@ -6,11 +6,13 @@
 package trial
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
 	"github.com/BurntSushi/toml"
 
+	"github.com/verbena-rdma/verbena/actors/stack"
 	"github.com/verbena-rdma/verbena/conf"
 	"github.com/verbena-rdma/verbena/core/explore"
 	"github.com/verbena-rdma/verbena/core/fault"
@@ -28,14 +30,17 @@ type Command struct {
 	Node   string
 	// Capture, if set, is the path of a pcap file.
 	Capture string
+	// Sanitize, unless it is nil, has no Output.
+	Sanitize *stack.Sanitize
 }
 
-// spec is what a helper is sent. What gob would lose of Config stands beside it.
+// spec is what a helper is sent. What gob would lose of the command stands beside it.
 type spec struct {
 	Command
-	Options []string
-	Rules   []string
-	Seed    uint64
+	Options   []string
+	Rules     []string
+	Seed      uint64
+	Sanitized bool
 
 	Timeout, Patience time.Duration
 	OwnNetwork        bool
@@ -49,7 +54,7 @@ type answer struct {
 
 func specOf(c Command, t explore.Trial, ownNetwork bool) (*spec, error) {
 	config := *c.Config
-	s := &spec{Command: c, Seed: *config.Seed, Timeout: t.Timeout, Patience: t.Patience, OwnNetwork: ownNetwork}
+	s := &spec{Command: c, Seed: *config.Seed, Sanitized: c.Sanitize != nil, Timeout: t.Timeout, Patience: t.Patience, OwnNetwork: ownNetwork}
 	for _, rule := range slices.Concat(config.Faults, t.Rules) {
 		s.Rules = append(s.Rules, rule.String())
 	}
@@ -64,9 +69,12 @@ func specOf(c Command, t explore.Trial, ownNetwork bool) (*spec, error) {
 	return s, nil
 }
 
-// restore makes Config whole again.
+// restore makes the command whole again.
 func (s *spec) restore() error {
 	s.Config.Seed = &s.Seed
+	if s.Sanitized {
+		s.Sanitize = cmp.Or(s.Sanitize, new(stack.Sanitize))
+	}
 	for _, text := range s.Rules {
 		rule, err := fault.Parse(text)
 		if err != nil {

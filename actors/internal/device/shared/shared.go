@@ -21,6 +21,7 @@ type Config struct {
 	// FirstID is where comm ids start.
 	FirstID   uint32
 	TimeScale float64
+	Sanitized bool
 	Log       *zap.Logger
 }
 

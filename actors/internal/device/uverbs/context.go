@@ -95,6 +95,11 @@ func (c *context) makeFiles() (err error) {
 	if err != nil {
 		return err
 	}
+	if c.device.Sanitized {
+		if _, err := c.queues.WriteAt(abi.Append(nil, uint32(1)), queue.SanitizedOffset); err != nil {
+			return err
+		}
+	}
 	// It is left blocking, or Go would poll it here and wake with every ring.
 	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
 	if err != nil {

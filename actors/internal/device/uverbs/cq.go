@@ -25,6 +25,7 @@ type completionQueue struct {
 	record
 	eventSource
 	ring    queue.Geometry
+	asked   uint32
 	channel *channel
 }
 
@@ -91,7 +92,7 @@ func (c *context) checkEntries(entries uint32) error {
 }
 
 func (c *context) cqCapacity(cq *completionQueue) uint32 {
-	return capacity(cq.ring, c.device.Info.Attr.Limits.CQEntries)
+	return c.granted(cq.asked, cq.ring, c.device.Info.Attr.Limits.CQEntries)
 }
 
 func (c *context) createCQEx(cmd *abi.CreateCQEx, channel abi.Handle, to reply) error {
@@ -112,7 +113,7 @@ func (c *context) createCQ(cmd *abi.CreateCQ, channel abi.Handle, to reply, answ
 	if cmd.Vector >= completionVectors {
 		return msg.Errorf(syscall.EINVAL, "no completion vector %d", cmd.Vector)
 	}
-	cq := &completionQueue{eventSource: eventSource{userHandle: cmd.UserHandle}, ring: queue.CompletionShape(cmd.Entries)}
+	cq := &completionQueue{eventSource: eventSource{userHandle: cmd.UserHandle}, ring: queue.CompletionShape(c.roomFor(cmd.Entries)), asked: cmd.Entries}
 	create := plugins.CreateCQ{Context: c.id, Cookie: cmd.UserHandle}
 	var needs []*record
 	if cmd.ChannelFD >= 0 {
@@ -141,13 +142,13 @@ func (c *context) resizeCQ(cmd *abi.ResizeCQ, to reply) error {
 	if err = cmp.Or(err, c.checkEntries(cmd.Entries)); err != nil {
 		return err
 	}
-	ring := queue.CompletionShape(cmd.Entries)
+	ring := queue.CompletionShape(c.roomFor(cmd.Entries))
 	if err := c.place(&ring); err != nil {
 		return err
 	}
 	c.execute(plugins.ResizeCQ{Context: c.id, CQ: cq.name(), Ring: ring, Entries: cmd.Entries}, to, func() { c.unplace(ring) }, func(plugins.Result) {
 		c.unplace(cq.ring)
-		cq.ring = ring
+		cq.ring, cq.asked = ring, cmd.Entries
 		to.ok(&abi.ResizeCQResponse{Entries: c.cqCapacity(cq), Ring: abi.PlaceOf(ring)})
 	})
 	return nil

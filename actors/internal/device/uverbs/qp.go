@@ -21,6 +21,8 @@ type queuePair struct {
 	eventSource
 	// spec is the command that made it.
 	spec plugins.CreateQP
+	// granted is what the program has been told of its size.
+	granted ib.QPCap
 	// groups are the multicast groups that it is attached to.
 	groups []ib.GID
 	// These are for fault rules. conn is the cm_id that last named it, if any has.
@@ -92,14 +94,18 @@ func (c *context) createQP(cmd abi.CreateQP, to reply, answer func(*abi.CreateQP
 	*spec = plugins.CreateQP{
 		Context: c.id, QP: qp.name(), PD: pd.name(), SendCQ: sendCQ.name(), RecvCQ: recvCQ.name(),
 		QPN: d.freeQPN(), Type: cmd.Type, SignalAll: cmd.SignalAll, SRQ: shared,
-		SendRing: queue.SendShape(cmd.Cap), RecvRing: queue.RecvShape(cmd.Cap),
 	}
+	spec.SendRing, spec.RecvRing = c.workRings(cmd.Cap)
 	// As on Linux, a slot's room serves for a list or for inline data.
 	limits := &d.Info.Attr.Limits
 	room := max(cmd.Cap.SendSGEs*queue.SGELen, cmd.Cap.InlineBytes, queue.MinInline)
 	spec.Cap = ib.QPCap{
 		SendWRs: capacity(spec.SendRing, limits.WorkRequests), RecvWRs: capacity(spec.RecvRing, limits.WorkRequests),
 		SendSGEs: min(room/queue.SGELen, limits.SGEs), RecvSGEs: cmd.Cap.RecvSGEs, InlineBytes: min(room, limits.InlineBytes),
+	}
+	qp.granted = spec.Cap
+	if d.Sanitized {
+		qp.granted = cmd.Cap
 	}
 	d.qps[spec.QPN] = qp
 	if err := cmp.Or(c.place(&spec.SendRing), c.place(&spec.RecvRing)); err != nil {
@@ -109,7 +115,7 @@ func (c *context) createQP(cmd abi.CreateQP, to reply, answer func(*abi.CreateQP
 	c.execute(*spec, to, func() { c.forgetQP(qp) }, func(plugins.Result) {
 		d.tellLabels(qp)
 		answer(&abi.CreateQPResponse{
-			QP: qp.handle, QPN: spec.QPN, Cap: spec.Cap, SendRing: abi.PlaceOf(spec.SendRing), RecvRing: abi.PlaceOf(spec.RecvRing),
+			QP: qp.handle, QPN: spec.QPN, Cap: qp.granted, SendRing: abi.PlaceOf(spec.SendRing), RecvRing: abi.PlaceOf(spec.RecvRing),
 		})
 	})
 	return nil
@@ -139,7 +145,7 @@ func (c *context) queryQP(cmd *abi.QueryQP, to reply) error {
 	qp, err := find(&c.qps, qpKind, cmd.QP)
 	if err == nil {
 		c.execute(plugins.QueryQP{Context: c.id, QP: qp.name()}, to, func() {}, func(r plugins.Result) {
-			to.ok(abi.QPResponseOf(&r.Attr, qp.spec.Cap, qp.spec.SignalAll))
+			to.ok(abi.QPResponseOf(&r.Attr, qp.granted, qp.spec.SignalAll))
 		})
 	}
 	return err

@@ -13,13 +13,9 @@ import (
 type sharedQueue struct {
 	record
 	eventSource
-	ring queue.Geometry
-	sges uint32
+	ring        queue.Geometry
+	asked, sges uint32
 }
-
-// capacity is what a program is told of a ring: all the room that rounding up
-// has made, as on Linux, but no more than it could ask for.
-func capacity(ring queue.Geometry, limit uint32) uint32 { return min(ring.Mask, limit) }
 
 func (c *context) srqShape(requests, sges uint32) (queue.Geometry, error) {
 	switch l := c.device.Info.Attr.Limits; {
@@ -37,7 +33,7 @@ func (c *context) createSRQ(cmd *abi.CreateSRQ, to reply) error {
 	if err != nil {
 		return err
 	}
-	srq := &sharedQueue{eventSource: eventSource{userHandle: cmd.UserHandle}, sges: max(cmd.Attr.SGEs, 1)}
+	srq := &sharedQueue{eventSource: eventSource{userHandle: cmd.UserHandle}, asked: cmd.Attr.WRs, sges: max(cmd.Attr.SGEs, 1)}
 	if err := add(c, &c.srqs, srq, srqKind, pd); err != nil {
 		return err
 	}
@@ -52,13 +48,13 @@ func (c *context) createSRQ(cmd *abi.CreateSRQ, to reply) error {
 	c.execute(plugins.CreateSRQ{Context: c.id, SRQ: srq.name(), Ring: srq.ring, SGEs: srq.sges}, to,
 		func() { c.forgetSRQ(srq) },
 		func(plugins.Result) {
-			to.ok(&abi.CreateSRQResponse{SRQ: srq.handle, WRs: c.srqCapacity(srq.ring), SGEs: srq.sges, Ring: abi.PlaceOf(srq.ring)})
+			to.ok(&abi.CreateSRQResponse{SRQ: srq.handle, WRs: c.srqCapacity(srq.asked, srq.ring), SGEs: srq.sges, Ring: abi.PlaceOf(srq.ring)})
 		})
 	return nil
 }
 
-func (c *context) srqCapacity(ring queue.Geometry) uint32 {
-	return capacity(ring, c.device.Info.Attr.Limits.WorkRequests)
+func (c *context) srqCapacity(asked uint32, ring queue.Geometry) uint32 {
+	return c.granted(asked, ring, c.device.Info.Attr.Limits.WorkRequests)
 }
 
 func (c *context) modifySRQ(cmd *abi.ModifySRQ, to reply) error {
@@ -66,8 +62,9 @@ func (c *context) modifySRQ(cmd *abi.ModifySRQ, to reply) error {
 	if err != nil {
 		return err
 	}
-	resizes, ring := cmd.Mask&abi.SRQSize != 0, srq.ring
+	resizes, asked, ring := cmd.Mask&abi.SRQSize != 0, srq.asked, srq.ring
 	if resizes {
+		asked = cmd.WRs
 		ring, err = c.srqShape(cmd.WRs, srq.sges)
 	}
 	c.device.lastModify++
@@ -77,8 +74,8 @@ func (c *context) modifySRQ(cmd *abi.ModifySRQ, to reply) error {
 		return err
 	case cmd.Mask&^(abi.SRQSize|abi.SRQLimit) != 0:
 		return msg.Errorf(syscall.EINVAL, "unknown attributes in %#x", uint32(cmd.Mask))
-	case modify.SetLimit && cmd.Limit > c.srqCapacity(ring):
-		return msg.Errorf(syscall.EINVAL, "a limit of %d on a queue that holds %d", cmd.Limit, c.srqCapacity(ring))
+	case modify.SetLimit && cmd.Limit > c.srqCapacity(asked, ring):
+		return msg.Errorf(syscall.EINVAL, "a limit of %d on a queue that holds %d", cmd.Limit, c.srqCapacity(asked, ring))
 	case !resizes:
 		c.execute(modify, to, func() {}, func(plugins.Result) { to.ok(nil) })
 		return nil
@@ -89,7 +86,7 @@ func (c *context) modifySRQ(cmd *abi.ModifySRQ, to reply) error {
 	modify.Ring, modify.Entries = ring, ring.Mask
 	c.execute(modify, to, func() { c.unplace(ring) }, func(plugins.Result) {
 		c.unplace(srq.ring)
-		srq.ring = ring
+		srq.asked, srq.ring = asked, ring
 		to.ok(new(abi.PlaceOf(ring)))
 	})
 	return nil
@@ -99,7 +96,7 @@ func (c *context) querySRQ(cmd *abi.QuerySRQ, to reply) error {
 	srq, err := find(&c.srqs, srqKind, cmd.SRQ)
 	if err == nil {
 		c.execute(plugins.QuerySRQ{Context: c.id, SRQ: srq.name()}, to, func() {}, func(r plugins.Result) {
-			to.ok(&abi.SRQResponse{Attr: abi.SRQAttr{WRs: c.srqCapacity(srq.ring), SGEs: srq.sges, Limit: r.Limit}})
+			to.ok(&abi.SRQResponse{Attr: abi.SRQAttr{WRs: c.srqCapacity(srq.asked, srq.ring), SGEs: srq.sges, Limit: r.Limit}})
 		})
 	}
 	return err

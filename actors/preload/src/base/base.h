@@ -8,6 +8,7 @@
  *   libc      the functions that take the place of the C library's
  *   device    one file for each kind of descriptor
  *   provider  posting and polling, which never reach the stack
+ *   sanitize  the shadows of queues, under `verbena run --sanitize`
  *   link      the socket to the stack
  *   table     which descriptors are ours
  *   base      symbols, the environment, and the view of /sys and /dev
@@ -113,6 +114,8 @@ uint64_t nanoseconds(void);
 void *map_zeroes(size_t size);
 /* pages_usable faults pages in, as pinning them would, and says whether the kernel would have agreed. */
 bool pages_usable(uint64_t address, uint64_t length, bool writable);
+/* bytes_readable is quicker, for a few bytes that are only to be read. */
+bool bytes_readable(uint64_t address, uint64_t length);
 
 /* on_fork is pthread_atfork. */
 void on_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void));

@@ -22,6 +22,7 @@
 #define OP_LEAVE 12
 #define OP_OPEN_NETLINK 13
 #define OP_DATA_VERB 14
+#define OP_OPEN_SANITIZER 15
 
 #define DATA_POST_SEND 0
 #define DATA_POST_RECV 1
@@ -67,11 +68,58 @@ struct prepared_header {
 #define CONTROL_ADAPTER_CPU 4
 #define CONTROL_POLLER_CPU 8
 #define CONTROL_RULED 64
+#define CONTROL_SANITIZED 68
 #define CONTROL_SUMMARY 128
 #define CONTROL_READY 256
 #define CONTROL_QP 16640
 #define CONTROL_ARM 540928
+#define CONTROL_LOGGING 1065216
+#define CONTROL_LOGGED 1065224
+#define CONTROL_LANDED 1065232
+#define CONTROL_UNMAPPINGS 1065280
+#define CONTROL_USES 1065344
+#define CONTROL_ACCESSES 1065472
 #define CONTROL_BYTES 1114112
+
+#define LOGGED_ACCESSES 2048
+#define ACCESS_KIND_SHIFT 62
+#define ACCESS_READ 1
+#define ACCESS_PEERS_WRITE 2
+
+struct logged_access {
+	uint64_t address;
+	uint32_t length, key;
+};
+
+#define SANITIZER_ATTACH 1
+#define SANITIZER_DETACH 2
+#define SANITIZER_REGISTER 3
+#define SANITIZER_DEREGISTER 4
+#define SANITIZER_USE 5
+#define SANITIZER_FIRST_MISUSE 16
+#define MISUSE_SEND_BUFFER_CHANGED 16
+#define MISUSE_SEND_QUEUE_OVERFLOW 17
+#define MISUSE_CQ_TOO_SMALL 18
+#define MISUSE_REGION_IN_USE 19
+#define MISUSE_MISSING_FENCE 21
+#define MISUSE_RECEIVE_QUEUE_OVERFLOW 22
+#define MISUSE_RECEIVE_POSTED_TWICE 23
+#define MISUSE_ADDRESS_IN_USE 24
+#define MISUSE_UNACKNOWLEDGED_EVENTS 25
+
+#define SANITIZER_DOUBTFUL 1
+#define SANITIZER_GONE 2
+#define SANITIZER_ABORT 1
+#define SANITIZER_WHOLE 2
+#define SANITIZER_RECEIVE 128
+#define SANITIZER_PATTERN 165
+#define SANITIZER_FRAMES 24
+
+struct sanitizer_message {
+	uint32_t what, flags, device, context, qp, key, opcode, other_opcode, count, limit;
+	uint64_t id, other_id, address, length;
+	uint64_t call[SANITIZER_FRAMES], earlier[SANITIZER_FRAMES];
+};
 
 #define QP_MAY_SEND 1
 #define QP_MAY_RECEIVE 2

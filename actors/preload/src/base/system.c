@@ -48,7 +48,6 @@ void *map_zeroes(size_t size)
 	return memory == -1 ? NULL : (void *)memory;
 }
 
-/* Before Linux 5.14 it learns only whether they are mapped. */
 uint64_t nanoseconds(void)
 {
 	struct timespec now;
@@ -56,6 +55,7 @@ uint64_t nanoseconds(void)
 	return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
+/* Before Linux 5.14 it learns only whether they are mapped. */
 bool pages_usable(uint64_t address, uint64_t length, bool writable)
 {
 	KEEP_ERRNO;
@@ -66,6 +66,27 @@ bool pages_usable(uint64_t address, uint64_t length, bool writable)
 	if (SYS(madvise, start, length, writable ? POPULATE_WRITE : POPULATE_READ) == 0)
 		return true;
 	return SYS(madvise, NULL, 0, POPULATE_READ) < 0 && SYS(msync, start, length, MS_ASYNC) == 0;
+}
+
+/*
+ * This is the kernel's cheapest call that reads memory: it fetches the set
+ * before it finds that the operation is invalid.
+ */
+static bool byte_readable(uint64_t address)
+{
+	enum { NO_OPERATION = -1, SET_SIZE = 8 };
+	KEEP_ERRNO;
+	return SYS(rt_sigprocmask, NO_OPERATION, address & -(uint64_t)SET_SIZE, NULL, SET_SIZE) < 0 && errno == EINVAL;
+}
+
+/* Hooking munmap would miss free, shmdt and raw calls, so the kernel is asked. */
+bool bytes_readable(uint64_t address, uint64_t length)
+{
+	enum { SMALLEST_PAGE = 4096 };
+	uint64_t last = address + length - 1;
+	if (length > SMALLEST_PAGE)
+		return pages_usable(address, length, false);
+	return !length || (address >= SMALLEST_PAGE && byte_readable(address) && (address / SMALLEST_PAGE == last / SMALLEST_PAGE || byte_readable(last)));
 }
 
 /* glibc links pthread_atfork into each program, and exports what that calls. */

@@ -158,7 +158,12 @@ static int forward(struct context *c, int fd, const void *command, size_t size)
 	/* A bind can be fenced, and the provider posts it by itself. */
 	if (verb == VERB_ALLOC_MW)
 		c->fenced = true;
-	if (link_exchange(&c->link, &x) < 0) {
+	if (c->shadow)
+		sanitize_command(c->shadow, command, size);
+	int result = link_exchange(&c->link, &x);
+	if (c->shadow)
+		sanitize_response(c->shadow, fd, command, size, x.stored, result == 0);
+	if (result < 0) {
 		if (x.file)
 			close_channel(c, x.file); /* There was no room for its descriptor. */
 		return -1;
@@ -200,6 +205,8 @@ static void verbs_release(struct file *file)
 {
 	struct context *c = (struct context *)file;
 	region_remove(c, 0);
+	if (c->shadow)
+		sanitize_close(c->shadow);
 	hidden_close(c->doorbell);
 	if (c->has_own_link)
 		link_leave(&c->link);
@@ -230,6 +237,9 @@ static int open_queues(struct context *c)
 		return -1;
 	}
 	c->control = (char *)control;
+	c->shadow = sanitize_open(c->control, &c->link, c->number);
+	/* The sanitizer must see which payloads the program itself has marked inline. */
+	c->fenced = c->shadow;
 	return x.received[0];
 }
 

@@ -2,7 +2,7 @@
 #ifndef VERBENA_CONTEXT_H
 #define VERBENA_CONTEXT_H
 
-#include "../link/link.h"
+#include "../sanitize/sanitize.h"
 
 enum { CQ_PAGE = 4096 };
 
@@ -20,6 +20,8 @@ struct context {
 
 	char *control;
 	struct hidden *doorbell;
+	/* shadow is NULL unless the stack sanitizes. */
+	struct shadow *shadow;
 	/* fenced is set for good once the program may have posted a fence. */
 	atomic_bool fenced;
 

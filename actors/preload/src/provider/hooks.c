@@ -19,8 +19,8 @@ static void hook_context(struct context *c, struct ibv_context *verbs)
 {
 	if (verbs && !c->hooked) {
 		c->hooked = true;
-		poll_hook_context(verbs);
-		post_hook_context(verbs);
+		poll_hook_context(verbs, c->shadow);
+		post_hook_context(verbs, c->shadow);
 	}
 }
 

@@ -15,10 +15,14 @@ struct ibv_pd {
 
 struct ibv_srq {
 	struct ibv_context *context;
+	void *unused[2];
+	uint32_t handle;
 };
 
 struct ibv_cq {
 	struct ibv_context *context;
+	void *unused[2];
+	uint32_t handle;
 };
 
 struct ibv_cq_ex;

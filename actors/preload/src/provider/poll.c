@@ -71,11 +71,17 @@ static int poll_cq(struct ibv_cq *cq, int room, void *completions)
 	return provider_poll_cq(cq, room, completions) ?: -found_nothing(cq->context);
 }
 
-void poll_hook_context(struct ibv_context *verbs)
+static int sanitized_poll_cq(struct ibv_cq *cq, int room, void *completions)
+{
+	struct context *c = context_behind(cq->context);
+	return poll_cq(cq, c && c->shadow ? sanitize_poll(c->shadow, cq->handle, room) : room, completions);
+}
+
+void poll_hook_context(struct ibv_context *verbs, bool sanitized)
 {
 	provider_poll_cq = verbs->poll_cq;
 	atomic_thread_fence(memory_order_release);
-	verbs->poll_cq = poll_cq;
+	verbs->poll_cq = sanitized ? sanitized_poll_cq : poll_cq;
 }
 
 /*
@@ -88,6 +94,12 @@ static struct cq_state *state_of(const struct ibv_cq_ex *cq)
 	return cq_state_of(context_behind(cq->context), cq->handle, false);
 }
 
+static int start_entry(struct ibv_cq_ex *cq, void *attr)
+{
+	struct context *c = context_behind(cq->context);
+	return c && c->shadow && !sanitize_poll(c->shadow, cq->handle, 1) ? ENOENT : provider_start_poll(cq, attr);
+}
+
 static int start_poll(struct ibv_cq_ex *cq, void *attr)
 {
 	struct cq_state *state = state_of(cq);
@@ -95,7 +107,7 @@ static int start_poll(struct ibv_cq_ex *cq, void *attr)
 		return provider_start_poll(cq, attr);
 	while (atomic_exchange_explicit(&state->locked, true, memory_order_acquire))
 		SYS(sched_yield);
-	int error = provider_start_poll(cq, attr);
+	int error = start_entry(cq, attr);
 	if ((state->has_entry = !error))
 		return 0;
 	atomic_store_explicit(&state->locked, false, memory_order_release);
@@ -110,7 +122,7 @@ static int next_poll(struct ibv_cq_ex *cq)
 		return provider_next_poll(cq);
 	if (state->has_entry)
 		provider_end_poll(cq);
-	int error = provider_start_poll(cq, &no_attributes);
+	int error = start_entry(cq, &no_attributes);
 	state->has_entry = !error;
 	return error;
 }

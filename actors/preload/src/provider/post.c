@@ -175,23 +175,61 @@ static int post_srq_recv(struct ibv_srq *srq, void *list, void **refused)
 	return error;
 }
 
-void post_hook_context(struct ibv_context *verbs)
+/* Under the sanitizer these stand in front of the three above, so that those cost no more without it. */
+
+static int sanitized_post_send(struct ibv_qp *qp, void *list, void **refused)
+{
+	struct context *c = context_behind(qp->context);
+	if (!c || !c->shadow)
+		return post_send(qp, list, refused);
+	sanitize_before_sends(c->shadow, qp->handle);
+	int error = post_send(qp, list, refused);
+	sanitize_sends(c->shadow, qp->handle, __builtin_return_address(0));
+	return error;
+}
+
+static int sanitized_post_recv(struct ibv_qp *qp, void *list, void **refused)
+{
+	struct context *c = context_behind(qp->context);
+	int error = post_recv(qp, list, refused);
+	if (c && c->shadow)
+		sanitize_receives(c->shadow, qp->handle, __builtin_return_address(0));
+	return error;
+}
+
+static int sanitized_post_srq_recv(struct ibv_srq *srq, void *list, void **refused)
+{
+	struct context *c = context_behind(srq->context);
+	int error = post_srq_recv(srq, list, refused);
+	if (c && c->shadow)
+		sanitize_shared_receives(c->shadow, srq->handle, __builtin_return_address(0));
+	return error;
+}
+
+void post_hook_context(struct ibv_context *verbs, bool sanitized)
 {
 	provider_post_send = verbs->post_send;
 	provider_post_recv = verbs->post_recv;
 	provider_post_srq_recv = verbs->post_srq_recv;
 	atomic_thread_fence(memory_order_release);
-	verbs->post_send = post_send;
-	verbs->post_recv = post_recv;
-	verbs->post_srq_recv = post_srq_recv;
+	verbs->post_send = sanitized ? sanitized_post_send : post_send;
+	verbs->post_recv = sanitized ? sanitized_post_recv : post_recv;
+	verbs->post_srq_recv = sanitized ? sanitized_post_srq_recv : post_srq_recv;
 }
 
 static int wr_complete(struct ibv_qp_ex *qp)
 {
-	int error = refusal(context_behind(qp->base.context), &qp->base, DATA_POST_SEND);
-	if (!error)
+	struct context *c = context_behind(qp->base.context);
+	int error = refusal(c, &qp->base, DATA_POST_SEND);
+	if (error) {
+		qp->wr_abort(qp);
+		return error;
+	}
+	if (!c->shadow)
 		return provider_wr_complete(qp);
-	qp->wr_abort(qp);
+	sanitize_before_sends(c->shadow, qp->base.handle);
+	error = provider_wr_complete(qp);
+	sanitize_sends(c->shadow, qp->base.handle, __builtin_return_address(0));
 	return error;
 }
 

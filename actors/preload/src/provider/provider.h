@@ -20,12 +20,12 @@ static inline struct context *context_behind(const struct ibv_context *verbs)
 
 /* post.c */
 
-void post_hook_context(struct ibv_context *verbs);
+void post_hook_context(struct ibv_context *verbs, bool sanitized);
 void post_hook_qp(struct ibv_qp_ex *qp);
 
 /* poll.c */
 
-void poll_hook_context(struct ibv_context *verbs);
+void poll_hook_context(struct ibv_context *verbs, bool sanitized);
 void poll_hook_cq(struct ibv_cq_ex *cq);
 /* cq_state_of returns NULL for a queue that has none, unless it may make one. */
 struct cq_state *cq_state_of(struct context *c, uint32_t handle, bool make);

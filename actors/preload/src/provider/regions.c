@@ -7,7 +7,6 @@
 #include "../base/valgrind.h"
 
 #define REGIONS 64
-#define SMALLEST_PAGE 4096
 
 /* The rest is meant only while key is not zero, and unchanged after reading it. */
 struct region {
@@ -27,7 +26,7 @@ static struct region *place_of(const struct context *c, uint32_t key)
 void region_add(const struct context *c, uint32_t pd, uint32_t handle, uint32_t key, uint64_t start, uint64_t length)
 {
 	struct region *r = place_of(c, key);
-	/* Valgrind would report the call by which readable looks. */
+	/* Valgrind would report the call by which bytes_readable looks. */
 	if (under_valgrind() || atomic_flag_test_and_set(&adding))
 		return;
 	r->key = 0;
@@ -47,26 +46,14 @@ void region_remove(const struct context *c, uint32_t handle)
 			r->key = 0;
 }
 
-/*
- * Sending from memory that has gone must give an error completion, not a crash.
- * Hooking munmap would miss free, shmdt and raw calls, so the kernel is asked.
- * This is its cheapest call that reads memory: it fetches the set before it
- * finds that the operation is invalid.
- */
-static bool readable(uint64_t address)
-{
-	enum { NO_OPERATION = -1, SET_SIZE = 8 };
-	KEEP_ERRNO;
-	return SYS(rt_sigprocmask, NO_OPERATION, address & -(uint64_t)SET_SIZE, NULL, SET_SIZE) < 0 && errno == EINVAL;
-}
-
+/* Sending from memory that has gone must give an error completion, not a crash. */
 bool region_covers(const struct context *c, uint32_t pd, uint32_t key, uint64_t start, uint64_t length)
 {
 	const struct region *r = place_of(c, key);
 	if (!key || r->key != key)
 		return false;
-	uint64_t offset = start - r->start, room = r->length, last = start + length - 1;
+	uint64_t offset = start - r->start, room = r->length;
 	if (r->context != c || r->pd != pd || offset > room || length > room - offset || r->key != key)
 		return false;
-	return !length || (readable(start) && (start / SMALLEST_PAGE == last / SMALLEST_PAGE || readable(last)));
+	return bytes_readable(start, length);
 }

@@ -1,0 +1,32 @@
+/*
+ * The part of `verbena run --sanitize` that must be in the program. It keeps a
+ * shadow of each queue, in which a request lasts as long as a card could use it.
+ * It reads requests and completions from the rings, whichever call put them there.
+ */
+#ifndef VERBENA_SANITIZE_H
+#define VERBENA_SANITIZE_H
+
+#include "../link/link.h"
+
+/* A shadow belongs to one context. */
+struct shadow;
+
+/* sanitize_open returns NULL unless the stack sanitizes. */
+struct shadow *sanitize_open(char *control, struct link *link, uint32_t device);
+void sanitize_close(struct shadow *s);
+
+/* These bracket each command. fd is the context's. */
+void sanitize_command(struct shadow *s, const void *command, size_t size);
+void sanitize_response(struct shadow *s, int fd, const void *command, size_t size, const void *response, bool succeeded);
+
+/* This comes before each call of sanitize_sends, and before the post itself. */
+void sanitize_before_sends(struct shadow *s, uint32_t qp);
+/* These follow a post. caller is the address that it returns to. */
+void sanitize_sends(struct shadow *s, uint32_t qp, const void *caller);
+void sanitize_receives(struct shadow *s, uint32_t qp, const void *caller);
+void sanitize_shared_receives(struct shadow *s, uint32_t srq, const void *caller);
+
+/* sanitize_poll takes up to room completions as polled, and returns how many. The caller then polls exactly those. */
+int sanitize_poll(struct shadow *s, uint32_t cq, int room);
+
+#endif
