@@ -35,14 +35,17 @@ type setting struct {
 	wire string
 	// asRoot is for daemons that change user.
 	asRoot bool
+	// sanitized fails a test for any finding. COMPAT_SANITIZE sets it everywhere.
+	sanitized bool
 	// prepare may change the user before the stack starts.
 	prepare func(*testing.T, *e2etest.User)
 }
 
 var (
-	plain    = setting{wire: "local"}
-	overUDP  = setting{wire: "udp"}
-	confined = setting{wire: "local", prepare: func(t *testing.T, user *e2etest.User) {
+	plain     = setting{wire: "local"}
+	sanitized = setting{wire: "local", sanitized: true}
+	overUDP   = setting{wire: "udp"}
+	confined  = setting{wire: "local", prepare: func(t *testing.T, user *e2etest.User) {
 		user.Launcher = []string{e2etest.CompileC(t, "testdata/confine.c")}
 	}}
 	// newer has its own tools, and Debian's other programs load its libraries.
@@ -65,8 +68,11 @@ func (s setting) start(t *testing.T) (*e2etest.User, *e2etest.Stack) {
 	for i, address := range []string{clientAddress, serverAddress} {
 		fmt.Fprintf(&config, "[[device]]\nname = 'vb%d'\noptions = { wire = %q }\nport = [{ address = %q }]\n", i, s.wire, address)
 	}
-	stack := user.StartStack("-c", user.WriteFile("verbena.toml", config.String(), 0o644))
-	return user, stack
+	flags := []string{"-c", user.WriteFile("verbena.toml", config.String(), 0o644)}
+	if s.sanitized || os.Getenv("COMPAT_SANITIZE") != "" {
+		flags = append(flags, "--sanitize")
+	}
+	return user, user.StartStack(flags...)
 }
 
 // assertCarried checks that the payload went by RDMA. Most of these programs

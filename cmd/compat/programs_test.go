@@ -189,6 +189,8 @@ func TestWithoutProcessVM(t *testing.T) {
 
 func TestOverUDP(t *testing.T) { runMainPrograms(t, overUDP) }
 
+func TestUnderTheSanitizer(t *testing.T) { runMainPrograms(t, sanitized) }
+
 func TestWithRDMACore65(t *testing.T) {
 	_, stack := newer.start(t)
 	for _, program := range []string{"rping", "ib_write_bw", "fio"} {

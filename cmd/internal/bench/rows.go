@@ -44,7 +44,7 @@ func (r *row) beside(name string, s *setup, measure measurement, g goal) *row {
 	return &row{name: name, unit: r.unit, setup: s, measure: measure, baseline: r, goal: g}
 }
 
-var rows = slices.Concat(bandwidthRows(), latencyRows(), ucxRows(), controlRows(), scaleRows(), stackRows(), exploreRows(), tidRows())
+var rows = slices.Concat(bandwidthRows(), latencyRows(), ucxRows(), sanitizerRows(), controlRows(), scaleRows(), stackRows(), exploreRows(), tidRows())
 
 func bandwidthRows() []*row {
 	bandwidth := func(command string) measurement { return perftest(command+" -x 1 -N -s 65536", perftestBandwidth) }
@@ -70,6 +70,17 @@ func latencyRows() []*row {
 		tcp.beside("ib_send_lat, three terminals", localWire, apart(perftest(send, perftestLatency)), goal{}),
 		tcp.beside("ib_write_lat, 8 B", localWire, perftest(write, perftestLatency), goal{atMost: 1.5}),
 		{name: "ib_write_lat, 99th percentile", unit: microseconds, setup: localWire, measure: perftest(write, perftestTail), goal: goal{atMost: 1000}},
+	}
+}
+
+func sanitizerRows() []*row {
+	large, small := perftest("ib_write_bw -x 1 -N -s 65536 -n 40000", perftestBandwidth), perftest("ib_write_bw -x 1 -N -s 8 -n 800000", perftestRate)
+	bandwidth := &row{name: "ib_write_bw, 64 KiB, not sanitized", unit: gigabytesPerSecond, setup: localWire, measure: large}
+	rate := &row{name: "ib_write_bw, 8 B, not sanitized", unit: millionsPerSecond, setup: localWire, measure: small}
+	third := goal{atLeast: 1.0 / 3}
+	return []*row{
+		bandwidth, bandwidth.beside("ib_write_bw, 64 KiB, --sanitize", sanitized, large, third),
+		rate, rate.beside("ib_write_bw, 8 B, --sanitize", sanitized, small, third),
 	}
 }
 

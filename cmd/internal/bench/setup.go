@@ -21,6 +21,8 @@ type setup struct {
 	// device is the keys that each has beside its name and port, and rules is
 	// the rest of a stack's file.
 	device, rules string
+	// flags are for `verbena run`.
+	flags []string
 	// twoStacks gives each device a stack of its own.
 	twoStacks bool
 	// check, if not nil, makes sure from the client's counters that a row has
@@ -32,6 +34,7 @@ const udpDevice = `options = { wire = "udp" }`
 
 var (
 	localWire = &setup{name: "the local wire"}
+	sanitized = &setup{name: "the local wire, sanitized", flags: []string{"--sanitize"}}
 	udpWire   = &setup{name: "the udp wire", device: udpDevice, twoStacks: true}
 	// Each stack loses what it sends, so that data and answers alike are lost.
 	lossyWire = &setup{
@@ -75,27 +78,27 @@ func (m *machine) startBed(ctx context.Context, s *setup) (*bed, error) {
 	near, far := device("vb0", client), device("vb1", b.serverAddress)
 	var err error
 	if !s.twoStacks {
-		b.client, err = m.startStack(ctx, near+far+s.rules)
+		b.client, err = m.startStack(ctx, near+far+s.rules, s.flags...)
 		b.server = b.client
 		return b, err
 	}
-	b.client, err = m.startStack(ctx, near+s.rules)
+	b.client, err = m.startStack(ctx, near+s.rules, s.flags...)
 	if err != nil {
 		return nil, err
 	}
-	b.server, err = m.startStack(ctx, far+s.rules)
+	b.server, err = m.startStack(ctx, far+s.rules, s.flags...)
 	if err != nil {
 		b.client.stop()
 	}
 	return b, err
 }
 
-func (m *machine) startStack(ctx context.Context, config string) (*stack, error) {
+func (m *machine) startStack(ctx context.Context, config string, flags ...string) (*stack, error) {
 	path := filepath.Join(m.dir, "stack.toml")
 	if err := os.WriteFile(path, []byte(config), 0o644); err != nil {
 		return nil, err
 	}
-	p := m.prepare([]string{m.verbena, "run", "--config", path, "--", "sh", "-c", `echo "$VERBENA_SOCKET"; exec sleep infinity`})
+	p := m.prepare(slices.Concat([]string{m.verbena, "run", "--config", path}, flags, []string{"--", "sh", "-c", `echo "$VERBENA_SOCKET"; exec sleep infinity`}))
 	p.cmd.Stdout = nil
 	announcement, err := p.cmd.StdoutPipe()
 	if err == nil {
