@@ -51,7 +51,7 @@ var agreed = map[string]uintptr{
 	"ACCESS_READ": uintptr(queue.Read), "ACCESS_PEERS_WRITE": uintptr(queue.PeersWrite), "sizeof(struct logged_access)": queue.AccessLen,
 
 	"SANITIZER_ATTACH": uintptr(sanitize.Attach), "SANITIZER_DETACH": uintptr(sanitize.Detach), "SANITIZER_REGISTER": uintptr(sanitize.Register),
-	"SANITIZER_DEREGISTER": uintptr(sanitize.Deregister), "SANITIZER_USE": uintptr(sanitize.Use),
+	"SANITIZER_DEREGISTER": uintptr(sanitize.Deregister), "SANITIZER_USE": uintptr(sanitize.Use), "SANITIZER_UNMAP": uintptr(sanitize.Unmap),
 	"SANITIZER_FIRST_MISUSE": uintptr(sanitize.SendBufferChanged), "MISUSE_SEND_BUFFER_CHANGED": uintptr(sanitize.SendBufferChanged),
 	"MISUSE_SEND_QUEUE_OVERFLOW": uintptr(sanitize.SendQueueOverflow), "MISUSE_CQ_TOO_SMALL": uintptr(sanitize.CQTooSmall),
 	"MISUSE_REGION_IN_USE": uintptr(sanitize.RegionInUse), "MISUSE_MISSING_FENCE": uintptr(sanitize.MissingFence),
@@ -144,6 +144,7 @@ func TestStructuresAgreeWithLibibverbs(t *testing.T) {
 		"qp_ex":    "wr_set_inline_data wr_set_inline_data_list wr_complete wr_abort",
 		"data_buf": "address=addr length", "sge": "address=addr length key=lkey",
 		"send_wr": "next list=sg_list count=num_sge opcode flags=send_flags target=wr",
+		"recv_wr": "id=wr_id next",
 		"context": "poll_cq=ops.poll_cq post_srq_recv=ops.post_srq_recv post_send=ops.post_send post_recv=ops.post_recv fd=cmd_fd",
 	}
 	var rename, restore, claims strings.Builder

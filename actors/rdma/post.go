@@ -141,8 +141,8 @@ func (qp *QP) PostRecv(id uint64, into ...ib.SGE) error {
 	if err := qp.device.askRules(abi.PostRecv, qp.handle); err != nil {
 		return err
 	}
-	if qp.shadow != nil {
-		qp.shadow.PostingReceive(id, into)
+	if qp.shadow != nil && !qp.shadow.PostingReceive(id, into) {
+		return ErrQueueFull
 	}
 	qp.recvRing.Write(qp.nextRecv, &queue.RecvWR{ID: id, SGEs: into})
 	qp.nextRecv = qp.recvRing.Next(qp.nextRecv)

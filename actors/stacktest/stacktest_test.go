@@ -1,6 +1,7 @@
 package stacktest_test
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"runtime"
@@ -8,8 +9,13 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/verbena-rdma/verbena/actors/rdma"
 	"github.com/verbena-rdma/verbena/actors/stacktest"
 	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 func TestMain(m *testing.M) {
@@ -51,6 +57,15 @@ func outcome(t *testing.T, options stacktest.Options, test func(*stacktest.Stack
 	return o.output.String()
 }
 
+func postToUnmappedPages(s *stacktest.Stack) {
+	device := must.Get(s.Session.Device(context.Background(), "vb0"))
+	pages := must.Get(unix.Mmap(-1, 0, 1<<16, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS))
+	region, qp := must.Get(device.Register(pages, ib.AccessLocalWrite)), must.Get(device.NewQP(rdma.QPConfig{}))
+	must.Do(qp.Modify(ib.QPAttr{State: ib.QPInit, Port: 1}, ib.AttrState|ib.AttrPKeyIndex|ib.AttrPort|ib.AttrAccess))
+	must.Do(unix.Munmap(pages))
+	must.Do(qp.PostRecv(0, region.Span(0, 8)))
+}
+
 func TestNoFalsePasses(t *testing.T) {
 	const idle = "on=cm.rtu,do=drop"
 	for name, c := range map[string]struct {
@@ -62,12 +77,16 @@ func TestNoFalsePasses(t *testing.T) {
 			stacktest.Options{Seed: 7}, func(s *stacktest.Stack) { s.Fault(idle); s.LinkDown("vb0/port/1") },
 			[]string{"rule cm.rtu-drop (on=cm.rtu,do=drop) never fired", "VERBENA_SEED=7", "PORT_ERR"},
 		},
-		"an optional one": {test: func(s *stacktest.Stack) { s.Fault(idle + ",optional") }},
-		"a removed one":   {test: func(s *stacktest.Stack) { s.RemoveFault(s.Fault(idle)) }},
-		"no traffic":      {stacktest.Options{RequireTraffic: true}, func(*stacktest.Stack) {}, []string{"no RDMA packet"}},
-		"a mistyped rule": {test: func(s *stacktest.Stack) { s.Fault("on=cm.rut,do=drop") }, want: []string{"rtu, dreq"}},
-		"an unknown path": {test: func(s *stacktest.Stack) { s.Kill("vb7") }, want: []string{"vb0, vb0/port/1, vb1"}},
-		"a killed stack":  {test: func(s *stacktest.Stack) { s.Fault(idle); s.Kill("stack") }, want: []string{"never fired"}},
+		"a misuse": {
+			stacktest.Options{Sanitize: true}, postToUnmappedPages, []string{"ERROR: Verbena: region-unmapped", "stacktest_test.go"},
+		},
+		"a suppressed one": {options: stacktest.Options{Sanitize: true, Suppressions: "region-unmapped:*.postToUnmappedPages"}, test: postToUnmappedPages},
+		"an optional one":  {test: func(s *stacktest.Stack) { s.Fault(idle + ",optional") }},
+		"a removed one":    {test: func(s *stacktest.Stack) { s.RemoveFault(s.Fault(idle)) }},
+		"no traffic":       {stacktest.Options{RequireTraffic: true}, func(*stacktest.Stack) {}, []string{"no RDMA packet"}},
+		"a mistyped rule":  {test: func(s *stacktest.Stack) { s.Fault("on=cm.rut,do=drop") }, want: []string{"rtu, dreq"}},
+		"an unknown path":  {test: func(s *stacktest.Stack) { s.Kill("vb7") }, want: []string{"vb0, vb0/port/1, vb1"}},
+		"a killed stack":   {test: func(s *stacktest.Stack) { s.Fault(idle); s.Kill("stack") }, want: []string{"never fired"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

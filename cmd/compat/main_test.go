@@ -30,6 +30,14 @@ func TestMain(m *testing.M) {
 	e2etest.Main(m)
 }
 
+// knownMisuse is real in UCX 1.13.
+const knownMisuse = `
+# When two connection requests cross, it reuses its own one's buffer with no answer to that.
+send-buffer-changed:uct_ud_ep_create_connected_common
+# ucx_perftest marks its last WRITE in the buffer from which the earlier ones are still being sent.
+send-buffer-changed:uct_rc_verbs_ep_put_zcopy
+`
+
 // setting is where programs run. Clients use vb0, and servers vb1.
 type setting struct {
 	wire string
@@ -70,7 +78,7 @@ func (s setting) start(t *testing.T) (*e2etest.User, *e2etest.Stack) {
 	}
 	flags := []string{"-c", user.WriteFile("verbena.toml", config.String(), 0o644)}
 	if s.sanitized || os.Getenv("COMPAT_SANITIZE") != "" {
-		flags = append(flags, "--sanitize")
+		flags = append(flags, "--sanitize-suppress", user.WriteFile("suppressions", knownMisuse, 0o644))
 	}
 	return user, user.StartStack(flags...)
 }

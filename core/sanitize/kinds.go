@@ -80,7 +80,7 @@ var kinds = map[Topic]kind{
 	},
 	ReceiveQueueOverflow: {
 		name: "receive-queue-overflow", isWarning: true, call: posted, earlier: "The oldest outstanding receive was posted",
-		onACard: "A card that does not round the size up would fail this post with ENOMEM.",
+		onACard: "The post has failed with ENOMEM, as it would on a card that does not round the size up.",
 		fix:     "Ask for a larger queue, unless the program posts until it is refused.",
 		summary: func(m *Message) string {
 			return fmt.Sprintf("The receive queue was granted %s, and all were taken when %s was posted.", human.Count(int(m.Limit), "slot"), m.request())

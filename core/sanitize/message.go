@@ -22,6 +22,8 @@ const (
 	Deregister
 	// Use asks whether a request's buffer is still the pages that were registered.
 	Use
+	// Unmap says that the mapping at Addr is about to go, by a call that the kernel does not announce.
+	Unmap
 )
 
 // These are the kinds of misuse.

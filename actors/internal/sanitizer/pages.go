@@ -80,6 +80,13 @@ func (w *pageWatch) close() {
 	}
 }
 
+// interrupt makes await return.
+func (w *pageWatch) interrupt() {
+	if w != nil {
+		_ = w.file.SetReadDeadline(time.Now()) // It fails only once the watch is closed.
+	}
+}
+
 // await waits for an event, without reading it. A limit of zero is none.
 func (w *pageWatch) await(limit time.Duration) (hasEvent bool, err error) {
 	var deadline time.Time

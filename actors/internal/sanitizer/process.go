@@ -6,7 +6,6 @@ import (
 	"os"
 	"slices"
 	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -18,12 +17,8 @@ import (
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
 )
 
-const (
-	// maxContexts bounds those of one process.
-	maxContexts = 4096
-	// checkInterval is how often the logs are read while a region has lost pages.
-	checkInterval = 2 * time.Millisecond
-)
+// maxContexts bounds those of one process.
+const maxContexts = 4096
 
 // process is one connection. A Go program has one for each session.
 type process struct {
@@ -103,6 +98,10 @@ func (s *Sanitizer) answer(r *records, p *process, m *sanitize.Message, files []
 	case sanitize.Deregister:
 		s.checkAccesses(r, p)
 		p.deregister(name)
+	case sanitize.Unmap:
+		s.checkAccesses(r, p)
+		p.beforeUnmapping()
+		p.loseSegment(m.Addr)
 	case sanitize.Use:
 		region := p.regions.byName[name]
 		if region == nil || len(region.lost) == 0 && m.Flags&sanitize.Gone == 0 {
@@ -164,69 +163,5 @@ func (p *process) deregister(name regionName) {
 		if !p.regions.anyIn(old.pages) {
 			p.pages.unwatch(old.pages)
 		}
-	}
-}
-
-// followUnmappings runs until the watch is closed.
-func (s *Sanitizer) followUnmappings(p *process) {
-	for limit := time.Duration(0); ; {
-		hasEvent, err := p.pages.await(limit)
-		if err != nil {
-			return
-		}
-		s.with(func(r *records) {
-			s.checkAccesses(r, p)
-			if hasEvent {
-				p.takeUnmapping()
-			}
-			if limit = 0; len(p.regions.damaged) > 0 {
-				limit = checkInterval
-			}
-		})
-	}
-}
-
-// takeUnmapping does all that must come first before it reads the event, since that lets the program go on.
-func (p *process) takeUnmapping() {
-	if maps := backtrace.MapsOf(p.pid); len(maps) > 0 {
-		p.maps = maps
-	}
-	for _, c := range p.contexts {
-		c.accesses.NoteUnmapping()
-		c.read = c.accesses.Logged()
-	}
-	gone, isStillMapped := p.pages.next()
-	// A shared mapping gets the same pages back.
-	if m := p.maps.At(gone.start); isStillMapped && m != nil && m.Perms.Shared {
-		return
-	}
-	p.regions.lose(gone)
-}
-
-// checkAccesses reports the adapter's use of pages that a region has lost.
-func (s *Sanitizer) checkAccesses(r *records, p *process) {
-	if len(p.regions.damaged) == 0 {
-		return
-	}
-	for serial, c := range p.contexts {
-		var accesses []queue.Access
-		accesses, c.read, _ = c.accesses.Since(c.read)
-		for _, a := range accesses {
-			region := p.regions.byName[regionName{serial, a.Key}]
-			if region == nil || len(region.reportedAt) > 0 || !region.hasLost(extent{a.Addr, a.Addr + uint64(a.Length)}) {
-				continue
-			}
-			m := &sanitize.Message{Topic: sanitize.RegionUnmapped, Device: c.device, Context: serial, Key: a.Key, Addr: a.Addr, Length: uint64(a.Length)}
-			if region.noteReport(m.Call); s.report(r, p, m) {
-				p.abort()
-			}
-		}
-	}
-}
-
-func (p *process) abort() {
-	if process, err := processes.Open(p.pid, p.started); err == nil {
-		_ = process.Signal(unix.SIGABRT) // It may just have ended.
-		process.Close()
 	}
 }

@@ -74,9 +74,7 @@ func (s *Sanitizer) AddTo(report *abi.Report) {
 
 // report returns whether the process is to abort.
 func (s *Sanitizer) report(r *records, p *process, m *sanitize.Message) (abort bool) {
-	if maps := backtrace.MapsOf(p.pid); len(maps) > 0 {
-		p.maps = maps
-	}
+	p.readMaps()
 	if len(r.symbols) > maxObjects {
 		clear(r.symbols)
 	}

@@ -108,6 +108,9 @@ char *write_decimal(char *to, uint32_t number);
 #define COMPLAIN(...) complain((const char *const[]){ "verbena: ", __VA_ARGS__, "\n", NULL })
 void complain(const char *const *parts);
 
+/* connect_at connects to the Unix socket whose path is in two parts. */
+int connect_at(int socket, const char *path, const char *suffix);
+
 /* nanoseconds reads the monotonic clock. */
 uint64_t nanoseconds(void);
 /* map_zeroes returns new memory, or NULL. */

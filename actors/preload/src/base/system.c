@@ -1,7 +1,9 @@
 #include "symbols.h"
 
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/uio.h>
+#include <sys/un.h>
 #include <time.h>
 
 enum { POPULATE_READ = 22, POPULATE_WRITE = 23 };
@@ -40,6 +42,18 @@ void complain(const char *const *parts)
 	for (; parts[count] && count < COUNT(pieces); count++)
 		pieces[count] = (struct iovec){ (void *)parts[count], strlen(parts[count]) };
 	SYS(writev, STDERR_FILENO, pieces, count);
+}
+
+int connect_at(int socket, const char *path, const char *suffix)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	if (!*path || strlen(path) + strlen(suffix) >= sizeof(address.sun_path))
+		return fail(ENOENT);
+	strcpy(stpcpy(address.sun_path, path), suffix);
+	long result;
+	while ((result = SYS(connect, socket, &address, sizeof(address))) < 0 && errno == EINTR)
+		;
+	return (int)result;
 }
 
 void *map_zeroes(size_t size)

@@ -1,4 +1,4 @@
-/* prctl, and syscall, by which programs make the calls that their C library lacked. */
+/* prctl, shmdt, and syscall, by which programs make the calls that their C library lacked. */
 #include "libc.h"
 
 #include <sys/prctl.h>
@@ -32,6 +32,12 @@ INTERPOSE(int, prctl, int option, ...)
 	TAKE_WORDS(w, option);
 	note_prctl(option);
 	return NEXT(prctl)(option, w[0], w[1], w[2], w[3]);
+}
+
+INTERPOSE(int, shmdt, const void *address)
+{
+	sanitize_shmdt(address);
+	return NEXT(shmdt)(address);
 }
 
 /* Only a call that concerns us goes through the C library's function of the same name. */
@@ -90,6 +96,9 @@ INTERPOSE(long, syscall, long number, ...)
 		break;
 	case SYS_execveat:
 		w[3] = (long)INHERITED((char *const *)w[3], true);
+		break;
+	case SYS_shmdt:
+		sanitize_shmdt((const void *)w[0]);
 		break;
 	case SYS_prctl:
 		note_prctl(w[0]);

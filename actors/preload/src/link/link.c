@@ -5,7 +5,6 @@
 
 #include <poll.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <time.h>
 
 #define RETRY(call)                                   \
@@ -122,15 +121,6 @@ int exchange_on(int socket, struct exchange *x)
 		result = receive_reply(socket, x);
 	valgrind_silence(false);
 	return result;
-}
-
-int connect_at(int socket, const char *path, const char *suffix)
-{
-	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	if (!*path || strlen(path) + strlen(suffix) >= sizeof(address.sun_path))
-		return fail(ENOENT);
-	strcpy(stpcpy(address.sun_path, path), suffix);
-	return (int)RETRY(SYS(connect, socket, &address, sizeof(address)));
 }
 
 /* The stack's own user needs no key. If this fails, so does the next frame. */

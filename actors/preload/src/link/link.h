@@ -35,9 +35,6 @@ struct exchange {
 int connect_to_stack(void);
 int exchange_on(int socket, struct exchange *x);
 
-/* connect_at connects to the socket whose path is in two parts. */
-int connect_at(int socket, const char *path, const char *suffix);
-
 /* watch_begin makes the process known to `verbena explore`, if that runs it. */
 void watch_begin(void);
 

@@ -87,6 +87,11 @@ struct ibv_send_wr {
 	uint64_t target[4];
 };
 
+struct ibv_recv_wr {
+	uint64_t id;
+	struct ibv_recv_wr *next;
+};
+
 enum { WR_LAST_WITH_PAYLOAD = 3, SEND_FENCE = 1, SEND_INLINE = 8 };
 
 typedef int poll_function(struct ibv_cq *cq, int room, void *completions);

@@ -191,10 +191,23 @@ static int sanitized_post_send(struct ibv_qp *qp, void *list, void **refused)
 static int sanitized_post_recv(struct ibv_qp *qp, void *list, void **refused)
 {
 	struct context *c = context_behind(qp->context);
-	int error = post_recv(qp, list, refused);
-	if (c && c->shadow)
-		sanitize_receives(c->shadow, qp->handle, __builtin_return_address(0));
-	return error;
+	if (!c || !c->shadow)
+		return post_recv(qp, list, refused);
+	struct ibv_recv_wr *fitting = list, **end = &fitting;
+	for (uint32_t room = sanitize_receive_room(c->shadow, qp->handle); *end && room > 0; room--)
+		end = &(*end)->next;
+	struct ibv_recv_wr *excess = *end;
+	if (excess)
+		*end = NULL;
+	int error = fitting || !excess ? post_recv(qp, fitting, refused) : refusal(c, qp, DATA_POST_RECV);
+	if (excess)
+		*end = excess;
+	sanitize_receives(c->shadow, qp->handle, __builtin_return_address(0));
+	if (!excess || (error && fitting != excess))
+		return error;
+	if (!error)
+		sanitize_receive_refused(c->shadow, qp->handle, excess->id, __builtin_return_address(0));
+	return refuse(error ?: ENOMEM, excess, refused);
 }
 
 static int sanitized_post_srq_recv(struct ibv_srq *srq, void *list, void **refused)

@@ -13,8 +13,9 @@ static pid_t first_process;
 
 __attribute__((destructor)) static void check_at_exit(void)
 {
-	if (!first_process || first_process != SYS(getpid) || !try_lock())
+	if (!first_process || first_process != SYS(getpid) || holds_lock())
 		return;
+	lock();
 	for (struct shadow *s = shadows; s; s = s->next)
 		check_all_unpolled(s);
 	unlock();
@@ -76,5 +77,15 @@ void sanitize_close(struct shadow *s)
 	table_free(&s->regions, sizeof(struct region));
 	table_free(&s->key_by_handle, sizeof(uint32_t));
 	SYS(munmap, s, sizeof(*s));
+	unlock();
+}
+
+void sanitize_shmdt(const void *address)
+{
+	if (!first_process)
+		return;
+	lock();
+	if (shadows)
+		tell(shadows, &(struct sanitizer_message){ .what = SANITIZER_UNMAP, .address = (uintptr_t)address }, -1);
 	unlock();
 }

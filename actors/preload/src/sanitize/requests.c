@@ -80,11 +80,9 @@ static void report_pair(struct shadow *s, uint32_t kind, uint32_t qp_number, con
 	report(s, &m, r->posted, r->posted, other->posted);
 }
 
-static void check_room(struct shadow *s, uint32_t kind, uint32_t qp_number, const struct queue *q, const struct request *r)
+static void report_overflow(struct shadow *s, uint32_t kind, uint32_t qp_number, const struct queue *q, const struct request *r)
 {
-	if (q->end - q->first <= q->granted)
-		return;
-	const struct request *oldest = request_at(q, q->first);
+	const struct request *oldest = q->first < q->end ? request_at(q, q->first) : r;
 	struct sanitizer_message m = about(kind, qp_number, r, NULL);
 	m.other_id = oldest->id;
 	m.other_opcode = oldest->opcode;
@@ -145,7 +143,8 @@ static void read_send(struct shadow *s, struct qp *qp, const char *slot, trace_i
 	q->end++;
 	become_owner(s, qp);
 
-	check_room(s, MISUSE_SEND_QUEUE_OVERFLOW, qp->number, q, r);
+	if (q->end - q->first > q->granted)
+		report_overflow(s, MISUSE_SEND_QUEUE_OVERFLOW, qp->number, q, r);
 	buffers_posted(s, qp->number, r, has_payload(opcode));
 	if (fills(opcode))
 		qp->last_fill = q->end;
@@ -181,9 +180,6 @@ void read_receives(struct shadow *s, struct queue *q, uint32_t qp_number, trace_
 		struct request *r = request_at(q, q->end++);
 		*r = (struct request){ .id = u64_at(slot, 0), .posted = posted, .opcode = SANITIZER_RECEIVE };
 		read_spans(s, q, r, slot, RECV_LIST, u32_at(slot, RECV_SPANS));
-		/* A shared queue's receives end in any order, so its shadow has gaps. */
-		if (qp_number)
-			check_room(s, MISUSE_RECEIVE_QUEUE_OVERFLOW, qp_number, q, r);
 		buffers_posted(s, qp_number, r, false);
 		check_posted_twice(s, q, qp_number, r);
 	}
@@ -220,6 +216,26 @@ void sanitize_sends(struct shadow *s, uint32_t handle, const void *caller)
 		read_sends(s, qp, trace_here(caller));
 	if (qp && qp->posting)
 		qp->posting--;
+	unlock();
+}
+
+uint32_t sanitize_receive_room(struct shadow *s, uint32_t handle)
+{
+	lock();
+	struct qp *qp = qp_of(s, handle);
+	uint64_t room = UINT32_MAX;
+	if (note_use(s) && qp && qp->recv.requests && !qp->failed && cq_of(s, qp->recv_cq))
+		room = qp->recv.end - qp->recv.first < qp->recv.granted ? qp->recv.granted - (qp->recv.end - qp->recv.first) : 0;
+	unlock();
+	return (uint32_t)room;
+}
+
+void sanitize_receive_refused(struct shadow *s, uint32_t handle, uint64_t id, const void *caller)
+{
+	lock();
+	struct qp *qp = qp_of(s, handle);
+	if (qp)
+		report_overflow(s, MISUSE_RECEIVE_QUEUE_OVERFLOW, qp->number, &qp->recv, &(struct request){ .id = id, .opcode = SANITIZER_RECEIVE, .posted = trace_here(caller) });
 	unlock();
 }
 

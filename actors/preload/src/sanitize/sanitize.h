@@ -26,6 +26,13 @@ void sanitize_sends(struct shadow *s, uint32_t qp, const void *caller);
 void sanitize_receives(struct shadow *s, uint32_t qp, const void *caller);
 void sanitize_shared_receives(struct shadow *s, uint32_t srq, const void *caller);
 
+/* A program may post receives until it is refused, so one too many is refused as on a card. */
+uint32_t sanitize_receive_room(struct shadow *s, uint32_t qp);
+void sanitize_receive_refused(struct shadow *s, uint32_t qp, uint64_t id, const void *caller);
+
+/* sanitize_shmdt comes before that call, the only unmapping of which userfaultfd says nothing. */
+void sanitize_shmdt(const void *address);
+
 /* sanitize_poll takes up to room completions as polled, and returns how many. The caller then polls exactly those. */
 int sanitize_poll(struct shadow *s, uint32_t cq, int room);
 

@@ -121,8 +121,8 @@ extern struct shadow *shadows;
 extern pid_t this_process;
 
 void lock(void);
-/* try_lock is for the exit, which can come from within a signal handler. */
-bool try_lock(void);
+/* holds_lock is for the exit, which can come from within a signal handler. */
+bool holds_lock(void);
 void unlock(void);
 /* note_use says whether a shadow can still be trusted. It cannot once a forked process has used the context too. */
 bool note_use(struct shadow *s);

@@ -13,23 +13,21 @@ pid_t this_process;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static int errno_of_holder;
+static _Thread_local __attribute__((tls_model("initial-exec"))) bool is_holder;
 
 /* A payload may well have bytes that were never set. */
 void lock(void)
 {
 	int error = errno;
+	is_holder = true;
 	pthread_mutex_lock(&mutex);
 	errno_of_holder = error;
 	valgrind_silence(true);
 }
 
-bool try_lock(void)
+bool holds_lock(void)
 {
-	if (pthread_mutex_trylock(&mutex))
-		return false;
-	errno_of_holder = errno;
-	valgrind_silence(true);
-	return true;
+	return is_holder;
 }
 
 void unlock(void)
@@ -37,6 +35,7 @@ void unlock(void)
 	int error = errno_of_holder;
 	valgrind_silence(false);
 	pthread_mutex_unlock(&mutex);
+	is_holder = false;
 	errno = error;
 }
 

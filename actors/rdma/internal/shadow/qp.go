@@ -128,16 +128,16 @@ func (qp *QP) checkFence(r *request) {
 	}
 }
 
-// PostingReceive comes before the adapter can see a receive.
-func (qp *QP) PostingReceive(id uint64, list []ib.SGE) {
+// PostingReceive comes before the adapter can see a receive, and reports whether a card would have room for it.
+func (qp *QP) PostingReceive(id uint64, list []ib.SGE) bool {
 	defer qp.device.lock()()
 	if qp.failed {
-		return
+		return true
 	}
 	r := &request{id: id, opcode: sanitize.Receive, spans: qp.device.spansOf(list), posted: here()}
 	if len(qp.receives) > 0 && len(qp.receives) >= int(qp.granted.RecvWRs) {
 		qp.reportPair(sanitize.ReceiveQueueOverflow, r, span{}, qp.receives[0], qp.granted.RecvWRs)
-		qp.receives = qp.receives[len(qp.receives)-int(qp.granted.RecvWRs):]
+		return false
 	}
 	qp.takeBuffers(r)
 	for _, earlier := range qp.receives[max(0, len(qp.receives)-comparedReceives):] {
@@ -147,6 +147,7 @@ func (qp *QP) PostingReceive(id uint64, list []ib.SGE) {
 		}
 	}
 	qp.receives = append(qp.receives, r)
+	return true
 }
 
 // release ends the ownership of the first count requests.

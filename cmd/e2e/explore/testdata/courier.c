@@ -8,6 +8,7 @@
  *   no-timeout    polls for ever for a parcel whose send was refused
  *   leak          forgets a region when it gives up on a send
  *   freed         reads a freed parcel after a failure, which only a sanitizer sees
+ *   hasty         posts two sends after a refused one, to a queue that holds one
  *   overflow      recurses without end when a region is refused
  *   third-strike  has room to note only two failures
  *   three-kinds   crashes once a region, a queue pair and a send have each failed
@@ -68,7 +69,7 @@ static bool open_end(struct end *e, const char *name)
 		kinds_of_failure |= NO_REGION;
 		return bug("overflow") && ask_again(0);
 	}
-	e->qp = ibv_create_qp(e->pd, &(struct ibv_qp_init_attr){ .send_cq = e->cq, .recv_cq = e->cq, .cap = { 2, 2, 1, 1, 0 }, .qp_type = IBV_QPT_RC, .sq_sig_all = 1 });
+	e->qp = ibv_create_qp(e->pd, &(struct ibv_qp_init_attr){ .send_cq = e->cq, .recv_cq = e->cq, .cap = { 1, 2, 1, 1, 0 }, .qp_type = IBV_QPT_RC, .sq_sig_all = 1 });
 	kinds_of_failure |= e->qp ? 0 : NO_QP;
 	return e->qp;
 }
@@ -132,6 +133,8 @@ static bool carry(struct end *from, struct end *to, long parcel)
 	if (ibv_req_notify_cq(from->cq, 0) || (!arms_late && ibv_req_notify_cq(to->cq, 0)) || ibv_post_recv(to->qp, &receive, &refused_receive))
 		return false;
 	if (ibv_post_send(from->qp, &send, &refused_send)) {
+		for (int tries = 0; bug("hasty") && tries < 2; tries++)
+			ibv_post_send(from->qp, &send, &refused_send);
 		while (bug("no-timeout") && !ibv_poll_cq(to->cq, 1, &(struct ibv_wc){ 0 }))
 			;
 		return false;
