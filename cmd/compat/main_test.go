@@ -80,7 +80,8 @@ func (s setting) start(t *testing.T) (*e2etest.User, *e2etest.Stack) {
 	if s.sanitized || os.Getenv("COMPAT_SANITIZE") != "" {
 		flags = append(flags, "--sanitize-suppress", user.WriteFile("suppressions", knownMisuse, 0o644))
 	}
-	return user, user.StartStack(flags...)
+	stack := user.StartStack(flags...)
+	return user, stack
 }
 
 // assertCarried checks that the payload went by RDMA. Most of these programs

@@ -6,8 +6,10 @@ import "github.com/verbena-rdma/verbena/core/ib"
 const (
 	// LoggingOffset holds 1 if the adapter keeps the log of accesses.
 	LoggingOffset = ArmOffset + 4*MaxSlots
-	// LoggedOffset counts the accesses that it has begun, and LandedOffset those that are over.
-	LoggedOffset, LandedOffset = LoggingOffset + 8, LoggingOffset + 16
+	// LoggedOffset counts the accesses that it has begun.
+	LoggedOffset = LoggingOffset + 8
+	// LandedOffset counts those that are over.
+	LandedOffset = LoggingOffset + 16
 	// UnmappingsOffset counts the times that registered pages have been unmapped.
 	// From the first, reads are logged too.
 	UnmappingsOffset = LoggingOffset + 64

@@ -53,8 +53,8 @@ func (ts *Threads) Look(pids []int) (lost time.Duration) {
 // side would each wait for the others for ever.
 func timeLost(before, after processes.Thread) time.Duration {
 	const fewTurns, shortTurn = 3, 500 * time.Microsecond
-	ran, turns := after.Ran-before.Ran, time.Duration(after.Switches-before.Switches)
-	if turns > fewTurns && ran < turns*shortTurn {
+	ran, turns := after.Ran-before.Ran, after.Switches-before.Switches
+	if turns > fewTurns && ran < time.Duration(turns)*shortTurn {
 		return 0
 	}
 	return after.Queued - before.Queued - 3*ran

@@ -49,7 +49,7 @@ func perform(ctx context.Context, s *spec) (o *explore.Outcome, err error) {
 	if err != nil {
 		return nil, err
 	}
-	defer os.RemoveAll(r.dir)
+	defer func() { _ = os.RemoveAll(r.dir) }() // What a program has made unremovable stays.
 	r.session, err = rdma.Start(ctx, stack.Options{Config: s.Config, Node: s.Node, Capture: s.Capture, Sanitize: s.Sanitize})
 	if err != nil {
 		return nil, err
