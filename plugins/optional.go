@@ -47,6 +47,8 @@ type CreateSRQ struct {
 	Ring    queue.Geometry
 	// SGEs bounds the list of one receive.
 	SGEs uint32
+	// PD has the regions that its receives name. A stack of the first release sends zero.
+	PD Handle
 }
 
 // ModifySRQ changes a shared receive queue, wholly or not at all.

@@ -151,7 +151,7 @@ func (ch *eventChannel) write(command []byte, other abi.Handle, response abi.Res
 		return ErrClosed
 	}
 	_, err := ch.manager.link.Exchange(abi.RequestHeader{Op: abi.OpWrite, File: ch.handle, Arg: uint64(other)}, command, response)
-	if errors.Is(err, syscall.ENODEV) || errors.Is(err, syscall.EIO) {
+	if errors.Is(err, syscall.ENXIO) || errors.Is(err, syscall.ENODEV) || errors.Is(err, syscall.EIO) {
 		err = fmt.Errorf("%w: %w", ErrLost, err)
 	}
 	return err

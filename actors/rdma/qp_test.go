@@ -119,7 +119,7 @@ func TestBadWorkGetsLinuxStatuses(t *testing.T) {
 		work rdma.Work
 		want ib.WCStatus
 	}{
-		"wrong L_Key":          {rdma.Work{Op: ib.WRWrite, Local: wrongKey, Remote: remote.Remote(0)}, ib.WCLocalQPError},
+		"wrong L_Key":          {rdma.Work{Op: ib.WRWrite, Local: wrongKey, Remote: remote.Remote(0)}, ib.WCLocalProtectionError},
 		"local bounds":         {rdma.Work{Op: ib.WRWrite, Local: span(local, 60, 8), Remote: remote.Remote(0)}, ib.WCLocalProtectionError},
 		"READ into read-only":  {rdma.Work{Op: ib.WRRead, Local: span(readOnly, 0, 8), Remote: remote.Remote(0)}, ib.WCLocalProtectionError},
 		"closed region":        {rdma.Work{Op: ib.WRWrite, Local: eight, Remote: gone.Remote(0)}, ib.WCRemoteAccessError},

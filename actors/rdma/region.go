@@ -20,6 +20,8 @@ type Region struct {
 	bytes  []byte
 	keys   abi.MRResponse
 	// mapped says that the bytes are a mapping of the region's own.
+	// start is the address by which work names its first byte.
+	start   uint64
 	mapped  bool
 	closing sync.Mutex
 }
@@ -55,6 +57,9 @@ func (d *Device) Register(bytes []byte, access ib.Access) (*Region, error) {
 
 func (d *Device) register(r *Region, access ib.Access, backing ...*os.File) (*Region, error) {
 	_, err := d.exchange(&abi.RegMR{Addr: r.addr(), IOVA: r.addr(), Length: uint64(len(r.bytes)), PD: d.pd, Access: access}, 0, &r.keys, backing...)
+	if access&ib.AccessZeroBased == 0 {
+		r.start = r.addr()
+	}
 	if err == nil {
 		// Being stored here puts the bytes on the heap, where they never move.
 		err = d.track(func() error { d.regions[r] = struct{}{}; return nil })
@@ -64,7 +69,7 @@ func (d *Device) register(r *Region, access ib.Access, backing ...*os.File) (*Re
 		return nil, err
 	}
 	if d.shadow != nil {
-		d.shadow.Registered(r.keys.LKey, r.addr(), r.bytes)
+		d.shadow.Registered(r.keys.LKey, r.addr(), r.start, r.bytes)
 	}
 	return r, nil
 }
@@ -77,12 +82,12 @@ func (r *Region) Bytes() []byte { return r.bytes }
 
 // Span names length bytes from offset on, for a work request's list.
 func (r *Region) Span(offset, length int) ib.SGE {
-	return ib.SGE{Addr: r.addr() + uint64(offset), Length: uint32(length), Key: r.keys.LKey}
+	return ib.SGE{Addr: r.start + uint64(offset), Length: uint32(length), Key: r.keys.LKey}
 }
 
 // Remote names the place at offset, for a peer's WRITE, READ or atomic.
 func (r *Region) Remote(offset int) Remote {
-	return Remote{Addr: r.addr() + uint64(offset), Key: r.keys.RKey}
+	return Remote{Addr: r.start + uint64(offset), Key: r.keys.RKey}
 }
 
 // Close ends all access by the device. Work that still names the region fails.

@@ -3,6 +3,7 @@ package stack_test
 import (
 	"io"
 	"os"
+	"runtime"
 	"slices"
 	"syscall"
 	"testing"
@@ -150,7 +151,7 @@ func TestVerbsFailWithLinuxErrnos(t *testing.T) {
 		syscall.EINVAL: {
 			&abi.GetContext{}, &abi.QueryPort{Port: 2}, &abi.QueryQP{QP: 9}, &abi.ModifyQP{QP: 9}, &abi.CreateAH{PD: 9},
 			&abi.RegMR{PD: 9, Length: 1}, &abi.RegMR{PD: v.pd}, &abi.RegMR{PD: v.pd, Length: 1, IOVA: 1}, &abi.RegMR{PD: v.pd, Length: 1, Access: 1 << 15},
-			&abi.CreateCQ{ChannelFD: -1}, &abi.CreateCQ{ChannelFD: -1, Entries: limits.MaxCQEntries + 1}, &abi.CreateCQ{ChannelFD: -1, Entries: 1, Vector: 1},
+			&abi.CreateCQ{ChannelFD: -1}, &abi.CreateCQ{ChannelFD: -1, Entries: limits.MaxCQEntries + 1}, &abi.CreateCQ{ChannelFD: -1, Entries: 1, Vector: uint32(max(runtime.NumCPU(), 2))},
 			&abi.CreateQP{PD: v.pd, SendCQ: cq, RecvCQ: 9, Type: ib.RC}, qpWith(ib.RC, ib.QPCap{RecvWRs: limits.MaxWRs + 1}),
 			qpWith(ib.RC, ib.QPCap{SendSGEs: limits.MaxSGEs + 1}), qpWith(ib.RC, ib.QPCap{InlineBytes: 1 << 30}),
 			abi.ModifyQPOf(qp.handle, &ib.QPAttr{State: ib.QPInit}, ib.AttrState),

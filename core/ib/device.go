@@ -70,6 +70,9 @@ type PortAttr struct {
 	// Segment names the closed wire that the port is on, where it reaches only
 	// its driver's other ports of that segment. It is empty on an IP network.
 	Segment string
+	// Interface names the host's interface that a RoCE port sends by, if it
+	// does. The stack then has the port follow it, and resolves peers through the host.
+	Interface string `json:",omitempty"`
 	// Address is the IP address by which RDMA-CM knows an InfiniBand port, as
 	// IPoIB would give it one. A RoCE port's addresses are its GIDs.
 	Address netip.Addr `json:",omitzero"`

@@ -142,7 +142,7 @@ func TestScenario22WindowRefusals(t *testing.T) {
 func TestWindowKeyIsNoLocalKey(t *testing.T) {
 	p := windowPair(t, ib.WindowType1)
 	p.do(p.b, binding(ib.AccessRemote), work(2, ib.WRWrite, withKey(span(mtu, 8), keyBound)))
-	p.b.wantSends(ib.WCSuccess, ib.WCLocalQPError)
+	p.b.wantSends(ib.WCSuccess, ib.WCLocalProtectionError)
 }
 
 func TestBadBinds(t *testing.T) {
@@ -179,7 +179,7 @@ func TestOnlyType2WindowsAreInvalidated(t *testing.T) {
 	for _, key := range []ib.Key{keyBound, keyAll, keyUnknown} {
 		p := windowPair(t, ib.WindowType1)
 		p.do(p.b, binding(0), invalidation(ib.WRLocalInvalidate, key))
-		p.b.wantSends(ib.WCSuccess, ib.WCLocalQPError)
+		p.b.wantSends(ib.WCSuccess, ib.WCBindError)
 
 		p = windowPair(t, ib.WindowType1)
 		p.do(p.b, binding(0))

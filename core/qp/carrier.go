@@ -1,7 +1,6 @@
 package qp
 
 import (
-	"errors"
 	"time"
 
 	"github.com/verbena-rdma/verbena/core/ib"
@@ -128,7 +127,7 @@ func (s *requester) ask(b *packet.Burst, r *request) (psns int, send bool) {
 	}
 	switch _, err := q.memory.clip(r.SGEs, 0, r.length, need); {
 	case err != nil:
-		r.refuse(localStatus(r, err), err)
+		r.refuse(ib.WCLocalProtectionError, err)
 		return 0, false
 	case isRead && q.Settings.Attr.MaxReads == 0:
 		r.refuse(ib.WCLocalQPError, errNoReadDepth)
@@ -140,14 +139,6 @@ func (s *requester) ask(b *packet.Burst, r *request) (psns int, send bool) {
 		s.reads, s.claimedReads = s.reads+1, s.claimedReads+1
 	}
 	return psns, send
-}
-
-// localStatus is how r ends if its own list cannot be used.
-func localStatus(r *request, cause error) ib.WCStatus {
-	if !r.fetchesData() && errors.Is(cause, errKey) {
-		return ib.WCLocalQPError
-	}
-	return ib.WCLocalProtectionError
 }
 
 // nextCarried is Next for a queue pair with a carrier.
@@ -232,7 +223,7 @@ func (q *QP) Congested() { q.completer.window.shrink(q.Profile, gap) }
 // fails once those before it have completed.
 func (q *QP) Abandon(psn ib.PSN, cause error) {
 	if r := q.sendQueue.requestAt(psn); r != nil {
-		r.refuse(localStatus(r, cause), cause)
+		r.refuse(ib.WCLocalProtectionError, cause)
 		q.AskAgain()
 	}
 }

@@ -48,7 +48,7 @@ func (q *QP) StoreFailed(at *Checkpoint, cause error) {
 		q.completer.failRequest(ib.WCLocalProtectionError, cause)
 		return
 	case at.op == packet.OpSend:
-		s.refusal = receiveError(cause)
+		s.refusal = bufferError(cause)
 	default:
 		s.refusal = accessError(cause)
 	}

@@ -32,6 +32,7 @@ var (
 	errQPRights     = errors.New("the queue pair lacks the access flag")
 	errNoServeDepth = errors.New("max_dest_rd_atomic is 0, or the peer has exceeded it")
 	errMisaligned   = errors.New("the atomic's address is not a multiple of 8")
+	errPacketLength = errors.New("the SEND's packets do not have the path's MTU")
 	errWriteLength  = errors.New("the WRITE's packets do not add up to its length")
 	errShortReceive = errors.New("the message is longer than the receive")
 )

@@ -40,7 +40,7 @@ func refusalCases() map[string]refusalCase {
 		return refusalCase{op: op, length: 8, tamper: tamper, nak: 0x62, event: ib.EventQPAccessError}
 	}
 	badRecv := func(list ...ib.SGE) refusalCase {
-		return refusalCase{op: ib.WRSend, length: 8, recv: list, nak: 0x63, responder: ib.WCLocalQPError}
+		return refusalCase{op: ib.WRSend, length: 8, recv: list, nak: 0x63, responder: ib.WCLocalProtectionError}
 	}
 	lastBecomes := func(op packet.Op) func(*pair, *frame) {
 		return func(_ *pair, f *frame) {
@@ -138,7 +138,7 @@ func TestLocalErrorsWaitForEarlierWork(t *testing.T) {
 		request queue.SendWR
 		want    ib.WCStatus
 	}{
-		"bad L_Key":              {work(2, ib.WRSend, unknown), ib.WCLocalQPError},
+		"bad L_Key":              {work(2, ib.WRSend, unknown), ib.WCLocalProtectionError},
 		"SGE leaves its region":  {work(2, ib.WRSend, outside), ib.WCLocalProtectionError},
 		"bad end of a long list": {queue.SendWR{Opcode: ib.WRSend, SGEs: []ib.SGE{span(0, 64<<10), outside}}, ib.WCLocalProtectionError},
 		"READ into a bad key":    {work(2, ib.WRRead, unknown), ib.WCLocalProtectionError},
@@ -146,7 +146,7 @@ func TestLocalErrorsWaitForEarlierWork(t *testing.T) {
 		"atomic into a bad key":  {work(2, ib.WRFetchAdd, unknown), ib.WCLocalProtectionError},
 		"short atomic result":    {work(2, ib.WRFetchAdd, span(0, 7)), ib.WCLocalLengthError},
 		"message over the limit": {work(2, ib.WRWrite, span(0, 8<<20+1)), ib.WCLocalLengthError},
-		"local invalidate":       {work(2, ib.WRFetchAdd+1, good), ib.WCLocalQPError},
+		"local invalidate":       {work(2, ib.WRFetchAdd+1, good), ib.WCBindError},
 		"inline READ":            {queue.SendWR{Opcode: ib.WRRead, Flags: ib.SendInline}, ib.WCLocalQPError},
 		"list over the limit":    {queue.SendWR{Opcode: ib.WRSend, SGEs: []ib.SGE{good, good, good, good}}, ib.WCLocalQPError},
 	} {
@@ -277,7 +277,7 @@ func TestUnreliableReceivers(t *testing.T) {
 		// Only the program's own mistake may fail the queue pair.
 		p.b.postRecv(2, withKey(span(0, 64), keyUnknown))
 		send(8)
-		p.b.wantRecvs(ib.WCSuccess, ib.WCLocalQPError)
+		p.b.wantRecvs(ib.WCSuccess, ib.WCLocalProtectionError)
 		p.b.wantState(ib.QPError)
 		equal(t, "answers", len(p.sentBy(p.b)), 0)
 	}

@@ -45,6 +45,8 @@ func (s *responder) execute(b *packet.Burst) (ready bool, problem refusal) {
 		b.Narrow(q.Profile.PSNSpace, 0, b.Packets()-1)
 	}
 	switch {
+	case b.Op == packet.OpSend && !s.fitsPath(b):
+		problem = invalidRequest(errPacketLength)
 	case b.HasInvalidate:
 		problem = s.placeAndInvalidate(in.Offset, b)
 	case b.Op == packet.OpSend:
@@ -67,6 +69,13 @@ func (s *responder) execute(b *packet.Burst) (ready bool, problem refusal) {
 		}
 	}
 	return ready, refusal{}
+}
+
+// fitsPath reports whether each packet of b has a whole path MTU, or at most
+// that if it ends its message.
+func (s *responder) fitsPath(b *packet.Burst) bool {
+	size, mtu := len(b.Payload), s.qp.mtu()
+	return packet.Count(size, mtu) == b.Packets() && (b.Last || size == b.Packets()*mtu)
 }
 
 func (s *responder) recvPosted() bool {
@@ -115,8 +124,9 @@ func (s *responder) placeSend(offset uint32, data []byte) refusal {
 		problem.status = ib.WCLocalLengthError
 		return problem
 	}
-	if err := s.qp.memory.store(s.recv.SGEs, offset, data, ib.AccessLocalWrite); err != nil {
-		return receiveError(err)
+	buffers := memory{qp: s.qp, shared: s.qp.Shared}
+	if err := buffers.store(s.recv.SGEs, offset, data, ib.AccessLocalWrite); err != nil {
+		return bufferError(err)
 	}
 	return refusal{}
 }
@@ -140,10 +150,8 @@ func (s *responder) placeWrite(in *Inbound, b *packet.Burst) refusal {
 	if err := q.memory.check(in.Target, ib.AccessRemoteWrite); err != nil {
 		return accessError(err)
 	}
-	size, left, mtu := len(b.Payload), int(in.Target.Length-in.Offset), q.mtu()
-	whole := b.Last && size == left && packet.Count(size, mtu) == b.Packets()
-	part := !b.Last && size < left && size == b.Packets()*mtu
-	if !whole && !part {
+	size, left := len(b.Payload), int(in.Target.Length-in.Offset)
+	if !s.fitsPath(b) || size > left || b.Last != (size == left) {
 		return invalidRequest(errWriteLength)
 	}
 	if err := q.memory.store([]ib.SGE{in.Target}, in.Offset, b.Payload, ib.AccessRemoteWrite); err != nil {
@@ -182,6 +190,9 @@ const MaxSharedSGEs = 32
 // SharedQueue is a ring of receives that several queue pairs draw on.
 type SharedQueue struct {
 	Ring queue.RecvRing
+	// Region is [Host.Region] for the queue's own protection domain. It is nil
+	// if that is not known, and the queue pair's is then used.
+	Region func(key ib.Key) (Region, bool)
 	// Progress must be saved together with that of the queue pair that moved it.
 	Progress SharedProgress
 }

@@ -8,7 +8,18 @@ import (
 )
 
 // memory is the regions and windows that a queue pair may use.
-type memory struct{ qp *QP }
+type memory struct {
+	qp *QP
+	// shared is set for the buffers of a shared receive queue.
+	shared *SharedQueue
+}
+
+func (m *memory) region(key ib.Key) (Region, bool) {
+	if m.shared != nil && m.shared.Region != nil {
+		return m.shared.Region(key)
+	}
+	return m.qp.Host.Region(key)
+}
 
 // check returns why the queue pair may not use a range with the given rights.
 func (m *memory) check(span ib.SGE, need ib.Access) error {
@@ -22,7 +33,7 @@ func (m *memory) locate(span ib.SGE, need ib.Access) (ib.SGE, error) {
 	if span.Length == 0 {
 		return span, nil
 	}
-	region, ok := m.qp.Host.Region(span.Key)
+	region, ok := m.region(span.Key)
 	if !ok {
 		return m.throughWindow(span, need)
 	}
@@ -158,7 +169,7 @@ func (s *requester) executeLocal(r *request) {
 		}
 	} else {
 		if err := q.memory.mayInvalidate(r.Invalidate, false); err != nil {
-			q.completer.failRequest(ib.WCLocalQPError, err)
+			q.completer.failRequest(ib.WCBindError, err)
 			return
 		}
 		q.memory.invalidate(r.Invalidate)

@@ -212,7 +212,7 @@ func (s *requester) buildData(b *packet.Burst, r *request, psn ib.PSN, room int)
 	offset := uint32(s.sent * mtu)
 	payload, err := s.gather(r, offset, min(r.length-offset, uint32(packets*mtu)))
 	if err != nil {
-		r.refuse(localStatus(r, err), err)
+		r.refuse(ib.WCLocalProtectionError, err)
 		return 0
 	}
 

@@ -49,6 +49,14 @@ func accessError(cause error) refusal {
 	return refusal{cause: cause, syndrome: packet.NakRemoteAccess, status: ib.WCRemoteAccessError, event: ib.EventQPAccessError}
 }
 
+// bufferError is for a receive whose list names memory that it may not use.
+func bufferError(cause error) refusal {
+	problem := receiveError(cause)
+	problem.status = ib.WCLocalProtectionError
+	return problem
+}
+
+// receiveError is for a receive that cannot be read from its queue.
 func receiveError(cause error) refusal {
 	return refusal{cause: cause, syndrome: packet.NakRemoteOperation, status: ib.WCLocalQPError, event: ib.EventQPFatal}
 }

@@ -104,7 +104,7 @@ func TestBadSharedReceiveFailsOneQueuePair(t *testing.T) {
 		p.a.post(work(1, ib.WRSend, span(0, 8)))
 		p.settle()
 	}
-	bad.b.wantRecvs(ib.WCLocalQPError)
+	bad.b.wantRecvs(ib.WCLocalProtectionError)
 	bad.b.wantEvents(ib.EventLastWQE)
 	good.b.wantRecvIDs(2)
 }

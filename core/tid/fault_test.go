@@ -188,7 +188,7 @@ func TestRetractedDataFailsItsOwnRequest(t *testing.T) {
 }
 
 func TestABadLocalKeyFailsInItsTurn(t *testing.T) {
-	for op, want := range map[ib.WROpcode]ib.WCStatus{ib.WRWrite: ib.WCLocalQPError, ib.WRRead: ib.WCLocalProtectionError} {
+	for op, want := range map[ib.WROpcode]ib.WCStatus{ib.WRWrite: ib.WCLocalProtectionError, ib.WRRead: ib.WCLocalProtectionError} {
 		w, a, _ := newPair(t)
 		a.transfer(op, span(0, mib))
 		bad := work(op, span(mib, mib))

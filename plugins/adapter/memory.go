@@ -60,6 +60,13 @@ func (c *context) region(key ib.Key) *region {
 	return c.lastRegion
 }
 
+func (c *context) regionIn(pd plugins.Handle, key ib.Key) (qp.Region, bool) {
+	if r := c.region(key); r != nil && r.pd == pd {
+		return r.Region, true
+	}
+	return qp.Region{}, false
+}
+
 func (r *region) address(span ib.SGE) uint64 { return r.addr + (span.Addr - r.Start) }
 
 func (r *region) bytes(span ib.SGE) []byte { return r.mapped[span.Addr-r.Start:][:span.Length] }

@@ -108,6 +108,10 @@ func (p *Port) Deliver(b *packet.Burst) {
 
 func (p *Port) deliver(b *packet.Burst) {
 	packets := Counter(b.Packets())
+	if p.exceedsMTU(b) {
+		p.record.Transport[qp.DropTooLong] += uint64(packets)
+		return
+	}
 	*p.rxPackets += packets
 	*p.rxBytes += Counter(len(b.Payload))
 	if target := p.device.qps[b.DestQP]; target != nil && target.listensOn(p) {
@@ -115,6 +119,12 @@ func (p *Port) deliver(b *packet.Burst) {
 	} else if b.DestQP != ib.MulticastQPN || !p.deliverToGroup(b) {
 		*p.noQP += packets
 	}
+}
+
+// exceedsMTU leaves a vendor's packets to the rules of that vendor's link.
+func (p *Port) exceedsMTU(b *packet.Burst) bool {
+	limit := p.device.attr.Port(p.num).MTU.Bytes()
+	return len(b.Payload) > limit && (b.MTU == 0 || b.MTU > limit) && b.Op != packet.OpVendor
 }
 
 func (p *Port) deliverMAD(b *packet.Burst) {

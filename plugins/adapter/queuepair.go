@@ -171,11 +171,7 @@ func (p *queuePair) destroy() {
 
 // Region implements qp.Host.
 func (p *queuePair) Region(key ib.Key) (qp.Region, bool) {
-	r := p.context.region(key)
-	if r == nil || r.pd != p.record.Spec.PD {
-		return qp.Region{}, false
-	}
-	return r.Region, true
+	return p.context.regionIn(p.record.Spec.PD, key)
 }
 
 // Load implements qp.Host.

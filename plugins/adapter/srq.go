@@ -53,6 +53,9 @@ func (c *context) attachSRQ(index int, spec saved.SRQSpec) (*sharedQueue, error)
 	}
 	record := &c.engine.state.SRQs.Records[index]
 	s := &sharedQueue{SharedQueue: qp.SharedQueue{Ring: ring, Progress: record.Progress}, index: index, record: record}
+	if spec.PD != 0 {
+		s.Region = func(key ib.Key) (qp.Region, bool) { return c.regionIn(spec.PD, key) }
+	}
 	setEntry(&c.srqs, spec.SRQ, s)
 	return s, nil
 }

@@ -80,7 +80,7 @@ func TestMissingMemoryFailsItsOwnRequestAmongMany(t *testing.T) {
 		{op: ib.WRWrite, near: true, send: ib.WCLocalProtectionError},
 		{op: ib.WRWrite, send: ib.WCRemoteAccessError},
 		{op: ib.WRSend, near: true, send: ib.WCLocalProtectionError},
-		{op: ib.WRSend, send: ib.WCRemoteOperationError, remote: ib.WCLocalQPError},
+		{op: ib.WRSend, send: ib.WCRemoteOperationError, remote: ib.WCLocalProtectionError},
 		{op: ib.WRRead, near: true, send: ib.WCLocalProtectionError},
 		{op: ib.WRRead, send: ib.WCRemoteAccessError},
 	} {

@@ -40,6 +40,10 @@ func describeUDP(spec plugins.DeviceSpec) (adapter.Model, error) {
 		case p.MTU == 0:
 			ports[i].MTU = largest
 		}
+		ports[i].Interface = link.Name
+		if gid, ok := defaultGID(link, p.Address); ok {
+			ports[i].GIDs[0] = gid
+		}
 	}
 	return adapter.Model{Ports: ports, Tuning: UDPTuning}, nil
 }

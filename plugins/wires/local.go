@@ -31,16 +31,18 @@ type localLink struct {
 	recorder Recorder
 }
 
-func (w localWire) connect(port Port) (adapter.Link, error) {
-	for _, gid := range port.Attr().GIDs {
+func newLocalWire() localWire { return localWire{map[ib.GID]Port{}, map[ib.GID][]*localLink{}} }
+
+func (w localWire) connect(port Port, gids []ib.GID) (*localLink, error) {
+	for _, gid := range gids {
 		if w.ports[gid] != nil {
 			return nil, fmt.Errorf("another port on the local wire has address %v: %w", gid.Addr(), syscall.EADDRINUSE)
 		}
 	}
-	for _, gid := range port.Attr().GIDs {
+	for _, gid := range gids {
 		w.ports[gid] = port
 	}
-	return &localLink{wire: w, port: port, gids: port.Attr().GIDs, noRoute: port.Counter("drops/no_route"), recorder: Recorder{Port: port}}, nil
+	return &localLink{wire: w, port: port, gids: gids, noRoute: port.Counter("drops/no_route"), recorder: Recorder{Port: port}}, nil
 }
 
 func (l *localLink) Send(b *packet.Burst) {

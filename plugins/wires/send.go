@@ -62,7 +62,10 @@ func (l *udpLink) SendSpoiled(b *packet.Burst) { l.send(b, 1) }
 
 // send flips the bits of spoil in each packet's ICRC.
 func (l *udpLink) send(b *packet.Burst, spoil byte) {
-	// The socket has one address, and GID 0 is not it.
+	if b.Source != l.gid && l.linkLocal != nil && b.Source == l.linkLocal.near.gids[0] {
+		l.linkLocal.send(b, spoil)
+		return
+	}
 	if b.Source != l.gid || b.Dest.Addr().Is6() != l.socket.is6 {
 		*l.noRoute += adapter.Counter(b.Packets())
 		return
@@ -92,6 +95,7 @@ func (l *udpLink) send(b *packet.Burst, spoil byte) {
 }
 
 func (l *udpLink) Flush() {
+	l.linkLocal.flush()
 	for i := range l.runs {
 		l.prepare(i, &l.runs[i])
 	}

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"unsafe"
 
@@ -31,9 +32,17 @@ func openSocket(addr netip.Addr, offload bool, more ...socketOption) (socket, er
 
 func bindSocket(where netip.AddrPort, offload bool, more ...socketOption) (_ socket, err error) {
 	addr, port := where.Addr(), int(where.Port())
-	s := socket{is6: addr.Is6()}
+	s, scope := socket{is6: addr.Is6()}, 0
+	if addr.Zone() != "" {
+		link, err := net.InterfaceByName(addr.Zone())
+		if err != nil {
+			return s, err
+		}
+		// The interface has its link-local address only a while after it comes up.
+		scope, more = link.Index, append(more, socketOption{unix.SOL_IPV6, unix.IPV6_FREEBIND, 1})
+	}
 	var (
-		local  unix.Sockaddr = &unix.SockaddrInet6{Addr: addr.As16(), Port: port}
+		local  unix.Sockaddr = &unix.SockaddrInet6{Addr: addr.As16(), Port: port, ZoneId: uint32(scope)}
 		family               = unix.AF_INET6
 	)
 	vital := []socketOption{

@@ -6,7 +6,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/core/ib"
-	"github.com/verbena-rdma/verbena/plugins/adapter"
 )
 
 // udpLink is a port's socket. It moves packets in batches both ways.
@@ -21,12 +20,14 @@ type udpLink struct {
 
 	own    inlet
 	groups groups
+	// linkLocal is nil in the link that is itself for GID 0.
+	linkLocal *linkLocal
 
 	sender
 	receiver
 }
 
-func connectUDP(port Port, addr netip.Addr, offload bool, siblings map[ib.GID]bool) (adapter.Link, error) {
+func connectUDP(port Port, addr netip.Addr, offload bool, siblings map[ib.GID]bool) (*udpLink, error) {
 	s, err := openSocket(addr, offload)
 	if err != nil {
 		return nil, err
@@ -47,6 +48,7 @@ func connectUDP(port Port, addr netip.Addr, offload bool, siblings map[ib.GID]bo
 func (l *udpLink) Close() error {
 	l.Flush()
 	l.groups.close()
+	l.linkLocal.close()
 	delete(l.siblings, l.gid)
 	return unix.Close(l.socket.fd)
 }

@@ -74,19 +74,30 @@ func (o Options) Describe(spec plugins.DeviceSpec) (adapter.Model, error) {
 // RoCE is the wires of one driver process.
 type RoCE struct {
 	local localWire
+	// linkLocal joins the ports on the UDP wire by their GID 0.
+	linkLocal localWire
 	// udp holds the addresses of the driver's ports on the UDP wire.
 	udp map[ib.GID]bool
 }
 
 // NewRoCE returns wires with nothing plugged in.
 func NewRoCE() *RoCE {
-	return &RoCE{local: localWire{map[ib.GID]Port{}, map[ib.GID][]*localLink{}}, udp: map[ib.GID]bool{}}
+	return &RoCE{local: newLocalWire(), linkLocal: newLocalWire(), udp: map[ib.GID]bool{}}
 }
 
 // Connect plugs in a port that has address. The link is an [adapter.Multicaster].
 func (w *RoCE) Connect(o Options, address netip.Addr, port Port) (adapter.Link, error) {
-	if o.Wire == UDP {
-		return connectUDP(port, address, o.Offload, w.udp)
+	if o.Wire != UDP {
+		link, err := w.local.connect(port, port.Attr().GIDs)
+		if err != nil {
+			return nil, err
+		}
+		return link, nil
 	}
-	return w.local.connect(port)
+	link, err := connectUDP(port, address, o.Offload, w.udp)
+	if err != nil {
+		return nil, err
+	}
+	link.linkLocal, err = w.connectLinkLocal(port, address, o.Offload)
+	return link, err
 }

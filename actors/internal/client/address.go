@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/netip"
 	"syscall"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -26,7 +27,7 @@ func (id *rdmaID) bindTo(source, dest netip.AddrPort, r *request, then func(msg.
 			}
 			id.holdsPort = true
 			if id.state == removed {
-				r.fail(msg.Errorf(syscall.ENODEV, "the id's device has been removed"))
+				r.fail(errIDRemoved)
 				return
 			}
 			id.state, id.source, id.device, id.attr = bound, b.Source, b.Device, b.Attr
@@ -104,20 +105,54 @@ func (id *rdmaID) resolveAddr(cmd *abi.ResolveAddr, r *request) error {
 		return msg.Errorf(syscall.ENOMEM, "the id has %d unread events", maxUnread)
 	}
 	id.bindTo(source, dest, r, func(b msg.Bound) {
-		// The event comes first, for a caller that looks without waiting.
-		if b.Unreachable != nil {
-			id.client.Log.Info("address not resolved", zap.Error(b.Unreachable))
-			id.raise(abi.CMEvent{Type: abi.AddrError, Status: statusOf(b.Unreachable)})
-		} else {
-			id.state, id.dest = addrResolved, b.Dest
-			if id.subnetPort() == nil {
-				id.path.RemoteGID = ib.GIDOf(cmp.Or(b.StandIn, b.Dest.Addr()))
-			}
-			id.raise(abi.CMEvent{Type: abi.AddrResolved})
+		switch {
+		case errors.Is(b.Unreachable, syscall.ENETUNREACH):
+			r.fail(b.Unreachable)
+			return
+		case b.Unresolved:
+			id.awaitNeighbour(source.Addr(), b, cmp.Or(time.Duration(cmd.TimeoutMS)*time.Millisecond, defaultResolveTimeout))
+		default:
+			// The event comes first, for a caller that looks without waiting.
+			id.endResolving(b)
 		}
 		r.ok(nil)
 	})
 	return nil
+}
+
+// defaultResolveTimeout is for a caller that gives none, as the Go API does.
+const defaultResolveTimeout = 2 * time.Second
+
+func (id *rdmaID) awaitNeighbour(asked netip.Addr, b msg.Bound, timeout time.Duration) {
+	id.state = addrQuery
+	id.client.Root.Send(&msg.ResolveNeighbour{
+		Owner: id.owner(), Device: b.Device, Port: b.Port, Source: b.Source.Addr().Unmap(), Dest: b.Dest.Addr().Unmap(), Timeout: timeout,
+		Reply: node.Then(id.client.self, func(n msg.Neighbour) {
+			if id.destroyed || id.state != addrQuery {
+				return
+			}
+			id.client.prepared.changing(id)
+			id.state, b.Unreachable = bound, n.Err
+			if n.Err != nil && asked.IsUnspecified() {
+				// Another try may leave by another device.
+				id.source, id.device = netip.AddrPortFrom(asked, id.source.Port()), nil
+			}
+			id.endResolving(b)
+		}),
+	})
+}
+
+func (id *rdmaID) endResolving(b msg.Bound) {
+	if b.Unreachable != nil {
+		id.client.Log.Info("address not resolved", zap.Error(b.Unreachable))
+		id.raise(abi.CMEvent{Type: abi.AddrError, Status: statusOf(b.Unreachable)})
+		return
+	}
+	id.state, id.dest = addrResolved, b.Dest
+	if id.subnetPort() == nil {
+		id.path.RemoteGID = ib.GIDOf(cmp.Or(b.StandIn, b.Dest.Addr()))
+	}
+	id.raise(abi.CMEvent{Type: abi.AddrResolved})
 }
 
 // statusOf returns an error as an event's status.

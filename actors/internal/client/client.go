@@ -97,10 +97,16 @@ func (b *base) tell(d *msg.Device, conn mad.CommID, op msg.ConnOp) {
 // ask makes a call of a cm_id, or with conn zero of a new one, on the program's
 // behalf. After a success, then must answer.
 func (r *request) ask(d *msg.Device, conn mad.CommID, op msg.ConnOp, then func(msg.ConnResult)) {
+	r.askOr(d, conn, op, then, func() {})
+}
+
+// askOr is ask with something to do before a refusal is passed on.
+func (r *request) askOr(d *msg.Device, conn mad.CommID, op msg.ConnOp, then func(msg.ConnResult), refused func()) {
 	askDevice(r, d, syscall.EIO, func(reply node.Reply[msg.ConnResult]) node.Message {
 		return &msg.ConnCall{Client: r.client.self, Process: r.client.Process, ID: conn, Op: op, Reply: reply}
 	}, func(result msg.ConnResult) {
 		if result.Err != nil {
+			refused()
 			r.fail(result.Err)
 		} else {
 			then(result)

@@ -133,7 +133,7 @@ func (c *cmClient) command(ch *channel, other abi.Handle, r *request) error {
 		case err != nil:
 			return err
 		case id.state == removed:
-			return msg.Errorf(syscall.ENODEV, "the id's device has been removed")
+			return errIDRemoved
 		}
 		return f(id)
 	}

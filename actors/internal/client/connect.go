@@ -70,7 +70,7 @@ func (id *rdmaID) adopt(conn mad.CommID) {
 	id.client.conns[connKey{id.device, conn}] = id
 }
 
-// accept follows Linux's rdma_accept.
+// accept follows Linux's rdma_accept, which rejects the request if it fails.
 func (id *rdmaID) accept(cmd *abi.Accept, r *request) error {
 	if id.state != connecting {
 		return id.wrongState()
@@ -84,10 +84,10 @@ func (id *rdmaID) accept(cmd *abi.Accept, r *request) error {
 		op = &msg.SendSIDRREP{SIDRREPParams: cm.SIDRREPParams{QPN: qp.QPN, QKey: id.qkey, ECE: qp.ECE, PrivateData: private}}
 	}
 	id.offered = nil
-	r.ask(id.device, id.conn, op, func(msg.ConnResult) {
+	r.askOr(id.device, id.conn, op, func(msg.ConnResult) {
 		id.userHandle, id.qpn = cmd.UserHandle, qp.QPN
 		r.ok(nil)
-	})
+	}, func() { id.tell(id.rejection(mad.RejectConsumer, nil)) })
 	return nil
 }
 
@@ -99,10 +99,14 @@ func (id *rdmaID) reject(cmd *abi.Reject, r *request) error {
 	case reason != mad.RejectConsumer && reason != mad.RejectVendorOption:
 		return msg.Errorf(syscall.EINVAL, "a program cannot reject with reason %d", cmd.Reason)
 	}
+	return id.relay(id.rejection(reason, private), r)
+}
+
+func (id *rdmaID) rejection(reason mad.RejectReason, private []byte) msg.ConnOp {
 	if id.qpType == ib.UD {
-		return id.relay(&msg.SendSIDRREP{SIDRREPParams: cm.SIDRREPParams{Status: mad.SIDRReject, PrivateData: private}}, r)
+		return &msg.SendSIDRREP{SIDRREPParams: cm.SIDRREPParams{Status: mad.SIDRReject, PrivateData: private}}
 	}
-	return id.relay(&msg.SendREJ{REJParams: cm.REJParams{Reason: reason, PrivateData: private}}, r)
+	return &msg.SendREJ{REJParams: cm.REJParams{Reason: reason, PrivateData: private}}
 }
 
 // disconnect follows Linux's rdma_disconnect.

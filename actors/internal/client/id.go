@@ -19,6 +19,7 @@ const (
 	idle idState = iota
 	bound
 	listening
+	addrQuery
 	addrResolved
 	routeResolved
 	// connecting lasts from a request, sent or received, until disconnected.
@@ -29,7 +30,7 @@ const (
 
 func (s idState) String() string {
 	return [...]string{
-		"IDLE", "ADDR_BOUND", "LISTEN", "ADDR_RESOLVED", "ROUTE_RESOLVED", "CONNECT", "DISCONNECT", "DEVICE_REMOVAL",
+		"IDLE", "ADDR_BOUND", "LISTEN", "ADDR_QUERY", "ADDR_RESOLVED", "ROUTE_RESOLVED", "CONNECT", "DISCONNECT", "DEVICE_REMOVAL",
 	}[s]
 }
 
@@ -120,6 +121,8 @@ func (c *cmClient) createID(ch *channel, cmd *abi.CreateID, r *request) error {
 
 func (id *rdmaID) owner() msg.Owner { return msg.Owner{Client: id.client.self, Serial: id.serial} }
 
+var errIDRemoved = msg.Errorf(syscall.ENXIO, "the id's device has been removed")
+
 func (id *rdmaID) wrongState() error {
 	return msg.Errorf(syscall.EINVAL, "not valid in state %v", id.state)
 }
@@ -158,8 +161,9 @@ func (id *rdmaID) destroy() {
 	c.ids.Remove(id.handle)
 }
 
+// joinBacklog passes on none of the listener's options, as in Linux: the request has its own path.
 func (id *rdmaID) joinBacklog(listener *rdmaID) {
-	id.options, id.passive, id.listener, listener.requests[id] = listener.options, true, listener, struct{}{}
+	id.passive, id.listener, listener.requests[id] = true, listener, struct{}{}
 }
 
 // leaveBacklog makes room for another request, if the id is an unread one.

@@ -7,7 +7,7 @@ import (
 )
 
 var linuxStates = map[idState]msg.RDMACMState{
-	bound: msg.RDMACMAddrBound, listening: msg.RDMACMListen, addrResolved: msg.RDMACMAddrResolved,
+	bound: msg.RDMACMAddrBound, listening: msg.RDMACMListen, addrQuery: msg.RDMACMAddrQuery, addrResolved: msg.RDMACMAddrResolved,
 	routeResolved: msg.RDMACMRouteResolved, connecting: msg.RDMACMConnect, disconnected: msg.RDMACMDisconnect,
 }
 

@@ -81,6 +81,7 @@ type RDMACMState uint8
 
 // The states that an id with a device can be seen in.
 const (
+	RDMACMAddrQuery     RDMACMState = 1
 	RDMACMAddrResolved  RDMACMState = 2
 	RDMACMRouteResolved RDMACMState = 4
 	RDMACMConnect       RDMACMState = 5

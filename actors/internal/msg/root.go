@@ -127,8 +127,28 @@ type Bound struct {
 	Peer ib.Peer
 	// Global says that the way to Peer needs a GRH.
 	Global bool
+	// Unresolved says that Dest is not yet known to be there.
+	Unresolved bool
 	// Err refuses the call. Unreachable accepts it, and says why Dest failed.
 	Err, Unreachable error
+}
+
+// ResolveNeighbour waits until a RoCE port's peer is known to be there. An
+// owner has one at a time, which Unbind ends without an answer.
+type ResolveNeighbour struct {
+	Owner        Owner
+	Device       *Device
+	Port         ib.PortNum
+	Source, Dest netip.Addr
+	Timeout      time.Duration
+	Reply        node.Reply[Neighbour]
+}
+
+// Neighbour answers ResolveNeighbour.
+type Neighbour struct {
+	// HopLimit is the route's, or zero on a wire that has no routes.
+	HopLimit uint8
+	Err      error
 }
 
 // Listen makes a bound id a listener on every device that its address covers.

@@ -75,7 +75,11 @@ func (e endpoint) reaches(dest netip.Addr, target endpoint) bool {
 	case target.device == nil:
 		return e.attr().Segment == "" && (dest.IsLoopback() || !e.addr.IsLoopback())
 	}
-	return e.attr().Segment == target.attr().Segment && (e.attr().Segment == "" || e.device.Driver == target.device.Driver)
+	return e.sharesWire(target)
+}
+
+func (e endpoint) sharesWire(other endpoint) bool {
+	return e.attr().Segment == other.attr().Segment && (e.attr().Segment == "" || e.device.Driver == other.device.Driver)
 }
 
 // route chooses the way to dest, from source or, if that has no device, from
@@ -85,9 +89,13 @@ func (e endpoint) reaches(dest netip.Addr, target endpoint) bool {
 func (t *addressTable) route(scope msg.Scope, source endpoint, dest netip.Addr) (from, target endpoint, err error) {
 	target, dest = t.owner(dest), dest.Unmap()
 	hostsChoice := sync.OnceValue(func() netip.Addr { return hostSource(dest) })
-	best := 0
+	best, usesHostRoutes := 0, false
 	for e := range t.endpoints() {
-		if source.device != nil && e != source || !scope.Has(e.device.Name) || !e.reaches(dest, target) {
+		if source.device != nil && e != source || !scope.Has(e.device.Name) {
+			continue
+		}
+		usesHostRoutes = usesHostRoutes || e.attr().Interface != "" && e.addr.IsGlobalUnicast()
+		if !e.reaches(dest, target) {
 			continue
 		}
 		merit := 1
@@ -109,7 +117,11 @@ func (t *addressTable) route(scope msg.Scope, source endpoint, dest netip.Addr) 
 			from, best = e, merit
 		}
 	}
-	if from.device == nil {
+	switch {
+	case from.device != nil:
+	case usesHostRoutes && target.device == nil && dest.IsGlobalUnicast() && !hostsChoice().IsValid():
+		err = msg.Errorf(syscall.ENETUNREACH, "the host has no route to %v", dest)
+	default:
 		err = msg.Errorf(syscall.EHOSTUNREACH, "no device can reach %v", dest)
 	}
 	return from, target, err
@@ -204,6 +216,7 @@ func (t *addressTable) bind(m *msg.Bind, scope msg.Scope) (b msg.Bound) {
 			chosen, target, b.Unreachable = t.route(scope, from, b.Dest.Addr())
 			if b.Unreachable == nil {
 				from, b.Source = chosen, netip.AddrPortFrom(inFamilyOf(dest, chosen.addr), m.Source.Port())
+				b.Unresolved = t.reachOf(from, b.Dest.Addr().Unmap()) > present
 			}
 		}
 	}
@@ -237,6 +250,7 @@ func (t *addressTable) listen(m *msg.Listen) {
 }
 
 func (t *addressTable) unbind(owner msg.Owner) {
+	t.root.neighbours.cancel(owner)
 	if b := t.ports.release(owner); b != nil && b.listener != nil {
 		t.tellDevices(b, &msg.RemoveListener{Owner: owner, Service: b.listener.Service})
 	}

@@ -88,7 +88,7 @@ func (t *deviceTable) bringUp(s *slot, done func()) {
 				return
 			}
 			t.spawnDevice(s, &msg.Device{ID: spec.ID, Name: spec.Name, Driver: s.config.Driver.Name, Number: s.config.Number, Attr: described.Device})
-			t.root.publisher.publish(func(err error) { s.failure = err; done() })
+			t.root.publisher.publish(func(err error) { s.failure = err; t.root.interfaces.start(s, done) })
 		})
 	})
 }

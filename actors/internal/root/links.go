@@ -21,11 +21,19 @@ import (
 // linkChanger changes the ports of a live device, for users and for drivers.
 type linkChanger struct{ root *root }
 
-// override is what users have made of a port, whatever its driver says.
+// override is what users and the host have made of a port, whatever its driver says.
 type override struct {
 	down bool
 	// gids is nil until one has been moved.
 	gids []ib.GID
+	hostState
+}
+
+// hostState is what has become of a port's interface.
+type hostState struct {
+	interfaceDown bool
+	// lostGID is the port's address while no interface has it.
+	lostGID ib.GID
 }
 
 // changePort is the job of taking a link down or up, or of moving its GID.
@@ -39,20 +47,20 @@ func (l *linkChanger) changePort(s *slot, num ib.PortNum, do fault.Action, done 
 	case do == fault.MoveGID && port.LinkLayer != ib.LinkEthernet:
 		done(msg.Errorf(syscall.EOPNOTSUPP, "%s is an InfiniBand port, whose GID is not an address", s.device.PortPath(num)))
 	case do == fault.MoveGID:
-		gone, back := movedGID(port.GIDs)
-		l.setPort(s, num, override{o.down, gone}, ib.EventGIDChange, func(err error) {
+		gone, back := o, o
+		gone.gids, back.gids = movedGID(override{gids: o.gids}.apply(s.own[num-1]).GIDs)
+		l.setPort(s, num, gone, func(err error) {
 			if err != nil || s.device == nil {
 				done(err)
 				return
 			}
-			l.setPort(s, num, override{o.down, back}, ib.EventGIDChange, done)
+			l.setPort(s, num, back, done)
 		})
 	case o.down == (do == fault.Down):
 		done(nil)
-	case do == fault.Down:
-		l.setPort(s, num, override{true, o.gids}, ib.EventPortError, done)
 	default:
-		l.setPort(s, num, override{false, o.gids}, ib.EventPortActive, done)
+		o.down = do == fault.Down
+		l.setPort(s, num, o, done)
 	}
 }
 
@@ -75,16 +83,34 @@ func movedGID(gids []ib.GID) (gone, back []ib.GID) {
 
 // apply returns a port as programs are to see it.
 func (o override) apply(port ib.PortAttr) ib.PortAttr {
-	if o.down {
+	if o.down || o.interfaceDown {
 		port.State = ib.PortDown
 	}
 	if o.gids != nil {
 		port.GIDs = o.gids
 	}
+	if i, ok := port.GIDIndex(o.lostGID); ok {
+		port.GIDs = slices.Clone(port.GIDs)
+		port.GIDs[i] = ib.GID{}
+	}
 	return port
 }
 
-func (l *linkChanger) setPort(s *slot, num ib.PortNum, o override, event ib.AsyncEvent, done func(error)) {
+func eventsBetween(before, after *ib.PortAttr, num ib.PortNum) (events []plugins.Event) {
+	switch {
+	case after.State == before.State:
+	case after.State == ib.PortActive:
+		events = append(events, plugins.Event{Type: ib.EventPortActive, Port: num})
+	default:
+		events = append(events, plugins.Event{Type: ib.EventPortError, Port: num})
+	}
+	if !slices.Equal(before.GIDs, after.GIDs) {
+		events = append(events, plugins.Event{Type: ib.EventGIDChange, Port: num})
+	}
+	return events
+}
+
+func (l *linkChanger) setPort(s *slot, num ib.PortNum, o override, done func(error)) {
 	info := s.device
 	port := o.apply(s.own[num-1])
 	command := plugins.SetPort{Device: info.ID, Port: num, State: port.State, GIDs: port.GIDs}
@@ -99,7 +125,7 @@ func (l *linkChanger) setPort(s *slot, num ib.PortNum, o override, event ib.Asyn
 			attr := *s.attr()
 			attr.Ports = slices.Clone(attr.Ports)
 			attr.Ports[num-1] = port
-			l.showPorts(s, &attr, []plugins.Event{{Type: event, Port: num}}, func() { done(nil) })
+			l.showPorts(s, &attr, eventsBetween(s.attr().Port(num), &port, num), func() { done(nil) })
 		}
 	})
 }

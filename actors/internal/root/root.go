@@ -48,16 +48,18 @@ type root struct {
 	ctx      actor.Context
 	timeline node.Ref
 
-	devices   deviceTable
-	links     linkChanger
-	clients   clientTable
-	addresses addressTable
-	rules     ruleBook
-	injector  injector
-	programs  programSignaller
-	reporter  reporter
-	publisher publisher
-	reloader  reloader
+	devices    deviceTable
+	links      linkChanger
+	clients    clientTable
+	addresses  addressTable
+	neighbours neighbourResolver
+	interfaces interfaceFollower
+	rules      ruleBook
+	injector   injector
+	programs   programSignaller
+	reporter   reporter
+	publisher  publisher
+	reloader   reloader
 }
 
 func newRoot(c Config, self node.Ref) *root {
@@ -65,6 +67,8 @@ func newRoot(c Config, self node.Ref) *root {
 	r.devices = deviceTable{root: r, drivers: map[string]*driverChild{}, slots: map[string]*slot{}, lives: map[*msg.Device]*life{}}
 	r.clients = clientTable{root: r, byID: map[node.ID]*clientChild{}}
 	r.addresses = addressTable{root: r, ports: newPortTable()}
+	r.neighbours = neighbourResolver{root: r, pending: map[msg.Owner]*resolution{}}
+	r.interfaces = interfaceFollower{root: r}
 	r.rules = ruleBook{root: r, byID: map[judge.ID]*rule{}}
 	// A chosen seed is short, since people copy it.
 	r.reporter = reporter{root: r, ended: abi.Report{Seed: *cmp.Or(c.Seed, new(uint64(rand.Uint32()))), TimeScale: cmp.Or(c.TimeScale, 1)}}
@@ -107,6 +111,8 @@ func (r *root) Receive(ctx actor.Context) {
 		r.clients.drop(m)
 	case *msg.Bind:
 		m.Reply.Send(r.addresses.bind(m, r.clients.scopeOf(m.Owner.Client)))
+	case *msg.ResolveNeighbour:
+		r.neighbours.resolve(m)
 	case *msg.Listen:
 		r.addresses.listen(m)
 	case *msg.Unbind:
@@ -167,6 +173,8 @@ func (r *root) stopped() {
 		each.stopTimers()
 	}
 	r.programs.continueAll()
+	r.neighbours.timer.Stop()
+	r.interfaces.stop()
 }
 
 func (r *root) childGone(child node.ID) {

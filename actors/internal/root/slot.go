@@ -40,10 +40,12 @@ type incarnation struct {
 	changed *ib.DeviceAttr
 	// own has the ports as the driver last described them.
 	own []ib.PortAttr
-	// overrides holds the ports that users have taken down, or moved a GID of.
+	// overrides holds the ports that users or the host have changed.
 	overrides map[ib.PortNum]override
 	// reported are the driver's events that the ports have yet to be read for.
 	reported []plugins.Event
+	// interfaceChanged is set while a job waits to read the host's interfaces.
+	interfaceChanged bool
 	// afterStop are called once the actor has stopped.
 	afterStop []func()
 	traffic   abi.Traffic

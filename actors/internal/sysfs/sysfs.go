@@ -22,7 +22,11 @@ const (
 	FirstVerbsMinor = 192
 )
 
-const verbsClass = "sys/class/infiniband_verbs/"
+const (
+	verbsClass = "sys/class/infiniband_verbs/"
+	// virtualDevices is where Linux has those that are on no bus. Libraries know Soft-RoCE by it.
+	virtualDevices = "sys/devices/virtual/infiniband/"
+)
 
 // tree is the contents of files, by path. A path that ends in / is a directory.
 type tree map[string]string
@@ -30,6 +34,7 @@ type tree map[string]string
 func treeOf(devices []abi.Device, k kernel) tree {
 	t := tree{
 		"sys/class/infiniband/":              "",
+		virtualDevices:                       "",
 		verbsClass + "abi_version":           fmt.Sprint(abi.VerbsVersion),
 		"sys/class/misc/rdma_cm/abi_version": fmt.Sprint(abi.CMVersion),
 		umadClass + "abi_version":            fmt.Sprint(umad.Version),
@@ -43,7 +48,7 @@ func treeOf(devices []abi.Device, k kernel) tree {
 	for _, d := range devices {
 		isKernels, verbs := k.has(d), fmt.Sprintf("uverbs%d", d.Number)
 		if dir := "sys/class/infiniband/" + d.Name; isKernels {
-			t[dir] = linkTo + k.path(dir)
+			t[dir], t[virtualDevices+d.Name] = linkTo+k.path(dir), linkTo+k.path(dir)
 			k.link(t, verbsClass, verbs, d, 0)
 		} else if t.addDevice(d, interfaces); d.Attr.Limits.QPs > 0 {
 			t.addVerbs(verbs, d)
@@ -74,7 +79,8 @@ func (t tree) addVerbs(node string, d abi.Device) {
 }
 
 func (t tree) addDevice(d abi.Device, interfaces map[netip.Addr]string) {
-	dir := "sys/class/infiniband/" + d.Name
+	dir := virtualDevices + d.Name
+	t["sys/class/infiniband/"+d.Name] = linkTo + "../../" + strings.TrimPrefix(dir, "sys/")
 	t.add(dir, tree{
 		"node_type": "1: CA", "node_guid": d.Attr.GUID.String(), "sys_image_guid": d.Attr.GUID.String(),
 		"node_desc": "Verbena " + d.Name, "fw_ver": "0.0.0", "hca_type": "Verbena", "hw_rev": "0",

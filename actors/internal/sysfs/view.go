@@ -22,8 +22,21 @@ type View struct {
 	written tree
 }
 
-// Show changes only the files that differ. rdma-core finds a device by its
-// entry in infiniband_verbs, which sorts last, and so comes last and goes first.
+// ordered has directories before their files. rdma-core finds a device by its
+// entry in infiniband_verbs, which is last, and so comes last and goes first.
+func (t tree) ordered() []string {
+	var devices, classes []string
+	for _, name := range slices.Sorted(maps.Keys(t)) {
+		if strings.HasPrefix(name, "sys/class/") {
+			classes = append(classes, name)
+		} else {
+			devices = append(devices, name)
+		}
+	}
+	return append(devices, classes...)
+}
+
+// Show changes only the files that differ.
 func (v *View) Show(devices []abi.Device) error {
 	wanted := treeOf(devices, kernel(v.Kernel))
 	for name := range maps.Clone(wanted) {
@@ -32,7 +45,7 @@ func (v *View) Show(devices []abi.Device) error {
 		}
 	}
 	var errs []error
-	for _, name := range slices.Backward(slices.Sorted(maps.Keys(v.written))) {
+	for _, name := range slices.Backward(v.written.ordered()) {
 		if _, stays := wanted[name]; !stays {
 			errs = append(errs, os.Remove(filepath.Join(v.Root, name)))
 		}
@@ -41,7 +54,7 @@ func (v *View) Show(devices []abi.Device) error {
 		errs = append(errs, os.MkdirAll(v.Root, 0o755), v.open(v.Root, 0o755))
 	}
 	made := twins{}
-	for _, name := range slices.Sorted(maps.Keys(wanted)) {
+	for _, name := range wanted.ordered() {
 		old, exists := v.written[name]
 		if exists && old == wanted[name] || !exists && made.link(v.Root, name, wanted[name]) {
 			continue

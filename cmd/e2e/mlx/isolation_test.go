@@ -23,7 +23,7 @@ func TestAFunctionCannotUseAnothersKeys(t *testing.T) {
 		r.wantError("its rkey", r.run(c.client.QP(), write(c.near, foreign)), ib.WCRemoteAccessError)
 		c = r.vf[0].connect(r.vf[1])
 		r.untouched(foreign)
-		r.wantError("its lkey", r.run(c.client.QP(), write(foreign, c.far)), ib.WCLocalQPError) // As on Soft-RoCE.
+		r.wantError("its lkey", r.run(c.client.QP(), write(foreign, c.far)), ib.WCLocalProtectionError)
 		r.untouched(c.far)
 	})
 }

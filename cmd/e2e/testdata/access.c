@@ -1,4 +1,4 @@
-/* Wrong keys, addresses and memory give the status or errno that Linux gives. */
+/* Wrong keys, addresses and memory give the status of the specification, or the errno of Linux. */
 #include "loop.h"
 
 static struct end a, b;
@@ -33,14 +33,14 @@ CASE(last_bytes_are_in_bounds)
 	EQUAL(*(uint64_t *)(b.buffer + BUFFER - SMALL), 0x6161616161616162);
 }
 
-/* Soft-RoCE gives LOC_QP_OP_ERR for a key that names nothing, and LOC_PROT_ERR for a bad range. */
+/* The specification has a protection error here, where Soft-RoCE gives LOC_QP_OP_ERR. */
 CASE(wrong_lkey)
 {
 	for (size_t i = 0; i < COUNT(sizes); i++) {
 		fresh_loop();
 		struct ibv_sge local = span(&a, 0, sizes[i]);
 		local.lkey ^= 1;
-		refused(IBV_WR_RDMA_WRITE, local, target_at(&b, 0), IBV_WC_LOC_QP_OP_ERR);
+		refused(IBV_WR_RDMA_WRITE, local, target_at(&b, 0), IBV_WC_LOC_PROT_ERR);
 	}
 }
 
@@ -50,7 +50,7 @@ CASE(lkey_of_another_domain)
 		fresh_loop();
 		struct ibv_sge local = span(&a, 0, sizes[i]);
 		local.lkey = CHECK(ibv_reg_mr(CHECK(ibv_alloc_pd(a.context)), a.buffer, BUFFER, ALL_ACCESS))->lkey;
-		refused(IBV_WR_RDMA_WRITE, local, target_at(&b, 0), IBV_WC_LOC_QP_OP_ERR);
+		refused(IBV_WR_RDMA_WRITE, local, target_at(&b, 0), IBV_WC_LOC_PROT_ERR);
 	}
 }
 
@@ -61,7 +61,7 @@ CASE(deregistered_lkey)
 		struct ibv_mr *mr = CHECK(ibv_reg_mr(a.pd, a.buffer, BUFFER, ALL_ACCESS));
 		struct ibv_sge local = { (uintptr_t)a.buffer, sizes[i], mr->lkey };
 		OK(ibv_dereg_mr(mr));
-		refused(IBV_WR_RDMA_WRITE, local, target_at(&b, 0), IBV_WC_LOC_QP_OP_ERR);
+		refused(IBV_WR_RDMA_WRITE, local, target_at(&b, 0), IBV_WC_LOC_PROT_ERR);
 	}
 }
 
@@ -126,7 +126,7 @@ CASE(receive_with_wrong_lkey)
 	local.lkey ^= 1;
 	OK(post_recv(&b, 0, local));
 	refused(IBV_WR_SEND, span(&a, 0, LARGE), target_at(&b, 0), IBV_WC_REM_OP_ERR);
-	COMPLETES(&b, IBV_WC_LOC_QP_OP_ERR);
+	COMPLETES(&b, IBV_WC_LOC_PROT_ERR);
 }
 
 CASE(receive_too_short)
@@ -139,6 +139,35 @@ CASE(receive_too_short)
 	EQUAL(b.buffer[SMALL - 1], 0);
 }
 
+CASE(zero_based_region)
+{
+	for (size_t i = 0; i < COUNT(sizes); i++) {
+		fresh_loop();
+		struct ibv_mr *from = CHECK(ibv_reg_mr(a.pd, a.buffer + LARGE, LARGE, IBV_ACCESS_ZERO_BASED));
+		struct ibv_mr *to = CHECK(ibv_reg_mr(b.pd, b.buffer + LARGE, 2 * LARGE, ALL_ACCESS | IBV_ACCESS_ZERO_BASED));
+		refused(IBV_WR_RDMA_WRITE, span(&a, 0, sizes[i]), (struct target){ (uintptr_t)to->addr, to->rkey }, IBV_WC_REM_ACCESS_ERR);
+		OK(move(&a, IBV_QPS_RESET, &b) || move(&b, IBV_QPS_RESET, &a));
+		connect_ends(&a, &b);
+		a.buffer[LARGE] = 'z';
+		OK(post(&a, IBV_WR_RDMA_WRITE, (struct ibv_sge){ 0, sizes[i], from->lkey }, (struct target){ SMALL, to->rkey }));
+		COMPLETES(&a, IBV_WC_SUCCESS);
+		OK(memcmp(b.buffer + LARGE + SMALL, a.buffer + LARGE, sizes[i]));
+	}
+}
+
+CASE(send_in_packets_of_another_mtu)
+{
+	static const enum ibv_mtu others[] = { IBV_MTU_512, IBV_MTU_4096 };
+	for (size_t i = 0; i < COUNT(others); i++) {
+		fresh_loop();
+		struct ibv_qp_attr attr = attr_for(IBV_QPS_RTR, &a);
+		attr.path_mtu = others[i];
+		OK(move(&b, IBV_QPS_RESET, &a) || move(&b, IBV_QPS_INIT, &a) || ibv_modify_qp(b.qp, &attr, mask_for(IBV_QPS_RTR)));
+		OK(post_recv(&b, 0, span(&b, 0, LARGE)));
+		refused(IBV_WR_SEND, span(&a, 0, LARGE), target_at(&b, 0), IBV_WC_REM_INV_REQ_ERR);
+	}
+}
+
 CASE(registering_unusable_memory)
 {
 	fresh_loop();
@@ -148,7 +177,7 @@ CASE(registering_unusable_memory)
 	REFUSED(!ibv_reg_mr(a.pd, holed + BUFFER, BUFFER, 0), EFAULT);
 	REFUSED(!ibv_reg_mr(a.pd, holed, 3 * BUFFER, ALL_ACCESS), EFAULT);
 	REFUSED(!ibv_reg_mr(a.pd, NULL, BUFFER, ALL_ACCESS), EFAULT);
-	REFUSED(!ibv_reg_mr(a.pd, closed, BUFFER, 0), EFAULT);
+	REFUSED(!ibv_reg_mr(a.pd, closed, BUFFER, IBV_ACCESS_LOCAL_WRITE), EFAULT);
 	REFUSED(!ibv_reg_mr(a.pd, read_only, BUFFER, IBV_ACCESS_LOCAL_WRITE), EFAULT);
 	REFUSED(!ibv_reg_mr(a.pd, a.buffer, BUFFER, IBV_ACCESS_REMOTE_WRITE), EINVAL);
 	CHECK(ibv_reg_mr(a.pd, read_only, BUFFER, IBV_ACCESS_REMOTE_READ));

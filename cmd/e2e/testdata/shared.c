@@ -149,3 +149,24 @@ CASE(resized_completion_queue_keeps_its_entries_and_its_arming)
 	await_readable(b.channel->fd);
 	expect(5, 100);
 }
+
+CASE(buffers_are_of_the_shared_queues_domain)
+{
+	struct end a = open_end("vb0", DEPTH), b = open_end("vb1", DEPTH), owner = b;
+	owner.pd = CHECK(ibv_alloc_pd(b.context));
+	owner.mr = CHECK(ibv_reg_mr(owner.pd, b.buffer, BUFFER, ALL_ACCESS));
+	struct ibv_srq *srq = create_srq(&owner, DEPTH);
+	b = sibling(b, IBV_QPT_RC, srq);
+	connect_ends(&a, &b);
+	memset(a.buffer, 'a', SMALL);
+	OK(post_shared(srq, 1, span(&owner, 0, SMALL)) || post_shared(srq, 2, span(&b, SMALL, SMALL)));
+
+	OK(post_send(&a, span(&a, 0, SMALL)));
+	COMPLETES(&a, IBV_WC_SUCCESS);
+	COMPLETES(&b, IBV_WC_SUCCESS);
+	OK(post_send(&a, span(&a, 0, SMALL)));
+	COMPLETES(&a, IBV_WC_REM_OP_ERR);
+	COMPLETES(&b, IBV_WC_LOC_PROT_ERR);
+	EQUAL(b.buffer[0], 'a');
+	EQUAL(b.buffer[SMALL], 0);
+}

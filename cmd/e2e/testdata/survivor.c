@@ -55,7 +55,7 @@ static void lend_and_take_back(struct ibv_mw *mw, struct ibv_mr *mr)
 	struct end *a = senders, *b = receivers;
 	struct target target = lend(b, mw, mr, 0);
 	uint64_t before = *(uint64_t *)b->buffer;
-	EQUAL(ibv_dereg_mr(mr), EINVAL);
+	EQUAL(ibv_dereg_mr(mr), EBUSY);
 	OK(post(a, IBV_WR_ATOMIC_FETCH_AND_ADD, span(a, 0, SMALL), target));
 	COMPLETES(a, IBV_WC_SUCCESS);
 	EQUAL(*(uint64_t *)b->buffer, before + 1);

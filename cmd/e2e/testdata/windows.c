@@ -13,7 +13,7 @@ CASE(type_2_window_is_lent_and_given_back)
 	OK(post(&a, IBV_WR_RDMA_WRITE, span(&a, 0, LARGE), target));
 	COMPLETES(&a, IBV_WC_SUCCESS);
 	OK(memcmp(a.buffer, b.buffer + LARGE, LARGE));
-	EQUAL(ibv_dereg_mr(mr), EINVAL);
+	EQUAL(ibv_dereg_mr(mr), EBUSY);
 
 	OK(post_recv(&b, 0, span(&b, 0, SMALL)));
 	give_back(&a, &b, target.key);
@@ -45,7 +45,7 @@ CASE(type_1_window_holds_its_region_until_it_is_destroyed)
 	COMPLETES(&a, IBV_WC_SUCCESS);
 	EQUAL(*(uint64_t *)b.buffer, 1);
 
-	EQUAL(ibv_dereg_mr(mr), EINVAL);
+	EQUAL(ibv_dereg_mr(mr), EBUSY);
 	OK(ibv_dealloc_mw(mw));
 	OK(post(&a, IBV_WR_RDMA_READ, span(&a, 0, SMALL), target));
 	COMPLETES(&a, IBV_WC_REM_ACCESS_ERR);

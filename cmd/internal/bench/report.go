@@ -43,7 +43,7 @@ func (g goal) judge(value float64) string {
 	verdict := map[bool]string{true: "met", false: "NOT MET"}
 	switch {
 	case g.atLeast != 0:
-		return fmt.Sprintf("at least %v: %s", g.atLeast, verdict[value >= g.atLeast])
+		return fmt.Sprintf("at least %.3g: %s", g.atLeast, verdict[value >= g.atLeast])
 	case g.atMost != 0:
 		return fmt.Sprintf("at most %v: %s", g.atMost, verdict[value <= g.atMost])
 	}

@@ -1807,6 +1807,7 @@ type PortAttr struct {
 	// 0, 4 or 16 bytes.
 	Address       []byte  `protobuf:"bytes,8,opt,name=address,proto3" json:"address,omitempty"`
 	Peers         []*Peer `protobuf:"bytes,9,rep,name=peers,proto3" json:"peers,omitempty"`
+	Interface     string  `protobuf:"bytes,10,opt,name=interface,proto3" json:"interface,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1902,6 +1903,13 @@ func (x *PortAttr) GetPeers() []*Peer {
 		return x.Peers
 	}
 	return nil
+}
+
+func (x *PortAttr) GetInterface() string {
+	if x != nil {
+		return x.Interface
+	}
+	return ""
 }
 
 type PortCounters struct {
@@ -2912,10 +2920,12 @@ func (x *ResizeCQ) GetEntries() uint32 {
 }
 
 type CreateSRQ struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Srq           *Object                `protobuf:"bytes,1,opt,name=srq,proto3" json:"srq,omitempty"`
-	Ring          *Ring                  `protobuf:"bytes,2,opt,name=ring,proto3" json:"ring,omitempty"`
-	Sges          uint32                 `protobuf:"varint,3,opt,name=sges,proto3" json:"sges,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Srq   *Object                `protobuf:"bytes,1,opt,name=srq,proto3" json:"srq,omitempty"`
+	Ring  *Ring                  `protobuf:"bytes,2,opt,name=ring,proto3" json:"ring,omitempty"`
+	Sges  uint32                 `protobuf:"varint,3,opt,name=sges,proto3" json:"sges,omitempty"`
+	// Zero from a stack of the first release.
+	Pd            uint32 `protobuf:"varint,4,opt,name=pd,proto3" json:"pd,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2967,6 +2977,13 @@ func (x *CreateSRQ) GetRing() *Ring {
 func (x *CreateSRQ) GetSges() uint32 {
 	if x != nil {
 		return x.Sges
+	}
+	return 0
+}
+
+func (x *CreateSRQ) GetPd() uint32 {
+	if x != nil {
+		return x.Pd
 	}
 	return 0
 }
@@ -4138,7 +4155,7 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\awindows\x18\r \x01(\rR\awindows\x12\x16\n" +
 	"\x06groups\x18\x0e \x01(\rR\x06groups\x12\x1b\n" +
 	"\tgroup_qps\x18\x0f \x01(\rR\bgroupQps\x12!\n" +
-	"\fatomic_write\x18\x10 \x01(\bR\vatomicWrite\"\xf0\x01\n" +
+	"\fatomic_write\x18\x10 \x01(\bR\vatomicWrite\"\x8e\x02\n" +
 	"\bPortAttr\x12\x14\n" +
 	"\x05state\x18\x01 \x01(\rR\x05state\x12\x1d\n" +
 	"\n" +
@@ -4149,7 +4166,9 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\x05pkeys\x18\x06 \x03(\rR\x05pkeys\x12\x18\n" +
 	"\asegment\x18\a \x01(\tR\asegment\x12\x18\n" +
 	"\aaddress\x18\b \x01(\fR\aaddress\x12-\n" +
-	"\x05peers\x18\t \x03(\v2\x17.verbena.driver.v1.PeerR\x05peers\"\xba\x01\n" +
+	"\x05peers\x18\t \x03(\v2\x17.verbena.driver.v1.PeerR\x05peers\x12\x1c\n" +
+	"\tinterface\x18\n" +
+	" \x01(\tR\tinterface\"\xba\x01\n" +
 	"\fPortCounters\x12\x16\n" +
 	"\x06device\x18\x01 \x01(\rR\x06device\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\x12C\n" +
@@ -4236,11 +4255,12 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\bResizeCQ\x12)\n" +
 	"\x02cq\x18\x01 \x01(\v2\x19.verbena.driver.v1.ObjectR\x02cq\x12+\n" +
 	"\x04ring\x18\x02 \x01(\v2\x17.verbena.driver.v1.RingR\x04ring\x12\x18\n" +
-	"\aentries\x18\x03 \x01(\rR\aentries\"y\n" +
+	"\aentries\x18\x03 \x01(\rR\aentries\"\x89\x01\n" +
 	"\tCreateSRQ\x12+\n" +
 	"\x03srq\x18\x01 \x01(\v2\x19.verbena.driver.v1.ObjectR\x03srq\x12+\n" +
 	"\x04ring\x18\x02 \x01(\v2\x17.verbena.driver.v1.RingR\x04ring\x12\x12\n" +
-	"\x04sges\x18\x03 \x01(\rR\x04sges\"\xca\x01\n" +
+	"\x04sges\x18\x03 \x01(\rR\x04sges\x12\x0e\n" +
+	"\x02pd\x18\x04 \x01(\rR\x02pd\"\xca\x01\n" +
 	"\tModifySRQ\x12+\n" +
 	"\x03srq\x18\x01 \x01(\v2\x19.verbena.driver.v1.ObjectR\x03srq\x12+\n" +
 	"\x04ring\x18\x02 \x01(\v2\x17.verbena.driver.v1.RingR\x04ring\x12\x18\n" +

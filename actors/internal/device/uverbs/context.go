@@ -23,6 +23,8 @@ import (
 // together, since each takes descriptors that the stack shares among all its clients.
 const maxFiles = 1024
 
+var errClosed = msg.Errorf(syscall.EIO, "the context has been closed")
+
 // context is one program's use of the device. It owns every file in it.
 type context struct {
 	id     plugins.ContextID
@@ -115,7 +117,7 @@ func (c *context) execute(command plugins.Command, to reply, undo func(), then f
 	c.device.execute(command, func(r host.Reply) {
 		switch {
 		case c.closing:
-			to.fail(msg.Errorf(syscall.EIO, "the context has been closed"))
+			to.fail(errClosed)
 		case r.Err != nil:
 			undo()
 			to.fail(r.Err)

@@ -3,6 +3,7 @@ package uverbs
 import (
 	"cmp"
 	"os"
+	"runtime"
 	"syscall"
 
 	"github.com/verbena-rdma/verbena/actors/internal/eventpipe"
@@ -13,8 +14,8 @@ import (
 )
 
 // completionVectors is how many interrupts a program may spread queues over.
-// Here there are none, so they are all alike.
-const completionVectors = 1
+// Here there are none, so they are all alike. Soft-RoCE has one for each processor.
+var completionVectors = uint32(max(runtime.NumCPU(), 2))
 
 type channel struct {
 	record

@@ -1,11 +1,13 @@
 package uverbs
 
 import (
+	"errors"
 	"math/rand/v2"
 	"os"
 	"syscall"
 
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/queue"
@@ -54,9 +56,10 @@ func checkRegistration(cmd *abi.RegMR) error {
 		return msg.Errorf(syscall.EINVAL, "unknown access flags %#x", extra)
 	case cmd.Access&(ib.AccessRemoteWrite|ib.AccessRemoteAtomic) != 0 && cmd.Access&ib.AccessLocalWrite == 0:
 		return msg.Errorf(syscall.EINVAL, "remote write and atomic rights need the local write right")
-	case extra != 0:
-		return msg.Errorf(syscall.EOPNOTSUPP, "zero-based and on-demand regions")
-	case cmd.Length == 0 || cmd.Addr+cmd.Length < cmd.Addr:
+	case extra&onDemand != 0:
+		return msg.Errorf(syscall.EOPNOTSUPP, "on-demand regions")
+	// Linux refuses a region that touches no page, which an empty one does only at a page's start.
+	case cmd.Length == 0 && cmd.Addr%uint64(os.Getpagesize()) == 0, cmd.Addr+cmd.Length < cmd.Addr:
 		return msg.Errorf(syscall.EINVAL, "%d bytes at %#x", cmd.Length, cmd.Addr)
 	case (cmd.Addr^cmd.IOVA)%uint64(os.Getpagesize()) != 0:
 		return msg.Errorf(syscall.EINVAL, "address %#x and IOVA %#x lie differently within a page", cmd.Addr, cmd.IOVA)
@@ -99,9 +102,13 @@ func (c *context) regMR(cmd *abi.RegMR, unusable bool, backing *os.File, to repl
 		mr.remoteKey = mr.key
 	}
 	response := &abi.MRResponse{MR: mr.handle, LKey: mr.key, RKey: mr.remoteKey}
+	iova := cmd.IOVA
+	if cmd.Access&ib.AccessZeroBased != 0 {
+		iova = 0
+	}
 	c.execute(plugins.RegisterMR{
 		Context: c.id, PD: pd.name(), Key: mr.key, Access: cmd.Access & regionRights,
-		Addr: cmd.Addr, Length: cmd.Length, IOVA: cmd.IOVA, Backing: backing, Process: c.caller.id,
+		Addr: cmd.Addr, Length: cmd.Length, IOVA: iova, Backing: backing, Process: c.caller.id,
 	}, to, func() { c.forgetMR(mr) }, func(plugins.Result) { to.ok(response) })
 	return nil
 }
@@ -109,7 +116,14 @@ func (c *context) regMR(cmd *abi.RegMR, unusable bool, backing *os.File, to repl
 func (c *context) deregMR(cmd *abi.DeregMR, to reply) error {
 	mr, err := findUnused(&c.mrs, mrKind, cmd.MR)
 	if err == nil {
-		c.execute(plugins.DeregisterMR{Context: c.id, Key: mr.key}, to, func() {}, func(plugins.Result) {
+		// Only the driver knows of bound windows, and protocol 1 has it say EINVAL.
+		busy := reply(node.Call(func(r msg.VerbResult) {
+			if errors.Is(r.Err, syscall.EINVAL) {
+				r.Err = msg.Errorf(syscall.EBUSY, "a memory window is bound to the region")
+			}
+			to.send(r)
+		}))
+		c.execute(plugins.DeregisterMR{Context: c.id, Key: mr.key}, busy, func() {}, func(plugins.Result) {
 			c.forgetMR(mr)
 			to.ok(nil)
 		})
@@ -127,7 +141,12 @@ func (c *context) forgetMR(mr *region) {
 }
 
 func (c *context) createAH(cmd *abi.CreateAH, to reply) error {
-	pd, err := find(&c.pds, pdKind, cmd.PD)
+	address := cmd.Address.Value()
+	return c.resolveNeighbour(&address, to, func() error { return c.createResolvedAH(cmd.PD, address, to) })
+}
+
+func (c *context) createResolvedAH(domain abi.Handle, address ib.Address, to reply) error {
+	pd, err := find(&c.pds, pdKind, domain)
 	if err != nil {
 		return err
 	}
@@ -135,7 +154,7 @@ func (c *context) createAH(cmd *abi.CreateAH, to reply) error {
 	if err := add(c, &c.ahs, ah, ahKind, pd); err != nil {
 		return err
 	}
-	c.execute(plugins.CreateAH{Context: c.id, PD: pd.name(), AH: ah.name(), Address: cmd.Address.Value()}, to,
+	c.execute(plugins.CreateAH{Context: c.id, PD: pd.name(), AH: ah.name(), Address: address}, to,
 		func() { forget(c, &c.ahs, ah) },
 		func(plugins.Result) { to.ok(&abi.AHResponse{AH: ah.handle, Number: queue.AddressHandle(ah.handle)}) })
 	return nil

@@ -128,17 +128,23 @@ func (d *Device) modify(qp *queuePair, attr ib.QPAttr, mask ib.QPAttrMask, then 
 }
 
 func (c *context) modifyQP(cmd *abi.ModifyQP, to reply) error {
-	qp, err := find(&c.qps, qpKind, cmd.QP)
-	if err == nil {
-		attr := cmd.Attr()
-		c.device.modify(qp, attr, cmd.Mask, func(r host.Reply) {
-			if r.Err == nil {
-				c.device.noteModified(qp, &attr, cmd.Mask)
-			}
-			to.send(msg.VerbResult{Err: r.Err})
-		})
+	attr := cmd.Attr()
+	modify := func() error {
+		qp, err := find(&c.qps, qpKind, cmd.QP)
+		if err == nil {
+			c.device.modify(qp, attr, cmd.Mask, func(r host.Reply) {
+				if r.Err == nil {
+					c.device.noteModified(qp, &attr, cmd.Mask)
+				}
+				to.send(msg.VerbResult{Err: r.Err})
+			})
+		}
+		return err
 	}
-	return err
+	if cmd.Mask&ib.AttrAddress == 0 {
+		return modify()
+	}
+	return c.resolveNeighbour(&attr.Address, to, modify)
 }
 
 func (c *context) queryQP(cmd *abi.QueryQP, to reply) error {

@@ -45,7 +45,7 @@ func (c *context) createSRQ(cmd *abi.CreateSRQ, to reply) error {
 		c.forgetSRQ(srq)
 		return err
 	}
-	c.execute(plugins.CreateSRQ{Context: c.id, SRQ: srq.name(), Ring: srq.ring, SGEs: srq.sges}, to,
+	c.execute(plugins.CreateSRQ{Context: c.id, SRQ: srq.name(), Ring: srq.ring, SGEs: srq.sges, PD: pd.name()}, to,
 		func() { c.forgetSRQ(srq) },
 		func(plugins.Result) {
 			to.ok(&abi.CreateSRQResponse{SRQ: srq.handle, WRs: c.srqCapacity(srq.asked, srq.ring), SGEs: srq.sges, Ring: abi.PlaceOf(srq.ring)})

@@ -31,8 +31,8 @@ type Device struct {
 	keys        handles.Table[region]
 	qps         map[ib.QPN]*queuePair
 	lastQPN     ib.QPN
-	// lastModify numbers ModifyQP commands.
-	lastModify uint64
+	// These number ModifyQP commands and ResolveNeighbour messages.
+	lastModify, lastResolution uint64
 }
 
 // New returns one without contexts.

@@ -25,7 +25,8 @@ static const char *below(const char *path, const char *dir)
 /* depth_in_view is 1 for a directory at the top of the view, 2 for what is in one, and otherwise 0. */
 static int depth_in_view(const char *path)
 {
-	const char *rest = after(path, "/sys/class/infiniband") ?: below(path, "/sys/class/misc/rdma_cm") ?: below(path, DEVICE_DIR);
+	const char *rest = after(path, "/sys/class/infiniband") ?: below(path, "/sys/devices/virtual/infiniband") ?:
+			   below(path, "/sys/class/misc/rdma_cm") ?: below(path, DEVICE_DIR);
 	return !rest ? 0 : strchr(rest, '/') ? 2 : 1;
 }
 

@@ -19,6 +19,7 @@ enum { COOKIE = 16, EXTENDED_COOKIE = 24 };
 #define EXTENDED 0x80000000U
 /* Local write, remote write, remote atomic and window binding. */
 enum { ACCESS_WRITES = 1 | 2 | 8 | 16 };
+enum { ACCESS_ZERO_BASED = 32 };
 
 /* setup is held while a context is connected or hooked. */
 static pthread_mutex_t setup = PTHREAD_MUTEX_INITIALIZER;
@@ -126,10 +127,20 @@ static void hook(struct context *c, int fd, const void *command, size_t size, co
 	pthread_mutex_unlock(&setup);
 }
 
+/* Linux 6.1 pins pages for reading even if the program itself may not read them. */
+static bool can_register(uint64_t address, uint64_t length, bool writable)
+{
+	KEEP_ERRNO;
+	uint64_t into_page = address % (uint64_t)getpagesize();
+	if (pages_usable(address, length, writable))
+		return true;
+	return !writable && address + length >= address && SYS(msync, address - into_page, length + into_page, MS_ASYNC) == 0;
+}
+
 static uint64_t look_up(const struct context *c, uint32_t verb, const void *command, size_t size)
 {
 	if (verb == VERB_REG_MR && size >= REG_MR_SIZE)
-		return !pages_usable(u64_at(command, REG_MR_ADDRESS), u64_at(command, REG_MR_LENGTH),
+		return !can_register(u64_at(command, REG_MR_ADDRESS), u64_at(command, REG_MR_LENGTH),
 				     u32_at(command, REG_MR_ACCESS) & ACCESS_WRITES);
 	const char *cq = creation(command, size, VERB_CREATE_CQ, CREATE_CQ_SIZE);
 	const struct events *channel = cq ? file_peek((int)u32_at(cq, CREATE_CQ_CHANNEL), FILE_EVENTS) : NULL;
@@ -141,7 +152,7 @@ static void registered(const struct context *c, const void *command, const void 
 	uint64_t address = u64_at(command, REG_MR_ADDRESS), length = u64_at(command, REG_MR_LENGTH);
 	if (u32_at(command, REG_MR_ACCESS) & ACCESS_WRITES)
 		valgrind_take_as_set(address, length);
-	if (address == u64_at(command, REG_MR_IOVA))
+	if (address == u64_at(command, REG_MR_IOVA) && !(u32_at(command, REG_MR_ACCESS) & ACCESS_ZERO_BASED))
 		region_add(c, u32_at(command, REG_MR_PD), u32_at(response, REGISTERED_HANDLE), u32_at(response, REGISTERED_KEY), address, length);
 }
 

@@ -12,6 +12,7 @@ static struct parent {
 } parents[] = {
 	{ .path = "/sys/class", .entries = { "infiniband", "infiniband_mad", "infiniband_verbs" } },
 	{ .path = "/sys/class/misc", .entries = { "rdma_cm" } },
+	{ .path = "/sys/devices/virtual", .entries = { "infiniband" } },
 	{ .path = "/dev", .entries = { "infiniband" } },
 };
 

@@ -36,8 +36,8 @@ func (d *Device) spansOf(list []ib.SGE) []span {
 	for i, sge := range list {
 		spans[i].SGE = sge
 		if r := d.regions[sge.Key]; r != nil && sge.Length > 0 {
-			if offset, size := sge.Addr-r.addr, uint64(len(r.bytes)); offset <= size && uint64(sge.Length) <= size-offset {
-				spans[i].bytes = r.bytes[offset:][:sge.Length]
+			if offset, size := sge.Addr-r.iova, uint64(len(r.bytes)); offset <= size && uint64(sge.Length) <= size-offset {
+				spans[i].Addr, spans[i].bytes = r.addr+offset, r.bytes[offset:][:sge.Length]
 			}
 		}
 	}

@@ -71,8 +71,8 @@ type Device struct {
 }
 
 type region struct {
-	addr  uint64
-	bytes []byte
+	addr, iova uint64
+	bytes      []byte
 	// wholeAt is the count of unmappings at which it was last known to be whole.
 	wholeAt uint32
 }
@@ -135,9 +135,9 @@ func here() (t sanitize.Trace) {
 }
 
 // Registered follows a registration.
-func (d *Device) Registered(key ib.Key, addr uint64, bytes []byte) {
+func (d *Device) Registered(key ib.Key, addr, iova uint64, bytes []byte) {
 	defer d.lock()()
-	d.regions[key] = &region{addr, bytes, d.accesses.Unmappings()}
+	d.regions[key] = &region{addr, iova, bytes, d.accesses.Unmappings()}
 	d.tell(&sanitize.Message{Topic: sanitize.Register, Key: key, Addr: addr, Length: uint64(len(bytes)), Call: here()})
 }
 

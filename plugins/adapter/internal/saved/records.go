@@ -41,6 +41,7 @@ type (
 		SRQ     plugins.Handle
 		Ring    queue.Geometry
 		SGEs    uint32
+		PD      plugins.Handle
 	}
 	// WindowSpec is from plugins.AllocMW.
 	WindowSpec struct {

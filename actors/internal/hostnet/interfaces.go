@@ -1,0 +1,66 @@
+package hostnet
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+
+	socket "github.com/mdlayher/netlink"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// Interfaces is what the host's interfaces were like at one moment.
+type Interfaces struct {
+	links []netlink.Link
+	addrs []netlink.Addr
+}
+
+// ReadInterfaces may fail if they change meanwhile.
+func ReadInterfaces() (Interfaces, error) {
+	links, linksErr := netlink.LinkList()
+	addrs, addrsErr := netlink.AddrList(nil, netlink.FAMILY_ALL)
+	return Interfaces{links, addrs}, errors.Join(linksErr, addrsErr)
+}
+
+// Find reports whether some interface has addr, and whether that one is up and
+// has a carrier. If none has, it tells of the one that last had it.
+func (all Interfaces) Find(addr netip.Addr, last string) (present, up bool) {
+	index := 0
+	for _, a := range all.addrs {
+		// All of a loopback network is the host's.
+		if addrOf(a.IP) == addr || addr.IsLoopback() && a.Contains(addr.AsSlice()) {
+			index = a.LinkIndex
+		}
+	}
+	for _, link := range all.links {
+		// IFF_RUNNING follows the carrier up to a second late.
+		const working = unix.IFF_UP | unix.IFF_LOWER_UP
+		if l := link.Attrs(); l.Index == index || index == 0 && l.Name == last {
+			up = l.RawFlags&working == working
+		}
+	}
+	return index != 0, up
+}
+
+// Watcher hears of changes to the interfaces and their addresses.
+type Watcher struct {
+	io.Closer
+	conn *socket.Conn
+}
+
+// Watch starts to listen.
+func Watch() (*Watcher, error) {
+	conn, err := socket.Dial(unix.NETLINK_ROUTE, &socket.Config{Groups: unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR})
+	if err != nil {
+		return nil, fmt.Errorf("watching the host's interfaces: %w", err)
+	}
+	return &Watcher{conn, conn}, nil
+}
+
+// Next waits for a change. It reports false once the watcher is closed.
+func (w *Watcher) Next() bool {
+	_, err := w.conn.Receive()
+	return err == nil || errors.Is(err, unix.ENOBUFS)
+}
