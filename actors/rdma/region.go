@@ -69,7 +69,7 @@ func (d *Device) register(r *Region, access ib.Access, backing ...*os.File) (*Re
 		return nil, err
 	}
 	if d.shadow != nil {
-		d.shadow.Registered(r.keys.LKey, r.addr(), r.start, r.bytes)
+		d.shadow.Registered(r.keys.LKey, r.addr(), r.start, r.bytes, access)
 	}
 	return r, nil
 }

@@ -156,7 +156,7 @@ func TestVerbsFailWithLinuxErrnos(t *testing.T) {
 			qpWith(ib.RC, ib.QPCap{SendSGEs: limits.MaxSGEs + 1}), qpWith(ib.RC, ib.QPCap{InlineBytes: 1 << 30}),
 			abi.ModifyQPOf(qp.handle, &ib.QPAttr{State: ib.QPInit}, ib.AttrState),
 		},
-		syscall.EOPNOTSUPP: {qpWith(9, ib.QPCap{}), &abi.RegMR{PD: v.pd, Length: 1, Access: 1 << 6}},
+		syscall.EOPNOTSUPP: {qpWith(9, ib.QPCap{})},
 	} {
 		for i, command := range commands {
 			if _, err := v.do(command); err == nil {

@@ -207,8 +207,9 @@ func TestOptionalVerbsWithRDMACore65(t *testing.T) {
 	user := e2etest.NewUser(t)
 	newer.prepare(t, user)
 	stack := user.StartStack()
-	for _, name := range []string{"testdata/shared", "testdata/windows", "testdata/multicast", "testdata/extended", "dropin/testdata/processes"} {
+	for _, name := range []string{"testdata/shared", "testdata/windows", "testdata/multicast", "testdata/extended", "testdata/ondemand", "dropin/testdata/processes"} {
 		stack.PassCases(t, e2etest.CompileC(t, "../e2e/"+name+".c"))
 	}
+	stack.PassCases(t, e2etest.CompileC(t, "testdata/written.c"))
 	assertCarried(t, stack, 1)
 }

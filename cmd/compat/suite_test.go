@@ -18,7 +18,7 @@ const (
 	// Debian's python3-pyverbs is for Debian's own interpreter.
 	python = "/usr/bin/python3"
 
-	leastPasses, rdmacmTests = 97, 10
+	leastPasses, rdmacmTests = 105, 10
 )
 
 // outcome is a line of testdata/report.py.

@@ -12,7 +12,7 @@ import (
 
 // The cases of a program share one stack, which must come through unharmed.
 func TestCPrograms(t *testing.T) {
-	for _, name := range []string{"access", "states", "events", "cm", "descriptors", "malformed", "umad", "shared", "windows", "multicast", "extended", "neighbours"} {
+	for _, name := range []string{"access", "states", "events", "cm", "descriptors", "malformed", "umad", "shared", "windows", "multicast", "extended", "neighbours", "ondemand"} {
 		t.Run(name, func(t *testing.T) {
 			user := e2etest.NewUser(t)
 			stack := user.StartStack()

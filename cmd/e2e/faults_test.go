@@ -128,7 +128,7 @@ func TestMistakesListWhatWouldHaveBeenValid(t *testing.T) {
 		"fault add on=cm,do=drop,device=vb2":   "use one of vb0, vb1",
 		"fault add on=cm,do=drop,port=2":       "use one up to 1",
 		"fault add on=cm,do=drop,name=spare":   `a rule "spare" already`,
-		"fault add on=cm,do=kill,target=rocee": "driver/roce, DEVICE/cm/ID, client/N, stack",
+		"fault add on=cm,do=kill,target=rocee": "driver/roce, DEVICE/cm/ID, client/N, program/NAME, stack",
 		"check -c bad.toml":                    `bad.toml: fault 1: target: there is no "vb2" to kill; use one of vb0,`,
 		"run --fault on=verb.regmr true":       "reg_mr",
 		"run --time-scale 0 true":              "0.000001 to 1000",

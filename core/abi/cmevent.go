@@ -31,6 +31,12 @@ const (
 	TimewaitExit
 )
 
+// A program and its library raise these two themselves, with [WriteEvent].
+const (
+	UserEvent CMEventType = iota + 18
+	LibraryEvent
+)
+
 var cmEventNames = map[CMEventType]string{
 	AddrResolved: "ADDR_RESOLVED", AddrError: "ADDR_ERROR", RouteResolved: "ROUTE_RESOLVED", RouteError: "ROUTE_ERROR",
 	ConnectRequest: "CONNECT_REQUEST", ConnectResponse: "CONNECT_RESPONSE", ConnectError: "CONNECT_ERROR",

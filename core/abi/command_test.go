@@ -111,7 +111,7 @@ func TestMalformedCMCommands(t *testing.T) {
 		write []byte
 		want  syscall.Errno
 	}{
-		"beyond the last command": {words(23, 0, 0), syscall.EINVAL},
+		"beyond the last command": {words(25, 0, 0), syscall.EINVAL},
 		"AF_IB bind":              {words(20, 0, 0), syscall.EOPNOTSUPP},
 		"short body":              {words(1, 8, 4, 1, 0), syscall.EINVAL},
 		"little room":             {words(12, 8, 323, 1), syscall.ENOSPC},
@@ -178,7 +178,7 @@ func TestTheWordsOfRules(t *testing.T) {
 		create_qp create_srq create_typed_srq dealloc_mw dealloc_pd dereg_mr destroy_ah destroy_cq destroy_id destroy_qp destroy_srq
 		detach_multicast disconnect get_context get_event init_qp_attr join_multicast leave_multicast listen migrate_id modify_qp
 		modify_srq notify post_recv post_send post_srq_recv query_device query_port query_qp query_route query_srq reg_mr reject
-		req_notify_cq resize_cq resolve_addr resolve_route set_option`)
+		req_notify_cq resize_cq resolve_addr resolve_route set_option write_event`)
 	if got := Words(); !slices.Equal(got, released) {
 		t.Errorf("got %q, want %q", got, released)
 	}

@@ -39,13 +39,17 @@ type DeviceResponse struct {
 	_                                    [4]byte
 }
 
-// DeviceExResponse answers QueryDeviceEx. Of the extensions it claims only flags.
+// DeviceExResponse answers QueryDeviceEx. Of the extensions it claims flags and on-demand paging.
 type DeviceExResponse struct {
 	DeviceResponse
-	_        uint32
-	Length   uint32
-	_        [5]uint64 // On-demand paging and timestamps.
-	AllFlags uint64
+	_      uint32
+	Length uint32
+	// Paging is what on-demand regions can do, and the next three are the work that can use them.
+	Paging                       uint64
+	PagingRC, PagingUC, PagingUD uint32
+	_                            uint32
+	_                            [2]uint64 // Timestamps.
+	AllFlags                     uint64
 }
 
 // DeviceResponseOf describes a device as Linux would.
@@ -89,9 +93,17 @@ func DeviceResponseOf(d *ib.DeviceAttr) *DeviceResponse {
 
 // DeviceExResponseOf is DeviceResponseOf for the extended command.
 func DeviceExResponseOf(d *ib.DeviceAttr) *DeviceExResponse {
-	const atomicWrite = 1 << 40
+	const (
+		atomicWrite = 1 << 40
+
+		explicit, implicit                          = 1, 2
+		send, recv, write, read, atomic, sharedRecv = 1, 2, 4, 8, 16, 32
+	)
 	r := &DeviceExResponse{DeviceResponse: *DeviceResponseOf(d), Length: uint32(binary.Size(DeviceExResponse{}))}
-	r.AllFlags = uint64(r.Flags)
+	r.AllFlags, r.Paging = uint64(r.Flags), explicit|implicit
+	r.PagingUD = send | recv | sharedRecv
+	r.PagingUC = r.PagingUD | write
+	r.PagingRC = r.PagingUC | read | atomic
 	if d.Limits.AtomicWrite {
 		r.AllFlags |= atomicWrite
 	}

@@ -93,7 +93,8 @@ func (c *claims) holdLayout(l layout, pointerAt int, hasPointer bool) (wrapper s
 }
 
 func TestStructuresMatchTheKernelHeaders(t *testing.T) {
-	must.Equal(t, "commands listed", []int{len(verbLayouts), len(cmLayouts)}, []int{len(verbs), len(cmCommands)})
+	// WriteEvent is newer than these headers. The compatibility tests try it with rdma-core 65.
+	must.Equal(t, "commands listed", []int{len(verbLayouts), len(cmLayouts) + 1}, []int{len(verbs), len(cmCommands)})
 	c := &claims{t: t}
 	c.WriteString(preamble)
 	for _, l := range slices.Concat(verbLayouts, cmLayouts) {

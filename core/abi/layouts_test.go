@@ -153,7 +153,9 @@ var otherLayouts = []layout{
 		Atomics=atomic_cap MaxAHs=max_ah MaxPKeys=max_pkeys AckDelay=local_ca_ack_delay Ports=phys_port_cnt
 		MaxWindows=max_mw MaxGroups=max_mcast_grp MaxGroupQPs=max_mcast_qp_attach MaxMembers=max_total_mcast_qp_attach
 		MaxSRQs=max_srq MaxSRQWRs=max_srq_wr MaxSRQSGEs=max_srq_sge`},
-	{&DeviceExResponse{}, verbsStruct("ex_query_device_resp"), "DeviceResponse=base Length=response_length AllFlags=device_cap_flags_ex"},
+	{&DeviceExResponse{}, verbsStruct("ex_query_device_resp"), `DeviceResponse=base Length=response_length AllFlags=device_cap_flags_ex
+		Paging=odp_caps.general_caps PagingRC=odp_caps.per_transport_caps.rc_odp_caps PagingUC=odp_caps.per_transport_caps.uc_odp_caps
+		PagingUD=odp_caps.per_transport_caps.ud_odp_caps`},
 	{&PortResponse{}, verbsStruct("query_port_resp"), `Capabilities=port_cap_flags MaxMessage=max_msg_sz GIDs=gid_tbl_len
 		PKeys=pkey_tbl_len LID=lid State=state MaxMTU=max_mtu MTU=active_mtu VirtualLanes=max_vl_num Width=active_width
 		Speed=active_speed Physical=phys_state LinkLayer=link_layer Flags=flags`},

@@ -22,12 +22,12 @@ type cmHeader struct {
 var cmCommands = tableOf(
 	&CreateID{}, &DestroyID{}, &Bind{}, &ResolveAddr{}, &ResolveRoute{}, &QueryRoute{}, &Connect{}, &Listen{},
 	&Accept{}, &Reject{}, &Disconnect{}, &InitQPAttr{}, &GetEvent{}, &SetOption{}, &Notify{}, &MigrateID{},
-	&JoinMulticast{}, &LeaveMulticast{},
+	&JoinMulticast{}, &LeaveMulticast{}, &WriteEvent{},
 )
 
 // DecodeCM reads what was written to the rdma_cm device.
 func DecodeCM(write []byte) (Call, error) {
-	const lastCode = 22
+	const lastCode = 24
 	var h cmHeader
 	body, err := Split(write, &h)
 	if err != nil {
@@ -203,6 +203,14 @@ type (
 		ID Handle
 		_  uint32
 	}
+	// WriteEvent has an id raise an event of the program's own.
+	WriteEvent struct {
+		ID     Handle
+		_      uint32
+		Type   CMEventType
+		Status int32
+		Arg    [8]byte
+	}
 )
 
 func (*CreateID) form() form       { return form{word: "create_id", code: 0, responseLen: 4, pointerAt: 8} }
@@ -222,4 +230,5 @@ func (*SetOption) form() form      { return form{word: "set_option", code: 14} }
 func (*Notify) form() form         { return form{word: "notify", code: 15} }
 func (*JoinMulticast) form() form  { return form{word: "join_multicast", code: 16, responseLen: 4} }
 func (*LeaveMulticast) form() form { return form{word: "leave_multicast", code: 17, responseLen: 4} }
+func (*WriteEvent) form() form     { return form{word: "write_event", code: 24} }
 func (*MigrateID) form() form      { return form{word: "migrate_id", code: 18, responseLen: 4} }

@@ -18,8 +18,10 @@ const (
 	AccessRemoteAtomic
 	// AccessBindWindow lets memory windows be bound to a region.
 	AccessBindWindow
-	// AccessZeroBased has a peer count a window's bytes from 0.
+	// AccessZeroBased has work count the bytes of a window or a region from 0.
 	AccessZeroBased
+	// AccessOnDemand makes a region of addresses, whatever is mapped there when work uses them.
+	AccessOnDemand
 
 	// AccessRemote is every right that a peer can use.
 	AccessRemote = AccessRemoteWrite | AccessRemoteRead | AccessRemoteAtomic

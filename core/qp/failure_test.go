@@ -1,6 +1,7 @@
 package qp_test
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/verbena-rdma/verbena/core/ib"
@@ -89,7 +90,7 @@ func refusalCases() map[string]refusalCase {
 		"receive with a bad key":    badRecv(withKey(span(0, 8), keyUnknown)),
 		"receive without the right": badRecv(withKey(span(0, 8), keyReadOnly)),
 		"receive out of range":      badRecv(span(-1, 8)),
-		"receive with a long list":  badRecv(span(0, 2), span(0, 2), span(0, 2), span(0, 2)),
+		"receive with a long list":  {op: ib.WRSend, length: 8, recv: slices.Repeat([]ib.SGE{span(0, 2)}, 4), nak: 0x63, responder: ib.WCLocalQPError},
 	}
 }
 

@@ -188,14 +188,14 @@ func TestRetractedDataFailsItsOwnRequest(t *testing.T) {
 }
 
 func TestABadLocalKeyFailsInItsTurn(t *testing.T) {
-	for op, want := range map[ib.WROpcode]ib.WCStatus{ib.WRWrite: ib.WCLocalProtectionError, ib.WRRead: ib.WCLocalProtectionError} {
+	for _, op := range []ib.WROpcode{ib.WRWrite, ib.WRRead} {
 		w, a, _ := newPair(t)
 		a.transfer(op, span(0, mib))
 		bad := work(op, span(mib, mib))
 		bad.SGEs[0].Key = keyUnknown
 		a.post(bad)
 		w.settle()
-		a.wantSends(ib.WCSuccess, want)
+		a.wantSends(ib.WCSuccess, ib.WCLocalProtectionError)
 		w.wantIdle()
 	}
 }

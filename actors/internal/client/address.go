@@ -198,7 +198,7 @@ func (id *rdmaID) listen(cmd *abi.Listen, r *request) error {
 		if cmd.Backlog == 0 || cmd.Backlog > maxBacklog {
 			id.backlog = maxBacklog
 		}
-		id.client.Root.Send(&msg.Listen{Owner: id.owner(), Process: id.client.Process, Type: id.qpType, V6Only: id.v6Only, Reply: node.Then(id.client.self, func(done msg.Done) {
+		id.client.Root.Send(&msg.Listen{Owner: id.owner(), Process: id.client.Process, Type: id.qpType, Reply: node.Then(id.client.self, func(done msg.Done) {
 			if done.Err != nil && id.state == listening {
 				id.state = bound
 				delete(id.client.listeners, id.serial)

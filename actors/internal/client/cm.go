@@ -178,6 +178,8 @@ func (c *cmClient) command(ch *channel, other abi.Handle, r *request) error {
 		return on(cmd.ID, func(id *rdmaID) error { return id.join(cmd, r) })
 	case *abi.LeaveMulticast:
 		return c.leave(ch, cmd.Membership, r)
+	case *abi.WriteEvent:
+		return on(cmd.ID, func(id *rdmaID) error { return id.writeEvent(cmd, r) })
 	case *abi.Notify:
 		return on(cmd.ID, func(id *rdmaID) error { return id.notify(cmd, r) })
 	}

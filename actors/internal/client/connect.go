@@ -110,7 +110,14 @@ func (id *rdmaID) rejection(reason mad.RejectReason, private []byte) msg.ConnOp 
 }
 
 // disconnect follows Linux's rdma_disconnect.
-func (id *rdmaID) disconnect(r *request) error { return id.relay(&msg.Disconnect{}, r) }
+func (id *rdmaID) disconnect(r *request) error {
+	// A listener on one device has a cm_id there, with nothing to end.
+	if id.state == listening && id.device != nil {
+		r.ok(nil)
+		return nil
+	}
+	return id.relay(&msg.Disconnect{}, r)
+}
 
 func (id *rdmaID) notify(cmd *abi.Notify, r *request) error {
 	if cmd.Event != ib.EventCommEstablished {
@@ -134,6 +141,8 @@ func (id *rdmaID) initQPAttr(cmd *abi.InitQPAttr, r *request) error {
 		return msg.Errorf(syscall.EINVAL, "no QP state %d", cmd.State)
 	case id.device == nil:
 		return msg.Errorf(syscall.EINVAL, "the id has no device yet")
+	case id.state == listening && id.qpType != ib.UD:
+		return id.wrongState()
 	}
 	if response := id.knownQPAttr(want); response != nil {
 		r.ok(response)

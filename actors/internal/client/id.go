@@ -235,6 +235,9 @@ func (id *rdmaID) setOption(cmd *abi.SetOption, r *request) error {
 		}
 		id.v6Only = on
 	}
+	if id.holdsPort && (cmd.Name == abi.OptionReuseAddr || cmd.Name == abi.OptionV6Only) {
+		id.client.Root.Send(&msg.SetBindOptions{Owner: id.owner(), ReuseAddr: id.reuseAddr, V6Only: id.v6Only})
+	}
 	r.ok(nil)
 	return nil
 }

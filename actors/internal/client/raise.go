@@ -77,6 +77,24 @@ func (id *rdmaID) raiseOnDemand(m *msg.Raise) bool {
 	return true
 }
 
+// maxWritten is the length of a channel's queue at which a program can add no more.
+const maxWritten = 1 << 14
+
+// writeEvent serves rdma_write_cm_event, and the thread of rdma_resolve_addrinfo.
+func (id *rdmaID) writeEvent(cmd *abi.WriteEvent, r *request) error {
+	switch {
+	case cmd.Type != abi.UserEvent && cmd.Type != abi.LibraryEvent:
+		return msg.Errorf(syscall.EINVAL, "a program cannot raise %v", cmd.Type)
+	case id.channel.events.Len()+id.line.Waiting() >= maxWritten:
+		return msg.Errorf(syscall.ENOMEM, "the channel has %d unread events", maxWritten)
+	}
+	e := abi.CMEvent{Type: cmd.Type, Status: cmd.Status, UserHandle: id.userHandle}
+	copy(e.Param[:], cmd.Arg[:])
+	id.deliverInTurn(e, nil)
+	r.ok(nil)
+	return nil
+}
+
 func (id *rdmaID) deliverInTurn(e abi.CMEvent, m *membership) {
 	e.ID = id.handle
 	id.line.Do(func() { id.deliver(&event{CMEvent: e, subject: id, membership: m}) })

@@ -133,6 +133,12 @@ type Bound struct {
 	Err, Unreachable error
 }
 
+// SetBindOptions changes the options of an id that already has a port.
+type SetBindOptions struct {
+	Owner             Owner
+	ReuseAddr, V6Only bool
+}
+
 // ResolveNeighbour waits until a RoCE port's peer is known to be there. An
 // owner has one at a time, which Unbind ends without an answer.
 type ResolveNeighbour struct {
@@ -156,9 +162,7 @@ type Listen struct {
 	Owner   Owner
 	Process Process
 	Type    ib.QPType
-	// V6Only can have changed since the id was bound.
-	V6Only bool
-	Reply  node.Reply[Done]
+	Reply   node.Reply[Done]
 }
 
 // Unbind gives up an id's port, and stops its listening.

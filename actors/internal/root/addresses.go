@@ -204,6 +204,13 @@ func (t *addressTable) bind(m *msg.Bind, scope msg.Scope) (b msg.Bound) {
 			return msg.Bound{Err: msg.Errorf(syscall.EADDRNOTAVAIL, "no device has the address %v", addr)}
 		}
 	}
+	// As on Linux, a wildcard must be free before a route narrows it to one address.
+	asked := &binding{owner: m.Owner, space: m.Space, source: b.Source, scope: scope, reuseAddr: m.ReuseAddr, v6Only: m.V6Only}
+	if from.device == nil && t.ports.byClient[m.Owner.Client][m.Owner] == nil {
+		if err := t.ports.check(asked); err != nil {
+			return msg.Bound{Err: err}
+		}
+	}
 	var target endpoint
 	if dest := m.Dest.Addr(); dest.IsValid() {
 		if dest.IsUnspecified() {
@@ -240,7 +247,7 @@ func (t *addressTable) bind(m *msg.Bind, scope msg.Scope) (b msg.Bound) {
 }
 
 func (t *addressTable) listen(m *msg.Listen) {
-	b, err := t.ports.listen(m.Owner, m.Type, m.V6Only)
+	b, err := t.ports.listen(m.Owner, m.Type)
 	// Devices first: a request may come the moment that the program is answered.
 	if err == nil {
 		b.listener.Process = m.Process

@@ -90,6 +90,12 @@ func (t *portTable) claim(b *binding) error {
 	return nil
 }
 
+func (t *portTable) setOptions(m *msg.SetBindOptions) {
+	if b := t.byClient[m.Owner.Client][m.Owner]; b != nil {
+		b.reuseAddr, b.v6Only = m.ReuseAddr, m.V6Only
+	}
+}
+
 func (t *portTable) check(b *binding) error {
 	for _, other := range t.byPort[b.key()] {
 		if err := b.clash(other); err != nil {
@@ -115,17 +121,17 @@ func (t *portTable) chooseEphemeral(b *binding) error {
 }
 
 // listen makes a binding a listener's, which cannot share its address.
-func (t *portTable) listen(owner msg.Owner, qpType ib.QPType, v6Only bool) (*binding, error) {
+func (t *portTable) listen(owner msg.Owner, qpType ib.QPType) (*binding, error) {
 	b := t.byClient[owner.Client][owner]
 	if b == nil {
 		return nil, msg.Errorf(syscall.EINVAL, "the id is not bound")
 	}
 	alone := *b
-	alone.reuseAddr, alone.v6Only = false, v6Only
+	alone.reuseAddr = false
 	if err := t.check(&alone); err != nil {
 		return nil, err
 	}
-	b.reuseAddr, b.v6Only = false, v6Only
+	b.reuseAddr = false
 	b.listener = &msg.AddListener{Owner: owner, Service: b.space.ServiceID(b.source.Port()), Type: qpType, Addr: b.source.Addr(), V6Only: b.v6Only}
 	return b, nil
 }

@@ -113,6 +113,8 @@ func (r *root) Receive(ctx actor.Context) {
 		m.Reply.Send(r.addresses.bind(m, r.clients.scopeOf(m.Owner.Client)))
 	case *msg.ResolveNeighbour:
 		r.neighbours.resolve(m)
+	case *msg.SetBindOptions:
+		r.addresses.ports.setOptions(m)
 	case *msg.Listen:
 		r.addresses.listen(m)
 	case *msg.Unbind:

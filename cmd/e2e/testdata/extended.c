@@ -168,7 +168,6 @@ CASE(what_is_missing_says_so)
 	REFUSED(!ibv_create_cq_ex(a.context, &overrun), EOPNOTSUPP);
 	struct ibv_qp_init_attr raw = { .send_cq = a.cq, .recv_cq = a.cq, .qp_type = IBV_QPT_RAW_PACKET };
 	REFUSED(!ibv_create_qp(a.pd, &raw), EOPNOTSUPP);
-	REFUSED(!ibv_reg_mr(a.pd, a.buffer, BUFFER, IBV_ACCESS_ON_DEMAND), EOPNOTSUPP);
 	struct ibv_srq_init_attr_ex tags = {
 		.attr = { .max_wr = 1, .max_sge = 1 },
 		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_CQ | IBV_SRQ_INIT_ATTR_TM,

@@ -57,7 +57,7 @@ CASE(peer_whose_link_is_down)
 	/* A resolution waits for its peer, and one whose id has gone says nothing. */
 	OK(rdma_destroy_id(resolving(channel, 1)));
 	OK(rdma_resolve_addr(id, NULL, (struct sockaddr *)&address, RESOLVE_MS));
-	REFUSED(rdma_resolve_route(id, RESOLVE_MS), EINVAL);
+	REFUSED(rdma_resolve_addr(id, NULL, (struct sockaddr *)&address, RESOLVE_MS), EINVAL);
 	set_link("up");
 	CHECK(take(channel, RDMA_CM_EVENT_ADDR_RESOLVED) == id);
 	OK(move(&a, IBV_QPS_RTR, &b));

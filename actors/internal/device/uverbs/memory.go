@@ -49,15 +49,12 @@ func checkRegistration(cmd *abi.RegMR) error {
 	const (
 		// These hints change nothing on this device.
 		hugePages, optional = 1 << 7, 0x3FF << 20
-		onDemand            = 1 << 6
 	)
 	switch extra := cmd.Access &^ (regionRights | hugePages | optional); {
-	case extra&^(ib.AccessZeroBased|onDemand) != 0:
+	case extra&^(ib.AccessZeroBased|ib.AccessOnDemand) != 0:
 		return msg.Errorf(syscall.EINVAL, "unknown access flags %#x", extra)
 	case cmd.Access&(ib.AccessRemoteWrite|ib.AccessRemoteAtomic) != 0 && cmd.Access&ib.AccessLocalWrite == 0:
 		return msg.Errorf(syscall.EINVAL, "remote write and atomic rights need the local write right")
-	case extra&onDemand != 0:
-		return msg.Errorf(syscall.EOPNOTSUPP, "on-demand regions")
 	// Linux refuses a region that touches no page, which an empty one does only at a page's start.
 	case cmd.Length == 0 && cmd.Addr%uint64(os.Getpagesize()) == 0, cmd.Addr+cmd.Length < cmd.Addr:
 		return msg.Errorf(syscall.EINVAL, "%d bytes at %#x", cmd.Length, cmd.Addr)

@@ -2,11 +2,13 @@ package uverbs
 
 import (
 	"cmp"
+	"errors"
 	"syscall"
 	"time"
 
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
 )
 
@@ -14,15 +16,23 @@ import (
 const neighbourTimeout = time.Second
 
 // resolveNeighbour calls then once a RoCE address's peer is known to be there,
-// having given the address its route's hop limit. An address that names no
-// source or no peer is left for the driver to refuse.
+// having given the address its route's hop limit. A malformed address is left
+// for the driver to refuse.
 func (c *context) resolveNeighbour(a *ib.Address, to reply, then func() error) error {
 	d, port := c.device, c.device.Attr.Port(a.Port)
-	if port == nil || port.LinkLayer != ib.LinkEthernet || !a.Global || a.DGID.IsZero() || a.DGID.IsMulticast() ||
-		int(a.SGIDIndex) >= len(port.GIDs) || port.GIDs[a.SGIDIndex].IsZero() {
+	if port == nil || !a.Global {
 		return then()
 	}
-	source, dest, caller := port.GIDs[a.SGIDIndex].Addr(), a.DGID.Addr(), c.caller
+	gids := abi.GIDTable(port)
+	switch {
+	case int(a.SGIDIndex) >= len(gids):
+		return then()
+	case gids[a.SGIDIndex].IsZero():
+		return msg.Errorf(syscall.ENODATA, "no GID at index %d", a.SGIDIndex)
+	case port.LinkLayer != ib.LinkEthernet, a.DGID.IsZero(), a.DGID.IsMulticast():
+		return then()
+	}
+	source, dest, caller := gids[a.SGIDIndex].Addr(), a.DGID.Addr(), c.caller
 	if source.Is4() != dest.Is4() {
 		return msg.Errorf(syscall.EINVAL, "%v and %v are not of one family", source, dest)
 	}
@@ -33,6 +43,9 @@ func (c *context) resolveNeighbour(a *ib.Address, to reply, then func() error) e
 			switch {
 			case c.closing:
 				n.Err = errClosed
+			case errors.Is(n.Err, syscall.ENETUNREACH) && dest.Is4():
+				// Linux asks on the GID's interface even without a route.
+				n.Err = msg.Errorf(syscall.ETIMEDOUT, "no route leads from %v to %v", source, dest)
 			case n.Err == nil:
 				a.HopLimit, c.caller = cmp.Or(n.HopLimit, a.HopLimit), caller
 				n.Err = then()

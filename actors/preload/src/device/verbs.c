@@ -19,7 +19,7 @@ enum { COOKIE = 16, EXTENDED_COOKIE = 24 };
 #define EXTENDED 0x80000000U
 /* Local write, remote write, remote atomic and window binding. */
 enum { ACCESS_WRITES = 1 | 2 | 8 | 16 };
-enum { ACCESS_ZERO_BASED = 32 };
+enum { ACCESS_ZERO_BASED = 32, ACCESS_ON_DEMAND = 64 };
 
 /* setup is held while a context is connected or hooked. */
 static pthread_mutex_t setup = PTHREAD_MUTEX_INITIALIZER;
@@ -139,7 +139,7 @@ static bool can_register(uint64_t address, uint64_t length, bool writable)
 
 static uint64_t look_up(const struct context *c, uint32_t verb, const void *command, size_t size)
 {
-	if (verb == VERB_REG_MR && size >= REG_MR_SIZE)
+	if (verb == VERB_REG_MR && size >= REG_MR_SIZE && !(u32_at(command, REG_MR_ACCESS) & ACCESS_ON_DEMAND))
 		return !can_register(u64_at(command, REG_MR_ADDRESS), u64_at(command, REG_MR_LENGTH),
 				     u32_at(command, REG_MR_ACCESS) & ACCESS_WRITES);
 	const char *cq = creation(command, size, VERB_CREATE_CQ, CREATE_CQ_SIZE);
@@ -150,7 +150,8 @@ static uint64_t look_up(const struct context *c, uint32_t verb, const void *comm
 static void registered(const struct context *c, const void *command, const void *response)
 {
 	uint64_t address = u64_at(command, REG_MR_ADDRESS), length = u64_at(command, REG_MR_LENGTH);
-	if (u32_at(command, REG_MR_ACCESS) & ACCESS_WRITES)
+	/* valgrind takes time for each byte, and an implicit region is all of them. */
+	if (u32_at(command, REG_MR_ACCESS) & ACCESS_WRITES && length != UINT64_MAX)
 		valgrind_take_as_set(address, length);
 	if (address == u64_at(command, REG_MR_IOVA) && !(u32_at(command, REG_MR_ACCESS) & ACCESS_ZERO_BASED))
 		region_add(c, u32_at(command, REG_MR_PD), u32_at(response, REGISTERED_HANDLE), u32_at(response, REGISTERED_KEY), address, length);

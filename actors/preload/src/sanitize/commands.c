@@ -6,7 +6,7 @@ enum { MODIFY_QP = 26, DESTROY_QP = 27, CREATE_SRQ = 32, MODIFY_SRQ = 33, DESTRO
 enum { HEADER = 8, HEADER_AND_POINTER = 16, EXTENDED_HEADER = 24 };
 #define EXTENDED 0x80000000U
 
-enum { MR_ADDRESS = 0, MR_LENGTH = 8, MR_IOVA = 16, MR_ACCESS = 28, MR_KEY = 4, ACCESS_ZERO_BASED = 32 };
+enum { MR_ADDRESS = 0, MR_LENGTH = 8, MR_IOVA = 16, MR_ACCESS = 28, MR_KEY = 4, ACCESS_ZERO_BASED = 32, ACCESS_ON_DEMAND = 64 };
 enum { CQ_ENTRIES = 4, CQ_RING = 8, CQ_EXTENDED_RING = 16, CQ_EVENTS = 0, CQ_ASYNC_EVENTS = 4 };
 enum { QP_RECV_CQ = 16, QP_SRQ = 20, QP_SIGNALS_ALL = 44, QP_TYPE = 45, QP_HAS_SRQ = 46, TYPE_UD = 4 };
 enum { QP_NUMBER = 4, QP_SENDS = 8, QP_RECEIVES = 12, QP_SEND_SPANS = 16, QP_RECV_SPANS = 20, QP_RINGS = 32, QP_EXTENDED_RINGS = 40, PLACE_SIZE = 16 };
@@ -84,6 +84,9 @@ static void registered(struct shadow *s, int fd, const char *command, const char
 	*region = (struct region){
 		key, this_process, u64_at(command, MR_ADDRESS), u64_at(command, MR_LENGTH), iova, *shared_word(s, CONTROL_UNMAPPINGS),
 	};
+	/* Such a region has no pages of its own to lose. */
+	if (u32_at(command, MR_ACCESS) & ACCESS_ON_DEMAND)
+		return;
 	struct sanitizer_message m = { .what = SANITIZER_REGISTER, .key = key, .address = region->address, .length = region->length };
 	trace_copy(m.call, trace_here(NULL));
 	tell(s, &m, -1);

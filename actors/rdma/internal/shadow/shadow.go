@@ -135,10 +135,13 @@ func here() (t sanitize.Trace) {
 }
 
 // Registered follows a registration.
-func (d *Device) Registered(key ib.Key, addr, iova uint64, bytes []byte) {
+func (d *Device) Registered(key ib.Key, addr, iova uint64, bytes []byte, access ib.Access) {
 	defer d.lock()()
 	d.regions[key] = &region{addr, iova, bytes, d.accesses.Unmappings()}
-	d.tell(&sanitize.Message{Topic: sanitize.Register, Key: key, Addr: addr, Length: uint64(len(bytes)), Call: here()})
+	// An on-demand region has no pages of its own to lose.
+	if access&ib.AccessOnDemand == 0 {
+		d.tell(&sanitize.Message{Topic: sanitize.Register, Key: key, Addr: addr, Length: uint64(len(bytes)), Call: here()})
+	}
 }
 
 // Deregistering comes before a deregistration, after which the key may be another's.

@@ -300,6 +300,15 @@ CASE(region_unmapped__by_mapping_over_it)
 	write_from_second_page();
 }
 
+CASE(none__for_new_pages_in_an_on_demand_region)
+{
+	open_loop(&a, &b);
+	OK(ibv_dereg_mr(a.mr));
+	a.mr = CHECK(ibv_reg_mr(a.pd, a.buffer, BUFFER, ALL_ACCESS | IBV_ACCESS_ON_DEMAND));
+	map_at(a.buffer, BUFFER);
+	exchange(&a, &b);
+}
+
 CASE(region_unmapped__by_madvise)
 {
 	open_loop(&a, &b);
