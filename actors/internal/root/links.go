@@ -97,9 +97,9 @@ func (o override) apply(port ib.PortAttr) ib.PortAttr {
 }
 
 func eventsBetween(before, after *ib.PortAttr, num ib.PortNum) (events []plugins.Event) {
-	switch {
-	case after.State == before.State:
-	case after.State == ib.PortActive:
+	switch after.State {
+	case before.State:
+	case ib.PortActive:
 		events = append(events, plugins.Event{Type: ib.EventPortActive, Port: num})
 	default:
 		events = append(events, plugins.Event{Type: ib.EventPortError, Port: num})
