@@ -9,8 +9,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/user"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -21,6 +23,19 @@ import (
 
 // Name is the library's file name.
 const Name = "libverbena-preload.so"
+
+// cacheDir works under `env -i` too.
+func cacheDir() (string, error) {
+	dir, err := os.UserCacheDir()
+	if err == nil {
+		return dir, nil
+	}
+	account, lookupErr := user.LookupId(strconv.Itoa(os.Geteuid()))
+	if lookupErr != nil {
+		return "", err
+	}
+	return filepath.Join(account.HomeDir, ".cache"), nil
+}
 
 // Library returns the path of the library: the one installed with this
 // program or, if there is none, one compiled into the user's cache.
@@ -33,7 +48,7 @@ func Library() (string, error) {
 			}
 		}
 	}
-	cache, err := os.UserCacheDir()
+	cache, err := cacheDir()
 	if err != nil {
 		return "", fmt.Errorf("no %s is installed, and there is no place to build one; set XDG_CACHE_HOME: %w", Name, err)
 	}

@@ -25,7 +25,8 @@ func (s *slot) isOnInterface() bool {
 func (f *interfaceFollower) start(s *slot, done func()) {
 	if f.watcher == nil && s.isOnInterface() {
 		var err error
-		if f.watcher, err = hostnet.Watch(); err != nil {
+		f.watcher, err = hostnet.Watch()
+		if err != nil {
 			f.root.Log.Warn("ports will not follow their interfaces", zap.Error(err))
 		} else {
 			f.awaitChange()

@@ -136,7 +136,8 @@ func (n *neighbourResolver) lookAgain() {
 				}
 			}
 		}
-		if n.asking = false; len(n.pending) > 0 {
+		n.asking = false
+		if len(n.pending) > 0 {
 			n.timer.Call(n.root.self, min(max(time.Since(n.newest)/2, soonestLook), latestLook), n.lookAgain)
 		}
 	})

@@ -139,7 +139,7 @@ func (c *context) forgetMR(mr *region) {
 
 func (c *context) createAH(cmd *abi.CreateAH, to reply) error {
 	address := cmd.Address.Value()
-	return c.resolveNeighbour(&address, to, func() error { return c.createResolvedAH(cmd.PD, address, to) })
+	return c.device.resolveNeighbour(c, &address, to, func() error { return c.createResolvedAH(cmd.PD, address, to) })
 }
 
 func (c *context) createResolvedAH(domain abi.Handle, address ib.Address, to reply) error {

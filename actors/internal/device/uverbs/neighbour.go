@@ -18,8 +18,8 @@ const neighbourTimeout = time.Second
 // resolveNeighbour calls then once a RoCE address's peer is known to be there,
 // having given the address its route's hop limit. A malformed address is left
 // for the driver to refuse.
-func (c *context) resolveNeighbour(a *ib.Address, to reply, then func() error) error {
-	d, port := c.device, c.device.Attr.Port(a.Port)
+func (d *Device) resolveNeighbour(c *context, a *ib.Address, to reply, then func() error) error {
+	port := d.Attr.Port(a.Port)
 	if port == nil || !a.Global {
 		return then()
 	}

@@ -144,7 +144,7 @@ func (c *context) modifyQP(cmd *abi.ModifyQP, to reply) error {
 	if cmd.Mask&ib.AttrAddress == 0 {
 		return modify()
 	}
-	return c.resolveNeighbour(&attr.Address, to, modify)
+	return c.device.resolveNeighbour(c, &attr.Address, to, modify)
 }
 
 func (c *context) queryQP(cmd *abi.QueryQP, to reply) error {
