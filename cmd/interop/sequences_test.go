@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
+	"github.com/verbena-rdma/verbena/core/ib"
 )
 
 // staleInterface is Linux's answer for an address that the host lacks, if an
@@ -22,7 +23,8 @@ func TestRandomCallsGetLinuxsAnswers(t *testing.T) {
 	sequences := func(m machine) []string {
 		return strings.Split(m.start(program, m.address().String(), "1", strconv.Itoa(seeds), strconv.Itoa(calls)).output(), "seed ")[1:]
 	}
-	linux, own := sequences(newLinux(t)), sequences(besideLinux(t, withOffload))
+	l := linuxServer.make(t, withOffload)
+	linux, own := sequences(l.server), sequences(l.client)
 	if len(linux) != seeds || len(own) != seeds {
 		t.Fatalf("Linux made %d sequences and Verbena %d, want %d", len(linux), len(own), seeds)
 	}
@@ -36,4 +38,6 @@ func TestRandomCallsGetLinuxsAnswers(t *testing.T) {
 			}
 		}
 	}
+	// The stack has come through unharmed.
+	l.run(pingpong("ibv_rc_pingpong", ib.RC, unaligned))
 }

@@ -79,8 +79,10 @@ func TestAFunctionCannotUseAnothersGID(t *testing.T) {
 		c := victim.connect(target)
 
 		outside := forger.addressOf(target)
-		outside.SGIDIndex = 2
+		outside.SGIDIndex = 4
 		r.wantError("a GID beyond its table", must.ErrorOf(forger.device().NewAddress(outside)), syscall.EINVAL)
+		outside.SGIDIndex = 2
+		r.wantError("an empty slot of its table", must.ErrorOf(forger.device().NewAddress(outside)), syscall.ENODATA)
 		r.wantError("a REQ from the victim's GID", must.Get(forger.device().NewCMID(r.ctx)).SendREQ(cm.REQParams{
 			QPType: ib.RC, QP: cm.QPParams{QPN: ib.FirstQPN}, Path: victim.pathTo(target.port().AsPeer(target.addr)),
 		}), syscall.EINVAL)
