@@ -85,7 +85,7 @@ func (e *engine) execute(command plugins.Command) (result plugins.Result, err er
 	case plugins.DestroyQP:
 		in(cmd.Context, func(c *context) { entry(c.qps, cmd.QP).destroy() })
 	case plugins.CreateSRQ:
-		in(cmd.Context, func(c *context) { err = c.createSRQ(saved.SRQSpec(cmd)) })
+		in(cmd.Context, func(c *context) { err = c.createSRQ(cmd) })
 	case plugins.ModifySRQ:
 		in(cmd.Context, func(c *context) { err = c.modifySRQ(cmd) })
 	case plugins.QuerySRQ:

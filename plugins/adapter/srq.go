@@ -22,8 +22,8 @@ type sharedQueue struct {
 	record *saved.SRQ
 }
 
-func (c *context) createSRQ(spec saved.SRQSpec) error {
-	state := c.engine.state
+func (c *context) createSRQ(cmd plugins.CreateSRQ) error {
+	state, spec := c.engine.state, saved.SRQSpec{Context: cmd.Context, SRQ: cmd.SRQ, Ring: cmd.Ring, SGEs: cmd.SGEs}
 	if entry(c.srqs, spec.SRQ) != nil {
 		return nil
 	}
@@ -31,6 +31,8 @@ func (c *context) createSRQ(spec saved.SRQSpec) error {
 	if !ok {
 		return fmt.Errorf("a driver can have %d shared receive queues: %w", saved.MaxSRQs, syscall.ENOMEM)
 	}
+	// Nothing reads this while the record is free, so it needs no commit.
+	state.SRQDomains[index] = saved.SRQDomain{Context: cmd.Context, SRQ: cmd.SRQ, PD: cmd.PD}
 	s, err := c.attachSRQ(index, spec)
 	if err == nil {
 		s.Ring.Format()
@@ -53,8 +55,8 @@ func (c *context) attachSRQ(index int, spec saved.SRQSpec) (*sharedQueue, error)
 	}
 	record := &c.engine.state.SRQs.Records[index]
 	s := &sharedQueue{SharedQueue: qp.SharedQueue{Ring: ring, Progress: record.Progress}, index: index, record: record}
-	if spec.PD != 0 {
-		s.Region = func(key ib.Key) (qp.Region, bool) { return c.regionIn(spec.PD, key) }
+	if d := c.engine.state.SRQDomains[index]; d.Context == spec.Context && d.SRQ == spec.SRQ && d.PD != 0 {
+		s.Region = func(key ib.Key) (qp.Region, bool) { return c.regionIn(d.PD, key) }
 	}
 	setEntry(&c.srqs, spec.SRQ, s)
 	return s, nil

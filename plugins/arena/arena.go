@@ -91,6 +91,16 @@ func Table[T any](a *Arena, n int) []T {
 	return nil
 }
 
+// Addition is [Table] for a table that earlier releases lack. It is no part of
+// the layout, so it must come after all that are, never change its shape, and
+// make sense when a predecessor has left it zero.
+func Addition[T any](a *Arena, n int) []T {
+	layout := a.layout
+	defer func() { a.layout = layout }()
+	a.layout = fnv.New64a()
+	return Table[T](a, n)
+}
+
 // describe adds a type's shape to the layout, and refuses one that points.
 func (a *Arena) describe(t reflect.Type) error {
 	fmt.Fprintln(a.layout, t.Kind(), t.Size())

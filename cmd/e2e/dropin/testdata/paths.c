@@ -14,6 +14,8 @@
 
 #define CLASS "/sys/class/infiniband"
 #define NODE_TYPE CLASS "/vb0/node_type"
+/* As on Linux, the entries of CLASS are links to here. */
+#define DEVICES "/sys/devices/virtual/infiniband"
 
 static void is_node_type(int fd)
 {
@@ -45,7 +47,7 @@ CASE(relative_paths)
 	OK(chdir("/sys"));
 	is_node_type(open("class/infiniband/vb0/node_type", O_RDONLY));
 	OK(chdir("class/infiniband/vb0"));
-	OK(strcmp(CHECK(getcwd(here, sizeof(here))), CLASS "/vb0"));
+	OK(strcmp(CHECK(getcwd(here, sizeof(here))), DEVICES "/vb0"));
 	is_node_type(open("node_type", O_RDONLY));
 	OK(chdir("/dev/infiniband"));
 	OK(stat("uverbs1", &status));
@@ -57,7 +59,7 @@ CASE(relative_paths)
 CASE(paths_that_come_back)
 {
 	char room[PATH_MAX];
-	OK(strcmp(CHECK(realpath(CLASS "/vb0/ports/..", NULL)), CLASS "/vb0"));
+	OK(strcmp(CHECK(realpath(CLASS "/vb0/ports/..", NULL)), DEVICES "/vb0"));
 	OK(strcmp(CHECK(realpath("/dev/infiniband/umad0", room)), "/dev/infiniband/umad0"));
 	OK(strcmp(CHECK(realpath("/dev/.", NULL)), "/dev"));
 }
@@ -105,6 +107,7 @@ CASE(parents_list_them)
 	rewinddir(dir);
 	EQUAL(count_entries(dir, "net"), 1);
 	OK(closedir(dir));
+	EQUAL(count_entries(CHECK(opendir("/sys/devices/virtual")), "infiniband"), 1);
 	EQUAL(count_entries(CHECK(opendir("/")), "infiniband"), 0);
 	EQUAL(count_entries(CHECK(fdopendir(open("/dev", O_RDONLY))), "infiniband"), 1);
 }
@@ -122,7 +125,7 @@ static int visited;
 
 static int visit_plainly(const char *path, const struct stat *status, int type)
 {
-	visited += strcmp(path, NODE_TYPE) == 0 && type == FTW_F && S_ISREG(status->st_mode);
+	visited += (strcmp(path, NODE_TYPE) == 0 || strcmp(path, DEVICES "/vb0/node_type") == 0) && type == FTW_F && S_ISREG(status->st_mode);
 	return 0;
 }
 
@@ -134,7 +137,7 @@ static int visit(const char *path, const struct stat *status, int type, struct F
 
 CASE(walking)
 {
-	OK(nftw(CLASS, visit, 4, FTW_PHYS));
+	OK(nftw(DEVICES, visit, 4, FTW_PHYS));
 	OK(ftw(CLASS, visit_plainly, 4));
 	EQUAL(visited, 2);
 	matches_once(CLASS "/*0/node_t*", NODE_TYPE);
@@ -152,12 +155,12 @@ CASE(glibcs_own_calls)
 	matches_once("/dev/inf*/rdma*", "/dev/infiniband/rdma_cm");
 
 	for (int options = FTS_PHYSICAL; options <= (FTS_PHYSICAL | FTS_NOCHDIR); options += FTS_NOCHDIR) {
-		FTS *tree = CHECK(fts_open((char *[]){ "/dev/null", CLASS, "/dev/zero", NULL }, options, NULL));
+		FTS *tree = CHECK(fts_open((char *[]){ "/dev/null", DEVICES, "/dev/zero", NULL }, options, NULL));
 		visited = 0;
 		for (FTSENT *entry; (entry = fts_read(tree));) {
 			EQUAL(entry->fts_pathlen, strlen(entry->fts_path));
 			OK(access(entry->fts_accpath, F_OK));
-			visited += strcmp(entry->fts_path, NODE_TYPE) == 0 || strcmp(entry->fts_path, "/dev/zero") == 0;
+			visited += strcmp(entry->fts_path, DEVICES "/vb0/node_type") == 0 || strcmp(entry->fts_path, "/dev/zero") == 0;
 		}
 		EQUAL(visited, 2);
 		OK(fts_close(tree));

@@ -41,7 +41,6 @@ type (
 		SRQ     plugins.Handle
 		Ring    queue.Geometry
 		SGEs    uint32
-		PD      plugins.Handle
 	}
 	// WindowSpec is from plugins.AllocMW.
 	WindowSpec struct {
@@ -80,6 +79,13 @@ type SRQ struct {
 	// Serial is that of the last ModifySRQ that took effect.
 	Serial   uint64
 	Progress qp.SharedProgress
+}
+
+// SRQDomain is a shared receive queue's protection domain. A driver of the first
+// release does not keep it up, so it says which queue it was written for.
+type SRQDomain struct {
+	Context plugins.ContextID
+	SRQ, PD plugins.Handle
 }
 
 // Window is a memory window.

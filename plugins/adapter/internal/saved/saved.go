@@ -42,6 +42,8 @@ type State struct {
 	// These have an entry for each of QPs.
 	Histories []qp.History
 	Taken     []qp.Taken
+	// SRQDomains has an entry for each of SRQs.
+	SRQDomains []SRQDomain
 }
 
 type globals struct {
@@ -71,6 +73,7 @@ func Open(file *os.File, more func(*arena.Arena)) (*State, error) {
 	s.Windows.Records = arena.Table[Window](a, MaxWindows)
 	s.Ports.Records = arena.Table[Port](a, MaxPorts)
 	more(a)
+	s.SRQDomains = arena.Addition[SRQDomain](a, MaxSRQs)
 	if err := a.Recover(); err != nil {
 		a.Close()
 		return nil, err
