@@ -125,7 +125,7 @@ static int visited;
 
 static int visit_plainly(const char *path, const struct stat *status, int type)
 {
-	visited += (strcmp(path, NODE_TYPE) == 0 || strcmp(path, DEVICES "/vb0/node_type") == 0) && type == FTW_F && S_ISREG(status->st_mode);
+	visited += strcmp(path, DEVICES "/vb0/node_type") == 0 && type == FTW_F && S_ISREG(status->st_mode);
 	return 0;
 }
 
@@ -138,7 +138,7 @@ static int visit(const char *path, const struct stat *status, int type, struct F
 CASE(walking)
 {
 	OK(nftw(DEVICES, visit, 4, FTW_PHYS));
-	OK(ftw(CLASS, visit_plainly, 4));
+	OK(ftw(DEVICES, visit_plainly, 4));
 	EQUAL(visited, 2);
 	matches_once(CLASS "/*0/node_t*", NODE_TYPE);
 }
