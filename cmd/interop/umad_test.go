@@ -86,7 +86,7 @@ func TestUmadMistakes(t *testing.T) {
 func TestTheKernelsCMIsNamed(t *testing.T) {
 	for command, status := range map[string]int{"check -c " + umadExample(t): 1, "run -c " + umadExample(t) + " -- true": 125} {
 		assertSays(t, newLinux(t).start(with([]string{e2etest.Verbena()}, strings.Fields(command)...)...), status,
-			"the kernel's ib_cm holds the CM class on port 1 of rxe0; run `rmmod rdma_ucm rdma_cm ib_cm` as root")
+			"the kernel's ib_cm holds the CM class on port 1 of rxe0; run `rmmod ib_iser rdma_ucm rdma_cm ib_cm` as root")
 	}
 }
 
