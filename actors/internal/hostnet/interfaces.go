@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
+	"slices"
 
 	socket "github.com/mdlayher/netlink"
 	"github.com/vishvananda/netlink"
@@ -27,21 +28,25 @@ func ReadInterfaces() (Interfaces, error) {
 // Find reports whether some interface has addr, and whether that one is up and
 // has a carrier. If none has, it tells of the one that last had it.
 func (all Interfaces) Find(addr netip.Addr, last string) (present, up bool) {
-	index := 0
-	for _, a := range all.addrs {
-		// All of a loopback network is the host's.
-		if addrOf(a.IP) == addr || addr.IsLoopback() && a.Contains(addr.AsSlice()) {
-			index = a.LinkIndex
-		}
-	}
 	for _, link := range all.links {
 		// IFF_RUNNING follows the carrier up to a second late.
 		const working = unix.IFF_UP | unix.IFF_LOWER_UP
-		if l := link.Attrs(); l.Index == index || index == 0 && l.Name == last {
-			up = l.RawFlags&working == working
+		l := link.Attrs()
+		if all.has(l, addr) {
+			return true, l.RawFlags&working == working
 		}
+		up = up || l.Name == last && l.RawFlags&working == working
 	}
-	return index != 0, up
+	return false, up
+}
+
+// has must agree with the UDP wire, for which a loopback interface has every
+// address of its IPv4 networks.
+func (all Interfaces) has(link *netlink.LinkAttrs, addr netip.Addr) bool {
+	wholeNetworks := link.RawFlags&unix.IFF_LOOPBACK != 0 && addr.Is4()
+	return slices.ContainsFunc(all.addrs, func(a netlink.Addr) bool {
+		return a.LinkIndex == link.Index && (addrOf(a.IP) == addr || wholeNetworks && a.Contains(addr.AsSlice()))
+	})
 }
 
 // Watcher hears of changes to the interfaces and their addresses.
