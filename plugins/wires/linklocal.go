@@ -12,9 +12,12 @@ import (
 // MAC, and lists as GID 0. Only the port that has the interface's first address
 // gets it, so that no two have the same.
 func defaultGID(link *net.Interface, port netip.Addr) (ib.GID, bool) {
-	addrs, err := link.Addrs()
 	mac := link.HardwareAddr
-	if err != nil || len(addrs) == 0 || len(mac) != 6 {
+	if len(mac) != 6 {
+		return ib.GID{}, false
+	}
+	addrs, err := link.Addrs()
+	if err != nil || len(addrs) == 0 {
 		return ib.GID{}, false
 	}
 	first, _ := netip.ParsePrefix(addrs[0].String()) // One that is not valid matches nothing.

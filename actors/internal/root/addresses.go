@@ -204,15 +204,15 @@ func (t *addressTable) bind(m *msg.Bind, scope msg.Scope) (b msg.Bound) {
 			return msg.Bound{Err: msg.Errorf(syscall.EADDRNOTAVAIL, "no device has the address %v", addr)}
 		}
 	}
-	// As on Linux, a wildcard must be free before a route narrows it to one address.
-	asked := &binding{owner: m.Owner, space: m.Space, source: b.Source, scope: scope, reuseAddr: m.ReuseAddr, v6Only: m.V6Only}
-	if from.device == nil && t.ports.byClient[m.Owner.Client][m.Owner] == nil {
-		if err := t.ports.check(asked); err != nil {
-			return msg.Bound{Err: err}
-		}
-	}
 	var target endpoint
 	if dest := m.Dest.Addr(); dest.IsValid() {
+		// As on Linux, a wildcard must be free before a route narrows it to one address.
+		if from.device == nil && t.ports.byClient[m.Owner.Client][m.Owner] == nil {
+			asked := &binding{owner: m.Owner, space: m.Space, source: b.Source, scope: scope, reuseAddr: m.ReuseAddr, v6Only: m.V6Only}
+			if err := t.ports.check(asked); err != nil {
+				return msg.Bound{Err: err}
+			}
+		}
 		if dest.IsUnspecified() {
 			b.Dest = netip.AddrPortFrom(inFamilyOf(dest, t.thisHost(scope, from, dest)), m.Dest.Port())
 		}

@@ -6,6 +6,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/verbena-rdma/verbena/actors/internal/hostnet"
+	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/ib"
 )
@@ -64,7 +65,7 @@ func (f *interfaceFollower) follow(s *slot, done func()) {
 		return
 	}
 	info := s.device
-	read := node.Then(f.root.self, func(all *hostnet.Interfaces) { f.followPorts(s, 1, all, func() bool { return s.device == info }, done) })
+	read := node.Then(f.root.self, func(all *hostnet.Interfaces) { f.followPorts(s, 1, all, info, done) })
 	f.root.Background(func() {
 		// A reading that a change has spoiled is followed by another.
 		if all, err := hostnet.ReadInterfaces(); err == nil {
@@ -76,8 +77,8 @@ func (f *interfaceFollower) follow(s *slot, done func()) {
 }
 
 // followPorts changes the ports from num on, one after another.
-func (f *interfaceFollower) followPorts(s *slot, num ib.PortNum, all *hostnet.Interfaces, alive func() bool, done func()) {
-	if all == nil || !alive() || s.attr().Port(num) == nil {
+func (f *interfaceFollower) followPorts(s *slot, num ib.PortNum, all *hostnet.Interfaces, info *msg.Device, done func()) {
+	if all == nil || s.device != info || s.attr().Port(num) == nil {
 		done()
 		return
 	}
@@ -85,7 +86,7 @@ func (f *interfaceFollower) followPorts(s *slot, num ib.PortNum, all *hostnet.In
 		if err != nil {
 			f.root.Log.Warn("a port cannot follow its interface", zap.String("device", s.config.Spec.Name), zap.Error(err))
 		}
-		f.followPorts(s, num+1, all, alive, done)
+		f.followPorts(s, num+1, all, info, done)
 	}
 	name, addr, o := s.own[num-1].Interface, s.config.Spec.Ports[num-1].Address, s.overrides[num]
 	present, up := all.Find(addr, name)
