@@ -88,6 +88,9 @@ func ForAnyUser(library, root string) string {
 	return path
 }
 
+// hwlocEnv makes lstopo show a device that is on no bus.
+const hwlocEnv = "HWLOC_VIRTUAL_LINUX_OSDEV"
+
 // Environ returns env, changed so that a program uses the stack at socket,
 // whose device files are under root.
 func Environ(env []string, library, socket, root string) ([]string, error) {
@@ -101,9 +104,9 @@ func Environ(env []string, library, socket, root string) ([]string, error) {
 			preloads = strings.FieldsFunc(value, func(r rune) bool { return r == ' ' || r == ':' })
 		}
 		// SYSFS_PATH would send libibverbs to look somewhere else.
-		return name == "LD_PRELOAD" || name == abi.SocketEnv || name == abi.RootEnv || name == abi.KeyEnv || name == "SYSFS_PATH"
+		return name == "LD_PRELOAD" || name == abi.SocketEnv || name == abi.RootEnv || name == abi.KeyEnv || name == "SYSFS_PATH" || name == hwlocEnv
 	})
 	// Ours goes last, nearest to the C library, as the kernel would be.
 	preloads = append(slices.DeleteFunc(preloads, func(path string) bool { return filepath.Base(path) == Name }), library)
-	return append(env, "LD_PRELOAD="+strings.Join(preloads, ":"), abi.SocketEnv+"="+socket, abi.RootEnv+"="+root), nil
+	return append(env, "LD_PRELOAD="+strings.Join(preloads, ":"), abi.SocketEnv+"="+socket, abi.RootEnv+"="+root, hwlocEnv+"=1"), nil
 }

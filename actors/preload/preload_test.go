@@ -13,7 +13,7 @@ import (
 func TestEnviron(t *testing.T) {
 	const library = "/lib/" + Name
 	ours := func(preloads string, rest ...string) []string {
-		return append(rest, "LD_PRELOAD="+preloads, "VERBENA_SOCKET=/run/socket", "VERBENA_ROOT=/run/root")
+		return append(rest, "LD_PRELOAD="+preloads, "VERBENA_SOCKET=/run/socket", "VERBENA_ROOT=/run/root", "HWLOC_VIRTUAL_LINUX_OSDEV=1")
 	}
 	for name, test := range map[string]struct{ env, want []string }{
 		"empty":                {nil, ours(library)},

@@ -38,6 +38,10 @@ var agreed = map[string]uintptr{
 	"MAX_PREPARED":     abi.MaxPrepared,
 	"OP_OPEN_NETLINK":  uintptr(abi.OpOpenNetlink),
 
+	"OP_SHOW_COUNTERS": uintptr(abi.OpShowCounters), "WRITTEN_FOR_LINUX": abi.WrittenForLinux,
+	"VERB_ADVISE_MR": abi.AdviseMRCode, "ADVICE_WAITS": uintptr(abi.AdviceWaits),
+	"PREFETCH_WRITE": uintptr(abi.PrefetchWrite), "PREFETCH_PRESENT": uintptr(abi.PrefetchPresent),
+
 	"OP_DATA_VERB":       uintptr(abi.OpDataVerb),
 	"DATA_POST_SEND":     uintptr(abi.PostSend),
 	"DATA_POST_RECV":     uintptr(abi.PostRecv),

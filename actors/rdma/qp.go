@@ -138,7 +138,7 @@ func (qp *QP) Modify(attr ib.QPAttr, mask ib.QPAttrMask) error {
 func (qp *QP) isLive() bool {
 	var response abi.QPResponse
 	_, err := qp.device.link.Exchange(abi.RequestHeader{Op: abi.OpWrite}, abi.EncodeVerb(&abi.QueryQP{QP: qp.handle}), &response)
-	return err == nil && response.Attr().State != ib.QPError
+	return err == nil && response.Attr().State < ib.QPSendError
 }
 
 // Query returns the queue pair's attributes, its state among them.

@@ -2,6 +2,7 @@ package rdma
 
 import (
 	"context"
+	"path/filepath"
 
 	"github.com/verbena-rdma/verbena/core/abi"
 )
@@ -35,4 +36,15 @@ func (s *Session) Survey(ctx context.Context, path string) (*Survey, error) {
 		return nil, err
 	}
 	return &Survey{Status{Actors: answer.Actors, Counters: answer.Counters}, answer.Rules, answer.Unreachable}, nil
+}
+
+// Sysfs returns a directory that stands in for /sys, for a program that the
+// preload library cannot reach. From then on the stack writes the ports'
+// counters there every second.
+func (s *Session) Sysfs(ctx context.Context) (string, error) {
+	answer, err := s.ask(ctx, abi.Query{KeepCounting: true})
+	if err != nil {
+		return "", err
+	}
+	return filepath.Join(answer.Root, "sys"), nil
 }

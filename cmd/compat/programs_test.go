@@ -211,5 +211,6 @@ func TestOptionalVerbsWithRDMACore65(t *testing.T) {
 		stack.PassCases(t, e2etest.CompileC(t, "../e2e/"+name+".c"))
 	}
 	stack.PassCases(t, e2etest.CompileC(t, "testdata/written.c"))
+	stack.PassCases(t, e2etest.CompileC(t, "testdata/newer.c"))
 	assertCarried(t, stack, 1)
 }

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -62,5 +63,21 @@ func TestRunWarnsOfAProgramThatItCannotReach(t *testing.T) {
 		if got := stack.Pass(program).Stderr; want == "" && got != "" || !strings.Contains(got, want) {
 			t.Errorf("%s: got %q, want %q", program, got, want)
 		}
+	}
+}
+
+func TestCountersInSysfsAreLive(t *testing.T) {
+	t.Parallel()
+	stack := e2etest.NewUser(t).StartStack()
+	read := func() string {
+		return stack.Pass("sh", "-c", "cd /sys/class/infiniband/vb0/ports/1 && cat counters/port_xmit_data hw_counters/sent_pkts").Stdout
+	}
+	if got := read(); got != "0\n0\n" {
+		t.Errorf("before any traffic: %q", got)
+	}
+	stack.Pass("verbena", "ping")
+	own := stack.Counters()["vb0/port/1"]
+	if got, want := read(), fmt.Sprintf("%d\n%d\n", own["tx_payload_bytes"]/4, own["tx_packets"]+own["tx_mads"]); got != want || own["tx_packets"] == 0 {
+		t.Errorf("after a ping: %q, want %q", got, want)
 	}
 }

@@ -38,7 +38,7 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(runCommand(), exploreCommand(), checkCommand(), pingCommand(), psCommand(), countersCommand(), tablesCommand(), eventsCommand(), driversCommand(), versionCommand())
 	root.AddCommand(killCommand(), stopCommand(), raiseCommand(), linkCommand(), unplugCommand(), replugCommand(), faultCommand())
 	root.AddCommand(upCommand(), waitCommand(), reloadCommand(), certsCommand())
-	root.AddCommand(topCommand(), doctorCommand(), initCommand(), manualCommand())
+	root.AddCommand(topCommand(), sysfsCommand(), doctorCommand(), initCommand(), manualCommand())
 	return root
 }
 

@@ -174,7 +174,7 @@ func FuzzDecodeCM(f *testing.F) { cmCodec.fuzz(f) }
 
 // Users have these words in their rules, so the list may only grow.
 func TestTheWordsOfRules(t *testing.T) {
-	released := strings.Fields(`accept alloc_mw alloc_pd attach_multicast bind connect create_ah create_channel create_cq create_id
+	released := strings.Fields(`accept advise_mr alloc_mw alloc_pd attach_multicast bind connect create_ah create_channel create_cq create_id
 		create_qp create_srq create_typed_srq dealloc_mw dealloc_pd dereg_mr destroy_ah destroy_cq destroy_id destroy_qp destroy_srq
 		detach_multicast disconnect get_context get_event init_qp_attr join_multicast leave_multicast listen migrate_id modify_qp
 		modify_srq notify post_recv post_send post_srq_recv query_device query_port query_qp query_route query_srq reg_mr reject

@@ -25,6 +25,8 @@ type Query struct {
 	// counters and rules at that path or under it.
 	Survey bool   `json:"survey,omitempty"`
 	Under  string `json:"under,omitempty"`
+	// KeepCounting has the counters' files under Root written now, and every second from now on.
+	KeepCounting bool `json:"keep_counting,omitempty"`
 	// Reload has the configuration read again.
 	Reload bool `json:"reload,omitempty"`
 	// Confine asks for a socket whose clients see only the device of that name.
@@ -41,7 +43,7 @@ type Query struct {
 func (q Query) OnlyReads() bool {
 	return q == Query{
 		Inspect: q.Inspect, Events: q.Events, After: q.After, Report: q.Report, Tables: q.Tables, Holdings: q.Holdings,
-		Survey: q.Survey, Under: q.Under, Confine: q.Confine,
+		Survey: q.Survey, Under: q.Under, Confine: q.Confine, KeepCounting: q.KeepCounting,
 	}
 }
 

@@ -94,10 +94,11 @@ func DeviceResponseOf(d *ib.DeviceAttr) *DeviceResponse {
 // DeviceExResponseOf is DeviceResponseOf for the extended command.
 func DeviceExResponseOf(d *ib.DeviceAttr) *DeviceExResponse {
 	const (
-		atomicWrite = 1 << 40
+		flush, atomicWrite = 1 << 38, 1 << 40
 
 		explicit, implicit                          = 1, 2
 		send, recv, write, read, atomic, sharedRecv = 1, 2, 4, 8, 16, 32
+		pagedFlush, pagedAtomicWrite                = 64, 128
 	)
 	r := &DeviceExResponse{DeviceResponse: *DeviceResponseOf(d), Length: uint32(binary.Size(DeviceExResponse{}))}
 	r.AllFlags, r.Paging = uint64(r.Flags), explicit|implicit
@@ -105,7 +106,10 @@ func DeviceExResponseOf(d *ib.DeviceAttr) *DeviceExResponse {
 	r.PagingUC = r.PagingUD | write
 	r.PagingRC = r.PagingUC | read | atomic
 	if d.Limits.AtomicWrite {
-		r.AllFlags |= atomicWrite
+		r.AllFlags, r.PagingRC = r.AllFlags|atomicWrite, r.PagingRC|pagedAtomicWrite
+	}
+	if d.Limits.Flush {
+		r.AllFlags, r.PagingRC = r.AllFlags|flush, r.PagingRC|pagedFlush
 	}
 	return r
 }

@@ -49,7 +49,7 @@ type Opening struct {
 // Op is what a frame asks for.
 type Op uint16
 
-// A connection starts with OpControl, OpJoinVerbs or one of the OpOpen frames
+// A connection starts with OpControl, OpShowCounters, OpJoinVerbs or one of the OpOpen frames
 // other than OpOpenChannel, which fixes its kind. Only OpAdmit may come before
 // that. Each request is answered before the next is read.
 const (
@@ -101,7 +101,14 @@ const (
 	// OpOpenSanitizer starts a process's use of the sanitizer, and may bring a
 	// userfaultfd of that process. Each OpWrite then carries a sanitize.Message.
 	OpOpenSanitizer
+	// OpShowCounters is answered once the counters' files are up to date, and
+	// then the connection closes.
+	OpShowCounters
 )
+
+// WrittenForLinux, as the Arg of OpOpenCM, asks for the checks that only Linux's
+// programs must pass. Package rdma has never given timeouts or scope ids.
+const WrittenForLinux = 1
 
 // Handle names an object among those of its kind in a connection.
 type Handle uint32

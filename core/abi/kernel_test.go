@@ -93,8 +93,8 @@ func (c *claims) holdLayout(l layout, pointerAt int, hasPointer bool) (wrapper s
 }
 
 func TestStructuresMatchTheKernelHeaders(t *testing.T) {
-	// WriteEvent is newer than these headers. The compatibility tests try it with rdma-core 65.
-	must.Equal(t, "commands listed", []int{len(verbLayouts), len(cmLayouts) + 1}, []int{len(verbs), len(cmCommands)})
+	// These headers have neither AdviseMR nor WriteEvent. The compatibility tests try both with rdma-core 65.
+	must.Equal(t, "commands listed", []int{len(verbLayouts) + 1, len(cmLayouts) + 1}, []int{len(verbs), len(cmCommands)})
 	c := &claims{t: t}
 	c.WriteString(preamble)
 	for _, l := range slices.Concat(verbLayouts, cmLayouts) {

@@ -45,3 +45,24 @@ func (s Sockaddr) Value() (netip.AddrPort, error) {
 		return netip.AddrPort{}, fmt.Errorf("address family %d: %w", family, syscall.EINVAL)
 	}
 }
+
+// ScopeID is the index of the interface that a link-local address is on.
+type ScopeID uint32
+
+const scopeAt = 24
+
+// Scope returns an address's scope id, and whether it is one that needs it.
+func (s Sockaddr) Scope() (scope ScopeID, isLinkLocal bool) {
+	if a, _ := s.Value(); !a.Addr().Is6() || a.Addr().Is4In6() || !a.Addr().IsLinkLocalUnicast() {
+		return 0, false
+	}
+	return ScopeID(native.Uint32(s[scopeAt:])), true
+}
+
+// In returns the address with a scope id, if it is one that needs it.
+func (s Sockaddr) In(scope ScopeID) Sockaddr {
+	if _, isLinkLocal := s.Scope(); isLinkLocal {
+		native.PutUint32(s[scopeAt:], uint32(scope))
+	}
+	return s
+}

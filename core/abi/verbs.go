@@ -33,7 +33,7 @@ var verbs = tableOf(
 	&GetContext{}, &QueryDevice{}, &QueryDeviceEx{}, &QueryPort{}, &AllocPD{}, &DeallocPD{}, &CreateAH{}, &DestroyAH{},
 	&RegMR{}, &DeregMR{}, &CreateChannel{}, &CreateCQ{}, &DestroyCQ{}, &CreateQP{}, &QueryQP{}, &ModifyQP{}, &DestroyQP{},
 	&CreateCQEx{}, &CreateQPEx{}, &ResizeCQ{}, &AllocMW{}, &DeallocMW{}, &AttachMulticast{}, &DetachMulticast{},
-	&CreateSRQ{}, &CreateTypedSRQ{}, &ModifySRQ{}, &QuerySRQ{}, &DestroySRQ{},
+	&CreateSRQ{}, &CreateTypedSRQ{}, &ModifySRQ{}, &QuerySRQ{}, &DestroySRQ{}, &AdviseMR{},
 )
 
 // DecodeVerb reads what was written to a uverbs device.

@@ -102,8 +102,8 @@ type Limits struct {
 	// A device with none of these lacks the feature. GroupQPs bounds the queue
 	// pairs in one multicast group.
 	SRQs, Windows, Groups, GroupQPs uint32 // max_srq, max_mw, max_mcast_grp, max_mcast_qp_attach
-	// AtomicWrite says that RC queue pairs take [WRAtomicWrite].
-	AtomicWrite bool
+	// AtomicWrite and Flush say that RC queue pairs take [WRAtomicWrite] and [WRFlush].
+	AtomicWrite, Flush bool
 }
 
 // DeviceAttr describes a device.

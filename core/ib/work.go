@@ -22,6 +22,10 @@ const (
 	AccessZeroBased
 	// AccessOnDemand makes a region of addresses, whatever is mapped there when work uses them.
 	AccessOnDemand
+	// AccessFlush lets a peer flush its WRITEs until every processor sees them.
+	AccessFlush Access = 1 << 8
+	// AccessFlushPersistent would let it flush them to persistent memory, which no region here is.
+	AccessFlushPersistent Access = 1 << 9
 
 	// AccessRemote is every right that a peer can use.
 	AccessRemote = AccessRemoteWrite | AccessRemoteRead | AccessRemoteAtomic
@@ -60,6 +64,8 @@ const (
 	WRLocalInvalidate
 	WRBindWindow
 	WRSendInvalidate
+	// WRFlush completes once the WRITEs before it have been placed.
+	WRFlush WROpcode = 14
 	// WRAtomicWrite stores eight inline bytes at an aligned address, all at once.
 	WRAtomicWrite WROpcode = 15
 )
@@ -67,10 +73,22 @@ const (
 var wrOpcodeNames = []string{
 	"RDMA_WRITE", "RDMA_WRITE_WITH_IMM", "SEND", "SEND_WITH_IMM", "RDMA_READ",
 	"ATOMIC_CMP_AND_SWP", "ATOMIC_FETCH_AND_ADD", "LOCAL_INV", "BIND_MW", "SEND_WITH_INV",
-	WRAtomicWrite: "ATOMIC_WRITE",
+	WRFlush: "FLUSH", WRAtomicWrite: "ATOMIC_WRITE",
 }
 
 func (o WROpcode) String() string { return name(wrOpcodeNames, o) }
+
+// FlushScope says what a FLUSH covers. Its low four bits are the placement
+// types, and the next two the selectivity level, as in the packet.
+type FlushScope uint8
+
+// The parts of a scope.
+const (
+	FlushGlobal     FlushScope = 1 << 0
+	FlushPersistent FlushScope = 1 << 1
+	// FlushRegion covers the whole region, and not only the range.
+	FlushRegion FlushScope = 1 << 4
+)
 
 // SendFlags modify a send work request.
 type SendFlags uint32
@@ -104,13 +122,14 @@ const (
 	WCRemoteOperationError WCStatus = 11
 	WCRetryExceeded        WCStatus = 12
 	WCRNRRetryExceeded     WCStatus = 13
+	// WCLocalAccessError is for the receive of a WRITE with immediate data that is refused.
+	WCLocalAccessError WCStatus = 8
 
 	// Cards give these too. Here only a fault rule does.
-	WCLocalAccessError WCStatus = 8
-	WCRemoteAbort      WCStatus = 16
-	WCFatal            WCStatus = 19
-	WCResponseTimeout  WCStatus = 20
-	WCGeneralError     WCStatus = 21
+	WCRemoteAbort     WCStatus = 16
+	WCFatal           WCStatus = 19
+	WCResponseTimeout WCStatus = 20
+	WCGeneralError    WCStatus = 21
 )
 
 var wcStatusNames = []string{
@@ -153,6 +172,7 @@ const (
 	WCFetchAdd        WCOpcode = 4
 	WCBindWindow      WCOpcode = 5
 	WCLocalInvalidate WCOpcode = 6
+	WCFlush           WCOpcode = 8
 	WCAtomicWrite     WCOpcode = 9
 	WCRecv            WCOpcode = 128
 	WCRecvWriteImm    WCOpcode = 129
@@ -161,7 +181,7 @@ const (
 var wcOpcodeNames = []string{
 	WCSend: "SEND", WCWrite: "RDMA_WRITE", WCRead: "RDMA_READ", WCCompareSwap: "COMP_SWAP",
 	WCFetchAdd: "FETCH_ADD", WCBindWindow: "BIND_MW", WCLocalInvalidate: "LOCAL_INV", WCAtomicWrite: "ATOMIC_WRITE",
-	WCRecv: "RECV", WCRecvWriteImm: "RECV_RDMA_WITH_IMM",
+	WCFlush: "FLUSH", WCRecv: "RECV", WCRecvWriteImm: "RECV_RDMA_WITH_IMM",
 }
 
 func (o WCOpcode) String() string { return name(wcOpcodeNames, o) }

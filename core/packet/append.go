@@ -46,6 +46,9 @@ func (b *Burst) appendExtensions(dst []byte, f *format) []byte {
 		dst = binary.BigEndian.AppendUint32(dst, uint32(b.QKey))
 		dst = binary.BigEndian.AppendUint32(dst, uint32(b.SourceQP)&mask24)
 	}
+	if f.has(withFETH) {
+		dst = binary.BigEndian.AppendUint32(dst, uint32(b.Scope&scopeMask))
+	}
 	if f.has(withRETH) {
 		dst = binary.BigEndian.AppendUint64(dst, b.Addr)
 		dst = binary.BigEndian.AppendUint32(dst, uint32(b.RKey))

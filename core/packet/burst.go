@@ -19,6 +19,11 @@ const (
 	OpAtomicWrite
 	// OpVendor is an opcode that a driver adds to the transport.
 	OpVendor
+	// OpFlush is answered as an empty READ is, once earlier WRITEs have been placed.
+	OpFlush
+	// OpCongestion is RoCEv2's congestion notification packet, or CNP.
+	OpCongestion
+	opCount
 )
 
 // Opcode is the first byte of a base transport header.
@@ -86,6 +91,7 @@ type Burst struct {
 	Length uint32
 	// Swap is the value to swap in or to add.
 	Swap, Compare uint64
+	Scope         ib.FlushScope
 
 	Syndrome Syndrome
 	// MSN counts the messages that the responder has finished, in 24 bits.

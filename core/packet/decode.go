@@ -52,6 +52,13 @@ func (b *Burst) decodeExtensions(f *format, rest []byte) ([]byte, error) {
 		}
 		b.QKey, b.SourceQP, rest = h.QKey(), h.SourceQP(), after
 	}
+	if f.has(withFETH) {
+		h, after, err := split[feth](rest, fethLen)
+		if err != nil {
+			return nil, err
+		}
+		b.Scope, rest = h.scope(), after
+	}
 	if f.has(withRETH) {
 		h, after, err := SplitRETH(rest)
 		if err != nil {

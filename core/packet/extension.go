@@ -105,3 +105,10 @@ func SplitIETH(b []byte) (IETH, []byte, error) { return split[IETH](b, IETHLen) 
 
 // RKey returns the key to invalidate.
 func (h IETH) RKey() ib.Key { return ib.Key(binary.BigEndian.Uint32(h)) }
+
+// feth is a view of the header of a FLUSH.
+type feth []byte
+
+const fethLen, scopeMask = 4, 0x3F
+
+func (h feth) scope() ib.FlushScope { return ib.FlushScope(h[3] & scopeMask) }

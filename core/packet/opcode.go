@@ -40,8 +40,12 @@ const (
 	_
 	SendLastInvalidate
 	SendOnlyInvalidate
+	Flush       Opcode = 0x1C
 	AtomicWrite Opcode = 0x1D
 )
+
+// Congestion is the whole opcode of a CNP. It has no service of its own, and is given that of RC.
+const Congestion Opcode = 0x81
 
 // KDETHPrefix is the top byte of the queue pair numbers that Omni-Path keeps
 // for packets that it places by TID.
@@ -72,6 +76,7 @@ const (
 	withImmediate
 	withInvalidate
 	withDETH
+	withFETH
 	withRETH
 	withAtomicETH
 	withAETH
@@ -125,6 +130,7 @@ func buildFormats() (table [256]format) {
 		FetchAdd:           {"fetch_add", OpFetchAdd, only | withAtomicETH},
 		SendLastInvalidate: {"send_last_invalidate", OpSend, last | withInvalidate | withPayload},
 		SendOnlyInvalidate: {"send_only_invalidate", OpSend, only | withInvalidate | withPayload},
+		Flush:              {"flush", OpFlush, only | withFETH | withRETH},
 		AtomicWrite:        {"atomic_write", OpAtomicWrite, only | withRETH | withPayload},
 	}
 	for low, o := range operations {
@@ -136,12 +142,13 @@ func buildFormats() (table [256]format) {
 			table[OpcodeUD|low] = format{o.name, o.op, ib.UD, o.traits | withDETH}
 		}
 	}
+	table[Congestion] = format{"cnp", OpCongestion, ib.RC, only | withPayload}
 	return table
 }
 
 // opcodeIndex is formats turned round: service, operation and choices give the
 // opcode. A combination that has none holds noOpcode.
-type opcodeIndex [ib.UD + 1][OpVendor][choices + 1]Opcode
+type opcodeIndex [ib.UD + 1][opCount][choices + 1]Opcode
 
 const noOpcode Opcode = 0xFF
 
@@ -187,7 +194,7 @@ func (o Opcode) String() string {
 // Opcode returns the opcode of a burst that is one packet, and false if its
 // service has none for it.
 func (b *Burst) Opcode() (Opcode, bool) {
-	if b.Service > ib.UD || b.Op >= OpVendor {
+	if b.Service > ib.UD || b.Op >= opCount {
 		return noOpcode, false
 	}
 	opcode := opcodes[b.Service][b.Op][b.choices()]

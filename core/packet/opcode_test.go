@@ -38,6 +38,8 @@ var rcOpcodes = map[packet.Opcode]opcodeFacts{
 	0x14: {"fetch_add", packet.OpFetchAdd, true, true, 40},
 	0x16: {"send_last_invalidate", packet.OpSend, false, true, 16},
 	0x17: {"send_only_invalidate", packet.OpSend, true, true, 16},
+	0x1C: {"flush", packet.OpFlush, true, true, 32},
+	0x81: {"cnp", packet.OpCongestion, true, true, 12},
 	0x1D: {"atomic_write", packet.OpAtomicWrite, true, true, 28},
 }
 
@@ -87,13 +89,13 @@ func TestEveryOpcode(t *testing.T) {
 			t.Errorf("opcode %#x comes back as %#x, %t", i, uint8(back), ok)
 		}
 	}
-	if known != 38 || longest != packet.MaxHeaderLen {
-		t.Errorf("%d opcodes with up to %d bytes of header, want 38 and %d", known, longest, packet.MaxHeaderLen)
+	if known != 40 || longest != packet.MaxHeaderLen {
+		t.Errorf("%d opcodes with up to %d bytes of header, want 40 and %d", known, longest, packet.MaxHeaderLen)
 	}
 }
 
 func TestUnknownOpcodePrintsItsValue(t *testing.T) {
-	if got := packet.Opcode(0x81).String(); got != "opcode_0x81" {
-		t.Errorf("got %q, want opcode_0x81", got)
+	if got := packet.Opcode(0x82).String(); got != "opcode_0x82" {
+		t.Errorf("got %q, want opcode_0x82", got)
 	}
 }

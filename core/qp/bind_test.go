@@ -243,3 +243,15 @@ func TestBadAtomicWrites(t *testing.T) {
 		p.b.wantUntouched()
 	}
 }
+
+func TestAFlushIsAnsweredAgainAfterALoss(t *testing.T) {
+	p := newPair(t, func(s *setup) { s.attr.Access |= ib.AccessFlush })
+	p.b.regions[keyAll] = qp.Region{Length: 4096, Access: ib.AccessFlush}
+	p.loseNth(p.b, 1)
+	p.do(p.a, queue.SendWR{ID: 1, Opcode: ib.WRFlush, Flags: ib.SendSignaled, RKey: keyAll, Flush: queue.Flush{Length: 4096, Scope: ib.FlushGlobal}})
+	p.b.crash()
+	p.run(time.Second)
+	sequence(t, "requests", each(p.sentBy(p.a), opcodeOf), 0x1C, 0x1C)
+	sequence(t, "answers", each(p.sentBy(p.b), opcodeOf), packet.ReadResponseOnly, packet.ReadResponseOnly)
+	sequence(t, "completion", p.a.completions[qp.SendSide], queue.Completion{ID: 1, Opcode: ib.WCFlush, QP: p.a.QPN, Port: 1})
+}

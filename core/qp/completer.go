@@ -107,7 +107,7 @@ func (c *completer) receiveResult(b *packet.Burst) {
 		fits = r.Opcode == ib.WRCompareSwap || r.Opcode == ib.WRFetchAdd
 		data = binary.NativeEndian.AppendUint64(q.Profile.datagram[:0], b.Original)
 		q.Profile.datagram = data
-	case r.Opcode == ib.WRAtomicWrite:
+	case r.getsEmptyResponse():
 		fits = len(data) == 0
 	default:
 		// First and Last are not checked: peers differ on how they mark the

@@ -31,6 +31,7 @@ var (
 	errSequence     = errors.New("the packet's opcode is out of sequence")
 	errQPRights     = errors.New("the queue pair lacks the access flag")
 	errNoServeDepth = errors.New("max_dest_rd_atomic is 0, or the peer has exceeded it")
+	errFlushScope   = errors.New("the FLUSH names no placement type, or an unknown type or level")
 	errMisaligned   = errors.New("the atomic's address is not a multiple of 8")
 	errPacketLength = errors.New("the SEND's packets do not have the path's MTU")
 	errWriteLength  = errors.New("the WRITE's packets do not add up to its length")
@@ -52,14 +53,31 @@ func (q *QP) fail(cause error) {
 }
 
 // failRequest ends the oldest request with an error, and the queue pair with it.
+// An unreliable one goes on receiving, in SQE.
 func (c *completer) failRequest(status ib.WCStatus, cause error) {
 	q := c.qp
-	if r := q.sendQueue.oldest(); r.hidden {
+	r := q.sendQueue.oldest()
+	if r.hidden {
 		q.Host.Raise(ib.EventQPFatal)
 	} else {
 		c.completeSend(&r.SendWR, status, 0)
 	}
-	q.fail(cause)
+	if q.service().reliable || r.failsQP {
+		q.fail(cause)
+		return
+	}
+	q.Host.Failed(cause)
+	q.enter(ib.QPSendError)
+}
+
+// flushSends reads the index once, so a program that keeps posting cannot hold it here.
+func (c *completer) flushSends() {
+	q := c.qp
+	var send queue.SendWR
+	for end, _ := q.SendRing.Producer(); q.Progress.SendIndex != end; {
+		_ = q.SendRing.Read(q.Progress.SendIndex, &send) // Only the ID and opcode matter.
+		c.completeSend(&send, ib.WCFlushed, 0)
+	}
 }
 
 // fail ends the receive in use with an error. If none is, the event
@@ -74,14 +92,9 @@ func (s *responder) fail(status ib.WCStatus, event ib.AsyncEvent, cause error) {
 	q.fail(cause)
 }
 
-// flush completes all queued work as flushed. It reads each index once, so a
-// program that keeps posting cannot hold it here.
+// flush completes all queued work as flushed.
 func (q *QP) flush() {
-	var send queue.SendWR
-	for end, _ := q.SendRing.Producer(); q.Progress.SendIndex != end; {
-		_ = q.SendRing.Read(q.Progress.SendIndex, &send) // Only the ID and opcode matter.
-		q.completer.completeSend(&send, ib.WCFlushed, 0)
-	}
+	q.completer.flushSends()
 	var recv queue.RecvWR
 	for end, _ := q.RecvRing.Producer(); q.Progress.RecvIndex != end; {
 		_ = q.RecvRing.Read(q.Progress.RecvIndex, &recv)
@@ -111,6 +124,8 @@ func completionOpcode(op ib.WROpcode) ib.WCOpcode {
 		return ib.WCFetchAdd
 	case ib.WRAtomicWrite:
 		return ib.WCAtomicWrite
+	case ib.WRFlush:
+		return ib.WCFlush
 	case ib.WRBindWindow:
 		return ib.WCBindWindow
 	case ib.WRLocalInvalidate:

@@ -76,21 +76,22 @@ func refusalCases() map[string]refusalCase {
 			op: ib.WRSend, length: 8, tamper: func(_ *pair, f *frame) { f.HasInvalidate = true }, responder: ib.WCRemoteInvalidRequest,
 		}),
 
-		"READ with a bad key":       denied(ib.WRRead, naming(keyUnknown)),
-		"READ without the right":    denied(ib.WRRead, naming(keyLocal)),
-		"READ out of range":         denied(ib.WRRead, pastEnd),
-		"READ of unmapped pages":    denied(ib.WRRead, unmapping),
-		"WRITE with a bad key":      denied(ib.WRWrite, naming(keyUnknown)),
-		"WRITE to unmapped pages":   denied(ib.WRWrite, unmapping),
-		"atomic with a bad key":     denied(ib.WRFetchAdd, naming(keyUnknown)),
-		"atomic without the right":  denied(ib.WRFetchAdd, naming(keyReadOnly)),
-		"atomic out of range":       denied(ib.WRFetchAdd, pastEnd),
-		"atomic on unmapped pages":  denied(ib.WRFetchAdd, unmapping),
-		"bad WRITE with a receive":  {op: ib.WRWriteImm, length: 8, tamper: naming(keyLocal), nak: 0x62, responder: ib.WCRemoteAccessError},
-		"receive with a bad key":    badRecv(withKey(span(0, 8), keyUnknown)),
-		"receive without the right": badRecv(withKey(span(0, 8), keyReadOnly)),
-		"receive out of range":      badRecv(span(-1, 8)),
-		"receive with a long list":  {op: ib.WRSend, length: 8, recv: slices.Repeat([]ib.SGE{span(0, 2)}, 4), nak: 0x63, responder: ib.WCLocalQPError},
+		"READ with a bad key":           denied(ib.WRRead, naming(keyUnknown)),
+		"READ without the right":        denied(ib.WRRead, naming(keyLocal)),
+		"READ out of range":             denied(ib.WRRead, pastEnd),
+		"READ of unmapped pages":        denied(ib.WRRead, unmapping),
+		"WRITE with a bad key":          denied(ib.WRWrite, naming(keyUnknown)),
+		"WRITE to unmapped pages":       denied(ib.WRWrite, unmapping),
+		"atomic with a bad key":         denied(ib.WRFetchAdd, naming(keyUnknown)),
+		"atomic without the right":      denied(ib.WRFetchAdd, naming(keyReadOnly)),
+		"atomic out of range":           denied(ib.WRFetchAdd, pastEnd),
+		"atomic on unmapped pages":      denied(ib.WRFetchAdd, unmapping),
+		"bad WRITE with a receive":      {op: ib.WRWriteImm, length: 8, tamper: naming(keyLocal), nak: 0x62, responder: ib.WCLocalAccessError},
+		"long bad WRITE with a receive": {op: ib.WRWriteImm, length: 3 * mtu, tamper: naming(keyLocal), nak: 0x62, event: ib.EventQPAccessError},
+		"receive with a bad key":        badRecv(withKey(span(0, 8), keyUnknown)),
+		"receive without the right":     badRecv(withKey(span(0, 8), keyReadOnly)),
+		"receive out of range":          badRecv(span(-1, 8)),
+		"receive with a long list":      {op: ib.WRSend, length: 8, recv: slices.Repeat([]ib.SGE{span(0, 2)}, 4), nak: 0x63, responder: ib.WCLocalQPError},
 	}
 }
 
@@ -182,7 +183,32 @@ func TestRequestsThatTheQueuePairCannotMake(t *testing.T) {
 		p.a.post(c.request)
 		equal(t, "frames", len(p.emit(p.a)), 0)
 		p.a.wantSends(ib.WCLocalQPError)
-		p.a.wantState(ib.QPError)
+		if p.service == ib.RC {
+			p.a.wantState(ib.QPError)
+		} else {
+			p.a.wantState(ib.QPSendError)
+		}
+	}
+}
+
+func TestAnUnreliableQueuePairReceivesInSQEAndSendsAgainAfterIt(t *testing.T) {
+	for _, kind := range []ib.QPType{ib.UC, ib.UD} {
+		p := newPair(t, service(kind))
+		good := work(1, ib.WRSend, span(0, 8))
+		p.a.postRecv(1, span(100, 100))
+		p.b.postRecv(1, span(100, 100))
+		p.do(p.a, work(1, ib.WRSend, withKey(span(0, 8), keyUnknown)), good)
+		p.a.crash()
+		p.do(p.a, good)
+		p.do(p.b, good)
+		p.a.wantState(ib.QPSendError)
+		p.a.wantRecvs(ib.WCSuccess)
+		p.b.wantRecvs()
+
+		p.a.modify(ib.QPAttr{State: ib.QPReadyToSend}, ib.AttrState)
+		p.do(p.a, good)
+		p.a.wantSends(ib.WCLocalProtectionError, ib.WCFlushed, ib.WCFlushed, ib.WCSuccess)
+		p.b.wantRecvs(ib.WCSuccess)
 	}
 }
 

@@ -38,6 +38,7 @@ func (q *QP) Owns(b *packet.Burst) bool {
 // The queue pair must own b, which must not have been transmitted.
 func (q *QP) FailAt(b *packet.Burst, status ib.WCStatus, cause error) {
 	r := q.sendQueue.requestAt(b.PSN)
+	r.failsQP = true
 	if r == q.sendQueue.oldest() {
 		q.completer.failRequest(status, cause)
 		return

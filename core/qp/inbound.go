@@ -31,6 +31,13 @@ func (s *responder) execute(b *packet.Burst) (ready bool, problem refusal) {
 		return true, invalidRequest(errQPRights)
 	}
 
+	if b.Op == packet.OpWrite && b.HasImmediate && b.Packets() > 1 {
+		// The first packet would be refused before the last took a receive.
+		if err := q.memory.check(in.Target, ib.AccessRemoteWrite); err != nil {
+			return true, accessError(err)
+		}
+	}
+
 	ready = true
 	if b.Op == packet.OpSend || b.HasImmediate {
 		if ready, problem = s.takeRecv(); problem.cause != nil {

@@ -45,6 +45,8 @@ func ruleFor(service *service, from, to ib.QPState) (rule, bool) {
 		return rule{required: ib.AttrSendPSN | reliable(retries), optional: running}, true
 	case move{ib.QPReadyToSend, ib.QPReadyToSend}, move{ib.QPSendDrain, ib.QPReadyToSend}:
 		return rule{optional: running}, true
+	case move{ib.QPSendError, ib.QPReadyToSend}:
+		return rule{optional: ib.AttrCurrentState | guard}, true
 	case move{ib.QPReadyToSend, ib.QPSendDrain}:
 		return rule{optional: ib.AttrNotifyDrained}, true
 	case move{ib.QPSendDrain, ib.QPSendDrain}:
@@ -88,8 +90,11 @@ func (q *QP) Modify(attr *ib.QPAttr, mask ib.QPAttrMask) error {
 	if err := q.resolveAlternate(&settings, attr, mask); err != nil {
 		return err
 	}
-	if from == ib.QPReset {
+	switch from {
+	case ib.QPReset:
 		q.forget()
+	case ib.QPSendError:
+		q.forgetSends()
 	}
 	q.Settings = settings
 	if mask&ib.AttrRecvPSN != 0 {
@@ -223,6 +228,10 @@ func (q *QP) enter(state ib.QPState) {
 		if q.Shared != nil {
 			q.responder.leaveShared()
 		}
+	case ib.QPSendError:
+		q.Progress.HeadPSN, q.Progress.UnackedPSN = q.Progress.UnsentPSN, q.Progress.UnsentPSN
+		q.forgetSends()
+		q.completer.flushSends()
 	case ib.QPSendDrain:
 		q.completer.checkDrained()
 	}

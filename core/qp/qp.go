@@ -132,16 +132,20 @@ func (q *QP) Resume() {
 
 // forget drops everything that is not in the saved state.
 func (q *QP) forget() {
+	q.forgetSends()
+	q.memory, q.responder = memory{qp: q}, responder{qp: q, recv: q.responder.recv, replies: q.responder.replies[:0]}
+}
+
+func (q *QP) forgetSends() {
 	p := &q.Progress
 	q.sendQueue = sendQueue{qp: q, requests: q.sendQueue.requests, tailPSN: p.HeadPSN, tailIndex: p.SendIndex, posted: p.SendIndex}
-	q.requester, q.completer, q.memory = requester{qp: q}, completer{qp: q}, memory{qp: q}
-	q.responder = responder{qp: q, recv: q.responder.recv, replies: q.responder.replies[:0]}
+	q.requester, q.completer = requester{qp: q}, completer{qp: q}
 	q.completer.restoreRetries()
 	q.completer.window.reset(q.Profile)
 }
 
 func (q *QP) receiving() bool {
-	return q.Progress.State >= ib.QPReadyToReceive && q.Progress.State <= ib.QPSendDrain
+	return q.Progress.State >= ib.QPReadyToReceive && q.Progress.State <= ib.QPSendError
 }
 
 func (q *QP) sending() bool {
@@ -156,6 +160,9 @@ func (q *QP) Next(now Time, b *packet.Burst) bool {
 	switch {
 	case q.Progress.State == ib.QPError:
 		q.flush()
+		return false
+	case q.Progress.State == ib.QPSendError:
+		q.completer.flushSends()
 		return false
 	case !q.receiving():
 		return false
@@ -243,7 +250,7 @@ func isResponse(op packet.Op) bool {
 // screen names the reason to drop b without a reply, if there is one.
 func (q *QP) screen(b *packet.Burst) (Counter, bool) {
 	switch {
-	case b.Service != q.Type:
+	case b.Service != q.Type, b.Op == packet.OpCongestion:
 		return DropOpcode, true
 	case !q.receiving(), isResponse(b.Op) && !q.sending():
 		return DropState, true

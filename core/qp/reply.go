@@ -18,8 +18,8 @@ type Served struct {
 	Range    ib.SGE
 	Original uint64
 	PSN      ib.PSN
-	// Atomic is set for those that return a value. Write is an atomic WRITE,
-	// whose Range is empty.
+	// Atomic is set for those that return a value. Write is an atomic WRITE or
+	// a FLUSH, whose Range is empty.
 	Atomic, Write bool
 }
 
@@ -52,6 +52,8 @@ func (s *responder) serve(b *packet.Burst) refusal {
 		problem = s.admit(served.Range, ib.AccessRemoteRead)
 	case packet.OpAtomicWrite:
 		problem, served = s.executeAtomicWrite(b, served.Range), Served{PSN: b.PSN, Write: true}
+	case packet.OpFlush:
+		problem, served = s.admitFlush(served.Range, b.Scope), Served{PSN: b.PSN, Write: true}
 	default:
 		served.Atomic, served.Range.Length = true, atomicBytes
 		served.Original, problem = s.executeAtomic(b, served.Range)
@@ -87,6 +89,26 @@ func (s *responder) admit(span ib.SGE, need ib.Access) refusal {
 		return invalidRequest(errTooLong)
 	}
 	return refusal{}
+}
+
+// admitFlush has only to check: a host places every WRITE before it lets a later request be answered.
+func (s *responder) admitFlush(span ib.SGE, scope ib.FlushScope) refusal {
+	var need ib.Access
+	if scope&ib.FlushGlobal != 0 {
+		need |= ib.AccessFlush
+	}
+	if scope&ib.FlushPersistent != 0 {
+		need |= ib.AccessFlushPersistent
+	}
+	if need == 0 || scope&^(ib.FlushGlobal|ib.FlushPersistent|ib.FlushRegion) != 0 {
+		return invalidRequest(errFlushScope)
+	}
+	if scope&ib.FlushRegion != 0 {
+		// The range is ignored. A key that names no region fails the check of this one.
+		region, _ := s.qp.memory.region(span.Key)
+		span.Addr, span.Length = region.Start, 1
+	}
+	return s.admit(span, need)
 }
 
 func (s *responder) executeAtomic(b *packet.Burst, span ib.SGE) (uint64, refusal) {
@@ -168,8 +190,8 @@ func (s *responder) recall(b *packet.Burst, whole bool) (Served, bool) {
 		if skipped < 0 {
 			continue
 		}
-		if old.Write || b.Op == packet.OpAtomicWrite {
-			return *old, skipped == 0 && old.Write && b.Op == packet.OpAtomicWrite
+		if isEmpty := b.Op == packet.OpAtomicWrite || b.Op == packet.OpFlush; old.Write || isEmpty {
+			return *old, skipped == 0 && old.Write && isEmpty
 		}
 		if old.Atomic || b.Op != packet.OpReadRequest {
 			return *old, skipped == 0 && old.Atomic && b.Op != packet.OpReadRequest

@@ -161,6 +161,8 @@ func (s *requester) buildFetch(b *packet.Burst, r *request, psn ib.PSN, room int
 		b.Op, b.Swap = packet.OpFetchAdd, r.CompareAdd
 	case ib.WRAtomicWrite:
 		b.Op, b.Length, b.Payload = packet.OpAtomicWrite, atomicBytes, r.Inline
+	case ib.WRFlush:
+		b.Op, b.Length, b.Scope = packet.OpFlush, r.Flush.Length, r.Flush.Scope
 	default:
 		packets = q.segmentEnd(r, s.sent) - s.sent
 		if packets > room && psn != q.Progress.UnackedPSN {

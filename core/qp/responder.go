@@ -45,8 +45,9 @@ func invalidRequest(cause error) refusal {
 	return refusal{cause: cause, syndrome: packet.NakInvalidRequest, status: ib.WCRemoteInvalidRequest, event: ib.EventQPRequestError}
 }
 
+// accessError has the status for the receive of a WRITE with immediate data.
 func accessError(cause error) refusal {
-	return refusal{cause: cause, syndrome: packet.NakRemoteAccess, status: ib.WCRemoteAccessError, event: ib.EventQPAccessError}
+	return refusal{cause: cause, syndrome: packet.NakRemoteAccess, status: ib.WCLocalAccessError, event: ib.EventQPAccessError}
 }
 
 // bufferError is for a receive whose list names memory that it may not use.

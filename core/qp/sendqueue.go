@@ -22,12 +22,18 @@ type request struct {
 	status ib.WCStatus
 	// unready is set if the request is to meet an RNR NAK on purpose.
 	unready bool
+	// failsQP is set if it fails on purpose, which ends a queue pair of any type.
+	failsQP bool
 }
 
-// fetchesData reports whether the request is a READ or an atomic, which only
-// its own response can complete.
+// fetchesData reports whether the request is a READ, an atomic or a FLUSH, which
+// only its own response can complete.
 func (r *request) fetchesData() bool {
-	return r.Opcode >= ib.WRRead && r.Opcode <= ib.WRFetchAdd || r.Opcode == ib.WRAtomicWrite
+	return r.Opcode >= ib.WRRead && r.Opcode <= ib.WRFetchAdd || r.getsEmptyResponse()
+}
+
+func (r *request) getsEmptyResponse() bool {
+	return r.Opcode == ib.WRAtomicWrite || r.Opcode == ib.WRFlush
 }
 
 // isLocal reports whether the request sends nothing, and so has no PSN.
@@ -128,6 +134,7 @@ func (sq *sendQueue) inspect(r *request, readErr error) {
 		r.refuse(ib.WCLocalQPError, errOpcode)
 	case r.Opcode == ib.WRBindWindow || r.Opcode == ib.WRLocalInvalidate:
 		r.packets = 0
+	case r.Opcode == ib.WRFlush:
 	case r.Opcode == ib.WRAtomicWrite:
 		r.length = atomicBytes
 		if len(r.Inline) != atomicBytes {

@@ -17,7 +17,7 @@ const (
 	writes opcodeSet = 1<<ib.WRWrite | 1<<ib.WRWriteImm
 	locals opcodeSet = 1<<ib.WRBindWindow | 1<<ib.WRLocalInvalidate
 	// answered need a response of their own, or a NAK if they fail.
-	answered opcodeSet = 1<<ib.WRRead | 1<<ib.WRCompareSwap | 1<<ib.WRFetchAdd | 1<<ib.WRAtomicWrite | 1<<ib.WRSendInvalidate
+	answered opcodeSet = 1<<ib.WRRead | 1<<ib.WRCompareSwap | 1<<ib.WRFetchAdd | 1<<ib.WRAtomicWrite | 1<<ib.WRFlush | 1<<ib.WRSendInvalidate
 )
 
 // services agrees with the table of opcodes in ibv_post_send(3).

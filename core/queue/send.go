@@ -53,6 +53,7 @@ type SendWR struct {
 	// Invalidate is the key that a SEND with invalidate or a local invalidate ends.
 	Invalidate ib.Key
 	Bind       Bind
+	Flush      Flush
 
 	// The payload is in SGEs or, with ib.SendInline, in Inline.
 	SGEs   []ib.SGE
@@ -67,6 +68,15 @@ type Bind struct {
 	Key    ib.Key
 	Access ib.Access
 }
+
+// Flush covers Length bytes from the request's RemoteAddr.
+type Flush struct {
+	Length uint32
+	Scope  ib.FlushScope
+}
+
+// flushLevelShift puts the selectivity level, which has a byte of its own in a slot, into a scope.
+const flushLevelShift = 4
 
 func (w *SendWR) invalidates() bool {
 	return w.Opcode == ib.WRSendInvalidate || w.Opcode == ib.WRLocalInvalidate
@@ -119,6 +129,12 @@ func (r *SendRing) Write(i Index, w *SendWR) {
 		native.PutUint32(target[20:], uint32(w.Bind.Window))
 		native.PutUint32(target[24:], uint32(w.Bind.Key))
 		native.PutUint32(target[28:], uint32(w.Bind.Access))
+	case w.Opcode == ib.WRFlush:
+		native.PutUint64(target, w.RemoteAddr)
+		native.PutUint32(target[12:], uint32(w.RKey))
+		target[16], target[17] = byte(w.Flush.Scope&0xF), byte(w.Flush.Scope>>flushLevelShift)
+		native.PutUint32(slot[sendLength:], w.Flush.Length)
+		return
 	default:
 		native.PutUint64(target, w.RemoteAddr)
 		native.PutUint32(target[8:], uint32(w.RKey))
@@ -175,6 +191,10 @@ func (r *SendRing) Read(i Index, w *SendWR) error {
 			Region: ib.Key(native.Uint32(target[16:])), Window: ib.Key(native.Uint32(target[20:])),
 			Key: ib.Key(native.Uint32(target[24:])), Access: ib.Access(native.Uint32(target[28:])),
 		}
+	case w.Opcode == ib.WRFlush:
+		w.RemoteAddr, w.RKey = native.Uint64(target), ib.Key(native.Uint32(target[12:]))
+		w.Flush = Flush{Length: native.Uint32(slot[sendLength:]), Scope: ib.FlushScope(target[16]&0xF | target[17]&3<<flushLevelShift)}
+		return nil
 	default:
 		w.RemoteAddr = native.Uint64(target)
 		w.RKey = ib.Key(native.Uint32(target[8:]))

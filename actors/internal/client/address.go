@@ -19,7 +19,7 @@ import (
 // bindTo asks the stack for a port, and calls then if it gives one.
 func (id *rdmaID) bindTo(source, dest netip.AddrPort, r *request, then func(msg.Bound)) {
 	id.client.Root.Send(&msg.Bind{
-		Owner: id.owner(), Space: id.space, Source: source, Dest: dest, ReuseAddr: id.reuseAddr, V6Only: id.v6Only,
+		Owner: id.owner(), Space: id.space, Source: source, Dest: dest, ScopeID: id.scopeID, ReuseAddr: id.reuseAddr, V6Only: id.v6Only,
 		Reply: node.Then(id.client.self, func(b msg.Bound) {
 			if b.Err != nil {
 				r.fail(b.Err)
@@ -74,7 +74,20 @@ func (id *rdmaID) bind(cmd *abi.Bind, r *request) error {
 	case id.state != idle:
 		return id.wrongState()
 	}
+	if err := id.takeScope(cmd.Addr); err != nil {
+		return err
+	}
 	id.bindTo(source, netip.AddrPort{}, r, func(msg.Bound) { r.ok(nil) })
+	return nil
+}
+
+// takeScope follows Linux's cma_check_linklocal.
+func (id *rdmaID) takeScope(source abi.Sockaddr) error {
+	scope, isLinkLocal := source.Scope()
+	if isLinkLocal && scope == 0 && id.client.writtenForLinux {
+		return msg.Errorf(syscall.EINVAL, "a link-local address needs a scope id")
+	}
+	id.scopeID = scope
 	return nil
 }
 
@@ -99,10 +112,22 @@ func (id *rdmaID) resolveAddr(cmd *abi.ResolveAddr, r *request) error {
 		return cmp.Or(sourceErr, destErr)
 	case id.state != idle && id.state != bound:
 		return id.wrongState()
-	case !dest.IsValid() || source.Addr().Is4() != dest.Addr().Is4():
-		return msg.Errorf(syscall.EINVAL, "%v and %v are not of one family", source, dest)
+	case !dest.IsValid():
+		return msg.Errorf(syscall.EINVAL, "the destination has no family")
 	case len(id.unread)+id.line.Waiting() >= maxUnread:
 		return msg.Errorf(syscall.ENOMEM, "the id has %d unread events", maxUnread)
+	case id.state == idle:
+		if err := id.takeScope(cmd.Source); err != nil {
+			return err
+		}
+	}
+	if scope, _ := cmd.Dest.Scope(); id.scopeID == 0 {
+		id.scopeID = scope
+	}
+	if source.Addr().Is4() != dest.Addr().Is4() {
+		// Linux binds before it compares.
+		id.bindTo(source, netip.AddrPort{}, r, func(msg.Bound) { r.fail(msg.Errorf(syscall.EINVAL, "%v and %v are not of one family", source, dest)) })
+		return nil
 	}
 	id.bindTo(source, dest, r, func(b msg.Bound) {
 		switch {
@@ -161,8 +186,11 @@ func statusOf(err error) int32 {
 	return -int32(cmp.Or(errno, syscall.EIO))
 }
 
-func (id *rdmaID) resolveRoute(r *request) error {
-	if id.state != addrResolved {
+func (id *rdmaID) resolveRoute(cmd *abi.ResolveRoute, r *request) error {
+	switch {
+	case cmd.TimeoutMS == 0 && id.client.writtenForLinux:
+		return msg.Errorf(syscall.EINVAL, "the timeout is 0")
+	case id.state != addrResolved:
 		return id.wrongState()
 	}
 	if id.subnetPort() == nil {
@@ -178,7 +206,7 @@ func (id *rdmaID) resolveRoute(r *request) error {
 }
 
 func (id *rdmaID) route() *abi.RouteResponse {
-	r := &abi.RouteResponse{Source: abi.SockaddrOf(id.source), Dest: abi.SockaddrOf(id.dest), DeviceIndex: abi.NoDeviceIndex}
+	r := &abi.RouteResponse{Source: abi.SockaddrOf(id.source).In(id.scopeID), Dest: abi.SockaddrOf(id.dest).In(id.scopeID), DeviceIndex: abi.NoDeviceIndex}
 	if id.device != nil {
 		r.NodeGUID, r.Port, r.Path = abi.GUIDOf(id.device.Attr.GUID), id.path.Port, abi.PathRecordOf(&id.path)
 		r.DeviceIndex = id.device.Index()

@@ -29,6 +29,8 @@ type cmClient struct {
 	conns      map[connKey]*rdmaID
 	lastSerial uint64
 	prepared   prepared
+	// writtenForLinux is that of abi.WrittenForLinux.
+	writtenForLinux bool
 }
 
 type connKey struct {
@@ -104,6 +106,7 @@ func (c *cmClient) frame(f *msg.Frame, r *request) (err error) {
 	case f.File != nil:
 		return wrongOp(f)
 	case op == abi.OpOpenCM:
+		c.writtenForLinux = f.Header.Arg == abi.WrittenForLinux
 		r.ok(nil)
 	case op == abi.OpOpenChannel:
 		return c.openChannel(r)
@@ -157,7 +160,7 @@ func (c *cmClient) command(ch *channel, other abi.Handle, r *request) error {
 	case *abi.ResolveAddr:
 		return on(cmd.ID, func(id *rdmaID) error { return id.resolveAddr(cmd, r) })
 	case *abi.ResolveRoute:
-		return on(cmd.ID, func(id *rdmaID) error { return id.resolveRoute(r) })
+		return on(cmd.ID, func(id *rdmaID) error { return id.resolveRoute(cmd, r) })
 	case *abi.QueryRoute:
 		return on(cmd.ID, func(id *rdmaID) error { r.ok(id.route()); return nil })
 	case *abi.Listen:

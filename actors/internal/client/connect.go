@@ -12,13 +12,15 @@ import (
 
 // This file has the commands that act on an id's cm_id.
 
+var errNoConnection = msg.Errorf(syscall.EINVAL, "the id has no connection")
+
 // tell makes a call of the id's cm_id whose result does not matter.
 func (id *rdmaID) tell(op msg.ConnOp) { id.client.tell(id.device, id.conn, op) }
 
 // relay is ask for a call of an existing cm_id that has only an outcome.
 func (id *rdmaID) relay(op msg.ConnOp, r *request) error {
 	if id.conn == 0 {
-		return msg.Errorf(syscall.EINVAL, "the id has no connection")
+		return errNoConnection
 	}
 	id.offered = nil
 	r.ask(id.device, id.conn, op, func(msg.ConnResult) { r.ok(nil) })
@@ -75,17 +77,21 @@ func (id *rdmaID) accept(cmd *abi.Accept, r *request) error {
 	if id.state != connecting {
 		return id.wrongState()
 	}
-	if !cmd.Param.Valid {
-		return id.relay(&msg.SendRTU{}, r)
-	}
 	qp, private := id.qpParams(&cmd.Param, cmd.ECE), cmd.Param.Private.Bytes()
 	var op msg.ConnOp = &msg.SendREP{REPParams: cm.REPParams{QP: qp, PrivateData: private}}
 	if id.qpType == ib.UD {
 		op = &msg.SendSIDRREP{SIDRREPParams: cm.SIDRREPParams{QPN: qp.QPN, QKey: id.qkey, ECE: qp.ECE, PrivateData: private}}
+	} else if !cmd.Param.Valid {
+		op = &msg.SendRTU{}
+	}
+	if id.conn == 0 {
+		return errNoConnection
 	}
 	id.offered = nil
 	r.askOr(id.device, id.conn, op, func(msg.ConnResult) {
-		id.userHandle, id.qpn = cmd.UserHandle, qp.QPN
+		if cmd.Param.Valid {
+			id.userHandle, id.qpn = cmd.UserHandle, qp.QPN
+		}
 		r.ok(nil)
 	}, func() { id.tell(id.rejection(mad.RejectConsumer, nil)) })
 	return nil

@@ -58,7 +58,9 @@ type rdmaID struct {
 	// holdsPort is set while the stack has a binding for the id.
 	holdsPort    bool
 	source, dest netip.AddrPort
-	device       *msg.Device
+	// scopeID is that of the link-local address, if any, that the program gave.
+	scopeID abi.ScopeID
+	device  *msg.Device
 	// attr has the device's ports as they were when the id came to it.
 	attr *ib.DeviceAttr
 	// path has its port from the moment that there is a device.

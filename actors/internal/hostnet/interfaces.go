@@ -69,3 +69,17 @@ func (w *Watcher) Next() bool {
 	_, err := w.conn.Receive()
 	return err == nil || errors.Is(err, unix.ENOBUFS)
 }
+
+// IndexOf returns an interface's index, or 0. Unlike a listing, it never waits.
+func IndexOf(name string) int {
+	request, err := unix.NewIfreq(name)
+	if err != nil {
+		return 0
+	}
+	fd, _ := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0) // Without one the next call fails.
+	defer unix.Close(fd)
+	if unix.IoctlIfreq(fd, unix.SIOCGIFINDEX, request) != nil {
+		return 0
+	}
+	return int(request.Uint32())
+}

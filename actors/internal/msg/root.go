@@ -35,6 +35,12 @@ type Recovery struct {
 // comes once their files are there.
 type ListDevices struct{ Reply node.Reply[[]abi.Device] }
 
+// ShowCounters brings the counters' files up to date, once or every second FromNowOn.
+type ShowCounters struct {
+	FromNowOn bool
+	Reply     node.Reply[Done]
+}
+
 // DriverLost says that a driver has been given up on.
 type DriverLost struct{ Name string }
 
@@ -107,7 +113,9 @@ type Bind struct {
 	// Source may be a wildcard, and its port zero.
 	Source netip.AddrPort
 	// Dest, if valid, makes the stack choose a source address that reaches it.
-	Dest              netip.AddrPort
+	Dest netip.AddrPort
+	// ScopeID, unless it is zero, keeps the choice to the ports on that interface.
+	ScopeID           abi.ScopeID
 	ReuseAddr, V6Only bool
 	Reply             node.Reply[Bound]
 }

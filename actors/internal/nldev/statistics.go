@@ -8,21 +8,8 @@ import (
 	"syscall"
 
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
+	"github.com/verbena-rdma/verbena/actors/internal/sysfs"
 )
-
-// softRoCECounters gives Soft-RoCE's names to the counters that it has too,
-// since that is the device that programs take ours for. Each is a sum.
-var softRoCECounters = []struct{ name, of string }{
-	{"sent_pkts", "tx_packets tx_mads"},
-	{"rcvd_pkts", "rx_packets rx_mads"},
-	{"duplicate_request", "duplicate_requests"},
-	{"out_of_seq_request", "drops/out_of_sequence"},
-	{"rcvd_rnr_err", "rx_rnr_naks"},
-	{"send_rnr_err", "tx_rnr_naks"},
-	{"rcvd_seq_err", "rx_sequence_naks"},
-	{"completer_retry_err", "retries"},
-	{"send_err", "drops/no_route drops/exceeds_link_mtu drops/send_refused drops/send_buffer_full"},
-}
 
 // mostCounters keeps a port's message within a datagram.
 const mostCounters = 64
@@ -63,11 +50,8 @@ func (r *request) counters() ([]record, error) {
 	}
 	var names []string
 	values := map[string]uint64{}
-	for _, c := range softRoCECounters {
-		names = append(names, c.name)
-		for part := range strings.FieldsSeq(c.of) {
-			values[c.name] += own[part]
-		}
+	for _, c := range sysfs.HardwareCounters {
+		names, values[c.Name] = append(names, c.Name), c.Of(own)
 	}
 	for _, name := range slices.Sorted(maps.Keys(own)) {
 		if _, taken := values[name]; !taken && !strings.Contains(name, "/") && len(name) < 32 && len(names) < mostCounters {

@@ -7,8 +7,10 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/verbena-rdma/verbena/actors/internal/hostnet"
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/packet"
 )
@@ -33,6 +35,11 @@ func (e endpoint) attr() *ib.PortAttr { return e.current.Port(e.port) }
 
 // onSubnet reports whether e is reached by its LID, and not over IP.
 func (e endpoint) onSubnet() bool { return e.attr().LinkLayer == ib.LinkInfiniBand }
+
+// isOn reports whether a scope id allows e. Any does if the port is on no interface.
+func (e endpoint) isOn(scope abi.ScopeID) bool {
+	return scope == 0 || e.attr().Interface == "" || hostnet.IndexOf(e.attr().Interface) == int(scope)
+}
 
 // endpoints yields the address table, in the order of the configuration.
 func (t *addressTable) endpoints() iter.Seq[endpoint] {
@@ -86,12 +93,12 @@ func (e endpoint) sharesWire(other endpoint) bool {
 // anywhere in scope. It prefers a device that does not own dest, so that traffic
 // between two devices of one stack looks like traffic between two hosts. But
 // 127.0.0.1 and ::1 are reached from themselves, as servers check.
-func (t *addressTable) route(scope msg.Scope, source endpoint, dest netip.Addr) (from, target endpoint, err error) {
+func (t *addressTable) route(scope msg.Scope, on abi.ScopeID, source endpoint, dest netip.Addr) (from, target endpoint, err error) {
 	target, dest = t.owner(dest), dest.Unmap()
 	hostsChoice := sync.OnceValue(func() netip.Addr { return hostSource(dest) })
 	best, usesHostRoutes := 0, false
 	for e := range t.endpoints() {
-		if source.device != nil && e != source || !scope.Has(e.device.Name) {
+		if source.device != nil && e != source || !scope.Has(e.device.Name) || !e.isOn(on) {
 			continue
 		}
 		usesHostRoutes = usesHostRoutes || e.attr().Interface != "" && e.addr.IsGlobalUnicast()
@@ -102,6 +109,8 @@ func (t *addressTable) route(scope msg.Scope, source endpoint, dest netip.Addr) 
 		switch {
 		case target.device == nil && e.onSubnet():
 			merit = 5 // The user has said that it is there.
+		case target.device == nil && on != 0:
+			merit = 4 // The program has named the link.
 		case target.device == nil && !hostsChoice().IsValid() && !dest.IsMulticast():
 			continue // The host has no route there.
 		case target.device == nil && e.addr == hostsChoice():
@@ -203,6 +212,9 @@ func (t *addressTable) bind(m *msg.Bind, scope msg.Scope) (b msg.Bound) {
 		if from = t.owner(addr); from.device == nil || !scope.Has(from.device.Name) {
 			return msg.Bound{Err: msg.Errorf(syscall.EADDRNOTAVAIL, "no device has the address %v", addr)}
 		}
+		if !from.isOn(m.ScopeID) {
+			return msg.Bound{Err: msg.Errorf(syscall.ENODEV, "%v is not on interface number %d", addr, m.ScopeID)}
+		}
 	}
 	var target endpoint
 	if dest := m.Dest.Addr(); dest.IsValid() {
@@ -220,7 +232,7 @@ func (t *addressTable) bind(m *msg.Bind, scope msg.Scope) (b msg.Bound) {
 		if chosen = t.standInForLocalhost(scope, dest); from.device == nil && chosen.device != nil {
 			from, target, b.StandIn, b.Source = chosen, chosen, chosen.addr, netip.AddrPortFrom(dest, m.Source.Port())
 		} else {
-			chosen, target, b.Unreachable = t.route(scope, from, b.Dest.Addr())
+			chosen, target, b.Unreachable = t.route(scope, m.ScopeID, from, b.Dest.Addr())
 			if b.Unreachable == nil {
 				from, b.Source = chosen, netip.AddrPortFrom(inFamilyOf(dest, chosen.addr), m.Source.Port())
 				b.Unresolved = t.reachOf(from, b.Dest.Addr().Unmap()) > present

@@ -100,7 +100,7 @@ func (t *deviceTable) spawnDevice(s *slot, info *msg.Device) {
 	if r.Seed != nil && s.restarts == 0 {
 		firstID = rand.New(rand.NewPCG(*r.Seed, 0)).Uint32()
 	}
-	s.incarnation = incarnation{device: info, own: info.Attr.Ports, overrides: map[ib.PortNum]override{}}
+	s.incarnation = incarnation{device: info, own: info.Attr.Ports, overrides: map[ib.PortNum]override{}, linkDowned: map[ib.PortNum]uint64{}}
 	remains := device.Spawn(r.ctx, device.Config{
 		Info: info, Root: r.self, Driver: t.driverOf(s).actor, Timeline: r.timeline, Restarts: s.restarts,
 		Rules: r.rules.inForce, FirstID: firstID, TimeScale: r.TimeScale, Sanitized: r.Sanitized, Log: r.Log,

@@ -134,6 +134,11 @@ func (l *linkChanger) setPort(s *slot, num ib.PortNum, o override, done func(err
 func (l *linkChanger) showPorts(s *slot, attr *ib.DeviceAttr, events []plugins.Event, done func()) {
 	info := s.device
 	s.changed = attr
+	for _, e := range events {
+		if e.Type == ib.EventPortError {
+			s.linkDowned[e.Port]++
+		}
+	}
 	l.root.publisher.publish(func(err error) {
 		if l.root.publisher.logViewError(err); s.device != info {
 			done()

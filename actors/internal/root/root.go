@@ -97,6 +97,8 @@ func (r *root) Receive(ctx actor.Context) {
 		m.Reply.Send(msg.Holdings{Next: r.clients.holders()})
 	case *msg.OpenView:
 		r.publisher.openView(m)
+	case *msg.ShowCounters:
+		r.publisher.showCounters(m)
 	case *msg.ReadTables:
 		r.devices.readTables(m)
 	case *msg.DriverLost:
@@ -176,6 +178,7 @@ func (r *root) stopped() {
 	}
 	r.programs.continueAll()
 	r.neighbours.timer.Stop()
+	r.publisher.recount.Stop()
 	r.interfaces.stop()
 }
 

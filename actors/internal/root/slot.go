@@ -49,6 +49,8 @@ type incarnation struct {
 	// afterStop are called once the actor has stopped.
 	afterStop []func()
 	traffic   abi.Traffic
+	// linkDowned counts the times that each port has gone down.
+	linkDowned map[ib.PortNum]uint64
 }
 
 // job is a change that takes several messages. It must call done, once.

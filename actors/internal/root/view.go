@@ -6,6 +6,7 @@ import (
 	"maps"
 	"strings"
 	"syscall"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -13,6 +14,8 @@ import (
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/actors/internal/paths"
 	"github.com/verbena-rdma/verbena/actors/internal/sysfs"
+	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/host"
 )
 
 // publisher has a goroutine write the files that describe the devices. One runs
@@ -24,7 +27,14 @@ type publisher struct {
 	scoped  map[msg.Scope]*sysfs.View
 	writing bool
 	waiting []func(error)
+	// devicesChanged and counts are what the next one is to write.
+	devicesChanged bool
+	counts         sysfs.Counts
+	// recount runs only for readers that the preload library cannot reach.
+	recount node.Timer
 }
+
+const recountInterval = time.Second
 
 // publish calls then once the files show the devices as they are now, or later.
 func (p *publisher) publish(then func(error)) {
@@ -32,8 +42,39 @@ func (p *publisher) publish(then func(error)) {
 		then(nil)
 		return
 	}
-	p.waiting = append(p.waiting, then)
+	p.devicesChanged, p.waiting = true, append(p.waiting, then)
 	p.writeView()
+}
+
+// showCounters answers once the files have the drivers' present counts.
+func (p *publisher) showCounters(m *msg.ShowCounters) {
+	r, counts := p.root, sysfs.Counts{}
+	counted := node.NewGroup(func() {
+		p.counts, p.waiting = counts, append(p.waiting, func(err error) {
+			if m.Reply.Send(msg.Done{Err: err}); m.FromNowOn {
+				p.recount.Set(r.self, recountInterval, &msg.ShowCounters{FromNowOn: true})
+			}
+		})
+		p.writeView()
+	})
+	for _, d := range r.devices.drivers {
+		done := counted.Add()
+		r.devices.ask(d, host.Counters{}, func(reply host.Reply) {
+			slots := map[plugins.DeviceID]*slot{}
+			for _, s := range r.devices.present() {
+				slots[s.device.ID] = s
+			}
+			for _, port := range reply.Counters {
+				if s := slots[port.Device]; s != nil {
+					own := map[string]uint64{sysfs.LinkDowned: s.linkDowned[port.Port]}
+					maps.Copy(own, port.Values)
+					counts[sysfs.Port{Device: s.device.Name, Num: port.Port}] = own
+				}
+			}
+			done()
+		})
+	}
+	counted.Close()
 }
 
 // listDevices waits for the files, since libibverbs leaves out a device that has none yet.
@@ -50,7 +91,8 @@ func (p *publisher) writeView() {
 		return
 	}
 	views, devices, served := p.views(), p.root.devices.described(), p.waiting
-	p.writing, p.waiting = true, nil
+	changed, counts := p.devicesChanged, p.counts
+	p.writing, p.waiting, p.devicesChanged, p.counts = true, nil, false, nil
 	written := node.Then(p.root.self, func(err error) {
 		p.writing = false
 		for _, then := range served {
@@ -61,7 +103,10 @@ func (p *publisher) writeView() {
 	p.root.Background(func() {
 		var errs []error
 		for scope, view := range views {
-			errs = append(errs, view.Show(scope.Filter(devices)))
+			if changed {
+				errs = append(errs, view.Show(scope.Filter(devices)))
+			}
+			errs = append(errs, view.Count(counts))
 		}
 		written.Send(errors.Join(errs...))
 	})

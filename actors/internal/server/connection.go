@@ -53,6 +53,13 @@ func (s *Server) serve(c *connection, peer access.Peer) {
 	case abi.OpControl:
 		fdpass.CloseAll(frame.File)
 		s.control(ctx, c, frame.Body)
+	case abi.OpShowCounters:
+		fdpass.CloseAll(frame.File)
+		if err := showCounters(ctx, s.Root, false); err != nil {
+			c.fail(err)
+			return
+		}
+		_ = fdpass.Send(c.UnixConn, abi.Append(nil, abi.ReplyHeader{})) // The connection ends next.
 	case abi.OpOpenNetlink:
 		fdpass.CloseAll(frame.File)
 		s.netlink(ctx, c, nldev.PortID(frame.Header.Arg))

@@ -63,6 +63,9 @@ func (s *Server) answer(ctx context.Context, c *connection, request []byte) (enc
 	if err == nil && query.Confine != "" {
 		answer.Socket, err = s.confine(ctx, msg.Scope(query.Confine))
 	}
+	if err == nil && query.KeepCounting {
+		err = showCounters(ctx, s.Root, true)
+	}
 	if err == nil && query.Report {
 		answer.Report, err = Report(ctx, s.Root)
 		s.Sanitizer.AddTo(answer.Report)
@@ -86,6 +89,11 @@ func (s *Server) answer(ctx context.Context, c *connection, request []byte) (enc
 		return nil, err
 	}
 	return json.Marshal(answer)
+}
+
+func showCounters(ctx context.Context, root node.Ref, fromNowOn bool) error {
+	done, err := node.Ask(ctx, root, func(r node.Reply[msg.Done]) node.Message { return &msg.ShowCounters{FromNowOn: fromNowOn, Reply: r} })
+	return cmp.Or(err, done.Err)
 }
 
 func (s *Server) tables(ctx context.Context, devices []abi.Device) (all []abi.Table, err error) {

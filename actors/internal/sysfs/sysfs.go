@@ -83,7 +83,7 @@ func (t tree) addDevice(d abi.Device, interfaces map[netip.Addr]string) {
 	t["sys/class/infiniband/"+d.Name] = linkTo + "../../" + strings.TrimPrefix(dir, "sys/")
 	t.add(dir, tree{
 		"node_type": "1: CA", "node_guid": d.Attr.GUID.String(), "sys_image_guid": d.Attr.GUID.String(),
-		"node_desc": "Verbena " + d.Name, "fw_ver": "0.0.0", "hca_type": "Verbena", "hw_rev": "0",
+		"node_desc": "Verbena " + d.Name, "fw_ver": "0.0.0", "hca_type": "Verbena", "board_id": "Verbena", "hw_rev": "0",
 		// This selects the rxe provider, whatever the device is called.
 		"device/modalias": "rdma_device:Nrxe0",
 	})
@@ -116,6 +116,7 @@ func (t tree) addDevice(d abi.Device, interfaces map[netip.Addr]string) {
 			files[fmt.Sprint("pkeys/", n)] = fmt.Sprintf("0x%04x", uint16(pkey))
 		}
 		t.add(fmt.Sprintf("%s/ports/%d", dir, i+1), files)
+		t.addCounters(Port{d.Name, ib.PortNum(i + 1)}, nil)
 		t[dir+"/device/net/"+netdev+"/"] = ""
 	}
 }

@@ -40,6 +40,9 @@ func (t tree) ordered() []string {
 func (v *View) Show(devices []abi.Device) error {
 	wanted := treeOf(devices, kernel(v.Kernel))
 	for name := range maps.Clone(wanted) {
+		if old, exists := v.written[name]; exists && strings.HasSuffix(filepath.Dir(name), "counters") {
+			wanted[name] = old // It is Count's.
+		}
 		for dir := filepath.Dir(name); dir != "."; dir = filepath.Dir(dir) {
 			wanted[dir+"/"] = ""
 		}

@@ -6,6 +6,7 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <limits.h>
+#include <net/if.h>
 #include <rdma/rdma_cma.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -94,6 +95,26 @@ static void fail_an_accept(struct sockaddr_in own)
 	next_event("after that");
 }
 
+/* The device's own interface is the one in which the bind succeeds. */
+static void bind_link_local(union ibv_gid gid)
+{
+	struct sockaddr_in6 address = { .sin6_family = AF_INET6 };
+	int working = 0;
+	memcpy(&address.sin6_addr, &gid, sizeof(gid));
+	for (struct if_nameindex *link = if_nameindex();; link++) {
+		struct rdma_cm_id *id;
+		NEED(!rdma_create_id(channel, &id, NULL, RDMA_PS_TCP));
+		address.sin6_scope_id = link->if_index;
+		int error = rdma_bind_addr(id, (struct sockaddr *)&address) ? errno : 0;
+		working += !error && id->route.addr.src_sin6.sin6_scope_id == link->if_index;
+		if (link->if_index <= 1)
+			answer("binding a link-local address", link->if_index ? "on lo" : "with no scope id", error);
+		if (!link->if_index)
+			break;
+	}
+	printf("scope ids that bind: %d\n", working);
+}
+
 static void register_regions(void)
 {
 	char *page = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -128,6 +149,7 @@ int main(int argc, char **argv)
 	NEED(!ibv_query_gid(context, 1, 0, &link_local));
 	aim_at("another family", link_local);
 	fail_an_accept(address_of(argv[1]));
+	bind_link_local(link_local);
 	register_regions();
 	NEED(realpath((*devices)->ibdev_path, path));
 	printf("sysfs: %.*s\n", (int)(strrchr(path, '/') - path), path);

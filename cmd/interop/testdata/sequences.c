@@ -3,24 +3,12 @@
  * prints each with its outcome, so that two hosts can be compared. Each sequence
  * has a process of its own. Usage: sequences OWN_ADDRESS FIRST_SEED SEEDS CALLS
  */
-#include <arpa/inet.h>
-#include <errno.h>
-#include <poll.h>
-#include <rdma/rdma_cma.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
-#define NEED(condition) ((condition) ? (void)0 : (perror(#condition), exit(1)))
-#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
-#define ONE_OF(...) ({ const int choices[] = { __VA_ARGS__ }; choices[below(COUNT(choices))]; })
-/* MOSTLY keeps sequences going: most arguments are right. */
-#define MOSTLY(right, ...) (below(8) ? (int)(right) : ONE_OF(__VA_ARGS__))
+#include "chance.h"
 
-enum { SLOTS = 2, PAGE = 4096, HUGE = 1 << 30, PATIENT_MS = 60000, FIRST_PORT = 20000, UNUSED_GID = 3 };
+enum { SLOTS = 2, PAGE = 4096, HUGE = 1 << 30, FIRST_PORT = 20000, UNUSED_GID = 3 };
 
 static struct ibv_context *context;
 static union ibv_gid own_gid;
@@ -38,13 +26,8 @@ static struct ibv_mw *mws[SLOTS];
 static struct rdma_cm_id *ids[2 * SLOTS];
 static struct rdma_event_channel *channel;
 
-static int below(size_t bound)
-{
-	return (int)((size_t)random() % bound);
-}
-
 /* Each step makes one call if the objects for it exist, and returns how many it made. */
-#define SAY(error, format, ...) ({ int outcome = (error); printf(format " = %s\n", ##__VA_ARGS__, outcome ? strerrorname_np(outcome) : "0"); 1; })
+#define SAY(error, format, ...) ({ int outcome = (error); printf(format " = %s\n", ##__VA_ARGS__, outcome_of(outcome)); 1; })
 #define MAKE(slot, call, ...) SAY(((slot) = (call)) ? 0 : errno, __VA_ARGS__)
 #define DESTROY(slot, call) ({ int error = call(slot); if (!error) (slot) = NULL; SAY(error, #call); })
 #define CM(call, ...) SAY((call) ? errno : 0, __VA_ARGS__)
@@ -219,8 +202,8 @@ static int step_address(int i)
 		/* The library itself needs a device here. */
 		if (!ids[i]->verbs)
 			return 0;
-		error = rdma_resolve_route(ids[i], PATIENT_MS) ? errno : 0;
-		SAY(error, "resolve_route %d", i);
+		error = rdma_resolve_route(ids[i], port * PATIENT_MS) ? errno : 0;
+		SAY(error, "resolve_route %d timeout %d", i, port * PATIENT_MS);
 	}
 	if (!error)
 		await_event();

@@ -1649,6 +1649,7 @@ type Limits struct {
 	Groups        uint32 `protobuf:"varint,14,opt,name=groups,proto3" json:"groups,omitempty"`
 	GroupQps      uint32 `protobuf:"varint,15,opt,name=group_qps,json=groupQps,proto3" json:"group_qps,omitempty"`
 	AtomicWrite   bool   `protobuf:"varint,16,opt,name=atomic_write,json=atomicWrite,proto3" json:"atomic_write,omitempty"`
+	Flush         bool   `protobuf:"varint,17,opt,name=flush,proto3" json:"flush,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1791,6 +1792,13 @@ func (x *Limits) GetGroupQps() uint32 {
 func (x *Limits) GetAtomicWrite() bool {
 	if x != nil {
 		return x.AtomicWrite
+	}
+	return false
+}
+
+func (x *Limits) GetFlush() bool {
+	if x != nil {
+		return x.Flush
 	}
 	return false
 }
@@ -4135,7 +4143,7 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\x04guid\x18\x01 \x01(\x06R\x04guid\x12\x1b\n" +
 	"\tack_delay\x18\x02 \x01(\rR\backDelay\x121\n" +
 	"\x06limits\x18\x03 \x01(\v2\x19.verbena.driver.v1.LimitsR\x06limits\x121\n" +
-	"\x05ports\x18\x04 \x03(\v2\x1b.verbena.driver.v1.PortAttrR\x05ports\"\xa7\x03\n" +
+	"\x05ports\x18\x04 \x03(\v2\x1b.verbena.driver.v1.PortAttrR\x05ports\"\xbd\x03\n" +
 	"\x06Limits\x12\x10\n" +
 	"\x03pds\x18\x01 \x01(\rR\x03pds\x12\x10\n" +
 	"\x03mrs\x18\x02 \x01(\rR\x03mrs\x12\x10\n" +
@@ -4155,7 +4163,8 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\awindows\x18\r \x01(\rR\awindows\x12\x16\n" +
 	"\x06groups\x18\x0e \x01(\rR\x06groups\x12\x1b\n" +
 	"\tgroup_qps\x18\x0f \x01(\rR\bgroupQps\x12!\n" +
-	"\fatomic_write\x18\x10 \x01(\bR\vatomicWrite\"\x8e\x02\n" +
+	"\fatomic_write\x18\x10 \x01(\bR\vatomicWrite\x12\x14\n" +
+	"\x05flush\x18\x11 \x01(\bR\x05flush\"\x8e\x02\n" +
 	"\bPortAttr\x12\x14\n" +
 	"\x05state\x18\x01 \x01(\rR\x05state\x12\x1d\n" +
 	"\n" +

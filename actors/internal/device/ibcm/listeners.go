@@ -82,6 +82,9 @@ func (s *listenerSearch) Lookup(r cm.Request) cm.Verdict {
 		}
 		s.found = candidates[i]
 	}
+	if s.manager.full[s.found.Owner] && r.QPType == ib.UD {
+		return cm.Verdict{Reject: mad.RejectConsumer}
+	}
 	return cm.Verdict{Drop: s.manager.full[s.found.Owner] || s.found.Owner.Client.Busy()}
 }
 

@@ -16,13 +16,15 @@ import (
 
 // This file has protection domains and what lives in them besides queue pairs.
 
-const regionRights = ib.AccessLocalWrite | ib.AccessRemote | ib.AccessBindWindow
+const regionRights = ib.AccessLocalWrite | ib.AccessRemote | ib.AccessBindWindow | ib.AccessFlush
 
 type region struct {
 	record
 	// remoteKey is zero for a region that peers may not use.
 	key, remoteKey ib.Key
-	length         uint64
+	// Work names its bytes from start on.
+	start, length uint64
+	access        ib.Access
 	// backing is kept open for the driver's successors.
 	backing *os.File
 }
@@ -45,12 +47,16 @@ func (c *context) deallocPD(cmd *abi.DeallocPD, to reply) error {
 	return err
 }
 
-func checkRegistration(cmd *abi.RegMR) error {
+func checkRegistration(cmd *abi.RegMR, limits ib.Limits) error {
 	const (
 		// These hints change nothing on this device.
 		hugePages, optional = 1 << 7, 0x3FF << 20
 	)
 	switch extra := cmd.Access &^ (regionRights | hugePages | optional); {
+	case cmd.Access&ib.AccessFlushPersistent != 0:
+		return msg.Errorf(syscall.EINVAL, "the memory is not persistent")
+	case cmd.Access&ib.AccessFlush != 0 && !limits.Flush:
+		return msg.Errorf(syscall.EINVAL, "the device has no FLUSH")
 	case extra&^(ib.AccessZeroBased|ib.AccessOnDemand) != 0:
 		return msg.Errorf(syscall.EINVAL, "unknown access flags %#x", extra)
 	case cmd.Access&(ib.AccessRemoteWrite|ib.AccessRemoteAtomic) != 0 && cmd.Access&ib.AccessLocalWrite == 0:
@@ -69,7 +75,7 @@ func (d *Device) giveKey(r *region) { r.key = ib.Key(d.keys.Add(r))<<8 | ib.Key(
 
 // regMR takes over backing unless it returns an error.
 func (c *context) regMR(cmd *abi.RegMR, unusable bool, backing *os.File, to reply) error {
-	if err := checkRegistration(cmd); err != nil {
+	if err := checkRegistration(cmd, c.device.Attr.Limits); err != nil {
 		return err
 	}
 	pd, err := find(&c.pds, pdKind, cmd.PD)
@@ -82,7 +88,10 @@ func (c *context) regMR(cmd *abi.RegMR, unusable bool, backing *os.File, to repl
 	if c.caller.unreachable != nil {
 		return c.caller.unreachable
 	}
-	mr := &region{length: cmd.Length}
+	mr := &region{start: cmd.IOVA, length: cmd.Length, access: cmd.Access}
+	if cmd.Access&ib.AccessZeroBased != 0 {
+		mr.start = 0
+	}
 	if err := add(c, &c.mrs, mr, mrKind, pd); err != nil {
 		return err
 	}
@@ -95,17 +104,13 @@ func (c *context) regMR(cmd *abi.RegMR, unusable bool, backing *os.File, to repl
 		mr.backing = backing
 	}
 
-	if cmd.Access&ib.AccessRemote != 0 {
+	if cmd.Access&(ib.AccessRemote|ib.AccessFlush) != 0 {
 		mr.remoteKey = mr.key
 	}
 	response := &abi.MRResponse{MR: mr.handle, LKey: mr.key, RKey: mr.remoteKey}
-	iova := cmd.IOVA
-	if cmd.Access&ib.AccessZeroBased != 0 {
-		iova = 0
-	}
 	c.execute(plugins.RegisterMR{
 		Context: c.id, PD: pd.name(), Key: mr.key, Access: cmd.Access & regionRights,
-		Addr: cmd.Addr, Length: cmd.Length, IOVA: iova, Backing: backing, Process: c.caller.id,
+		Addr: cmd.Addr, Length: cmd.Length, IOVA: mr.start, Backing: backing, Process: c.caller.id,
 	}, to, func() { c.forgetMR(mr) }, func(plugins.Result) { to.ok(response) })
 	return nil
 }

@@ -66,6 +66,11 @@ func (c *context) verb(m *msg.Verb, to reply) error {
 		return c.regMR(cmd, m.Arg != 0, m.File, to)
 	case *abi.DeregMR:
 		return c.deregMR(cmd, to)
+	case *abi.AdviseMR:
+		if err := checkAdvice(c, cmd); err != nil {
+			return err
+		}
+		to.ok(nil)
 	case *abi.CreateAH:
 		return c.createAH(cmd, to)
 	case *abi.DestroyAH:

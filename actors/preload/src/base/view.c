@@ -11,7 +11,7 @@ bool view_may_hold(const char *path)
 	if ((uintptr_t)path < 4096 || (intptr_t)path < 0)
 		return false;
 	for (; *path; path++)
-		if (after(path, "infiniband") || after(path, "rdma_cm") || after(path, "uverbs") || after(path, "umad"))
+		if (after(path, "infiniband") || after(path, "rdma_cm") || after(path, "uverbs") || after(path, "umad") || after(path, "counters/"))
 			return true;
 	return false;
 }

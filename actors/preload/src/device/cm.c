@@ -59,7 +59,7 @@ static const struct file_ops link_ops = { .kind = FILE_CM_LINK, .forked = link_f
 /* hold_link takes over fresh, which becomes the link unless there is one that still works. */
 static struct shared_link *hold_link(struct shared_link *fresh)
 {
-	struct exchange x = { .request = { .op = OP_OPEN_CM }, .loud = true };
+	struct exchange x = { .request = { .op = OP_OPEN_CM, .arg = WRITTEN_FOR_LINUX }, .loud = true };
 	struct shared_link *held = NULL;
 
 	pthread_mutex_lock(&connecting);

@@ -8,6 +8,7 @@
 
 /* /dev/infiniband/uverbsN */
 int verbs_open(dev_t device);
+int verbs_ioctl(int fd, unsigned long request, void *argument);
 /* /dev/infiniband/rdma_cm */
 int cm_open(dev_t device, int flags);
 /* /dev/infiniband/umadN, with the place in the view that stands for it */
@@ -19,6 +20,9 @@ int netlink_bind(int fd, const struct sockaddr *address, socklen_t size);
 int netlink_getsockname(int fd, struct sockaddr *address, socklen_t *room);
 /* netlink_name_kernel writes the address from which every message comes. */
 void netlink_name_kernel(void *address, socklen_t room, socklen_t *size);
+
+/* Every ioctl of RDMA has this type. */
+enum { RDMA_IOCTL_TYPE = 0x1B };
 
 /* events.c */
 

@@ -4,7 +4,7 @@
  */
 #include "device.h"
 
-enum { UMAD_IOCTL_TYPE = 0x1B, LONGEST_RECORD = 64 + 256 };
+enum { LONGEST_RECORD = 64 + 256 };
 
 struct umad {
 	struct file file;
@@ -56,7 +56,7 @@ static const struct file_ops umad_ops = {
 	.write = umad_write,
 	.read = umad_read,
 	.ioctl = umad_ioctl,
-	.ioctl_type = UMAD_IOCTL_TYPE,
+	.ioctl_type = RDMA_IOCTL_TYPE,
 	.forked = umad_forked,
 	.release = umad_release,
 };

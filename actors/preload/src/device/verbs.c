@@ -230,7 +230,9 @@ static void verbs_release(struct file *file)
 		SYS(munmap, c->control, CONTROL_BYTES);
 }
 
-static const struct file_ops verbs_ops = { .kind = FILE_VERBS, .write = verbs_write, .forked = verbs_forked, .release = verbs_release };
+static const struct file_ops verbs_ops = {
+	.kind = FILE_VERBS, .write = verbs_write, .ioctl = verbs_ioctl, .ioctl_type = RDMA_IOCTL_TYPE, .forked = verbs_forked, .release = verbs_release,
+};
 
 /* open_queues returns the descriptor of the context's memory. */
 static int open_queues(struct context *c)

@@ -3,12 +3,22 @@
 
 #include <sys/sysmacros.h>
 
-/* A link in the view leads to a device of the kernel's, which is opened as any file is. */
+static void refresh_counters(void)
+{
+	int socket = connect_to_stack();
+	if (socket >= 0)
+		exchange_on(socket, &(struct exchange){ .request = { .op = OP_SHOW_COUNTERS } });
+	close_quietly(socket);
+}
+
+/* device_at readies a place for opening. A link in the view leads to a device of the kernel's, which opens as any file does. */
 static dev_t device_at(const char *place, const char *path)
 {
 	KEEP_ERRNO;
 	struct stat status;
 	dev_t device = place == path ? 0 : view_device(place);
+	if (place != path && strstr(place, "counters/"))
+		refresh_counters();
 	return device && SYS(newfstatat, AT_FDCWD, place, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(status.st_mode) ? device : 0;
 }
 

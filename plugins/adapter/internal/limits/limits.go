@@ -27,7 +27,7 @@ var mostLimits = ib.Limits{
 	PDs: 1 << 17, MRs: 1 << 18, AHs: 1 << 17, CQs: queue.MaxSlots - 1, QPs: queue.MaxSlots - 1,
 	CQEntries: 1<<20 - 1, WorkRequests: 1<<15 - 1,
 	SGEs: copier.MaxSpans, InlineBytes: queue.MaxInline, MessageBytes: 1 << 30, ReadDepth: qp.MaxReadDepth,
-	SRQs: 1 << 16, Windows: 1 << 17, Groups: 256, GroupQPs: 256, AtomicWrite: true,
+	SRQs: 1 << 16, Windows: 1 << 17, Groups: 256, GroupQPs: 256, AtomicWrite: true, Flush: true,
 }
 
 // limit is one field of ib.Limits, and the least that a user may make it.
