@@ -46,11 +46,11 @@ test: ## Run the unit tests under the race detector, then the main end-to-end su
 	CGO_ENABLED=1 go test -race $$(go list ./... | grep -vxF "$$(go list $(END_TO_END))")
 	go test -count=1 ./cmd/e2e
 
-test-long: ## Run the other end-to-end suites: floods and scale, the service, hfi1, mlx, explore, the sanitizer, and debuggers and daemons
+test-long: ## Run the other end-to-end suites: floods, scale and load, the service, hfi1, mlx, explore, the sanitizer, and debuggers and daemons
 	@$(NEED) $(COMPILER) $(PROGRAMS) $(HEADERS) $(DEBUGGERS) perftest infiniband-diags iproute2
 	go test -count=1 -p 1 $$(go list $(END_TO_END) | grep -v '/e2e$$')
 
-soak: ## Run the long forms: thousands of kills under traffic
+soak: ## Run the long forms: thousands of kills under traffic, and millions of objects
 	@$(NEED) $(COMPILER) $(PROGRAMS) $(HEADERS)
 	VERBENA_SOAK=1 go test -count=1 -p 1 -timeout 2h -v -run Soak $$(grep -rl --include='*_test.go' VERBENA_SOAK . | xargs dirname | sort -u)
 
@@ -79,8 +79,8 @@ generate: $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC) ## Generate the driver protocol
 	go test -count=1 ./cmd/internal/layout -run TestThePromisedAPI -update
 
 bench: ## Measure speed beside TCP, UCX and, as root, Soft-RoCE; BENCHFLAGS=-h lists the options
-	@$(NEED) $(COMPILER) $(PROGRAMS) $(HEADERS) perftest qperf ucx-utils
-	@[ $$(id -u) != 0 ] || $(NEED) qemu-system-x86 busybox-static cpio kmod iproute2
+	@$(NEED) $(COMPILER) $(PROGRAMS) $(HEADERS) perftest qperf ucx-utils iproute2
+	@[ $$(id -u) != 0 ] || $(NEED) qemu-system-x86 busybox-static cpio kmod
 	@$(MAKE) --no-print-directory build
 	CGO_ENABLED=0 go run ./cmd/internal/bench $(BENCHFLAGS)
 

@@ -66,6 +66,10 @@ type Resume struct {
 	// Flush has the driver complete all work as flushed and take no more, in
 	// place of carrying on. Its devices are about to be removed.
 	Flush bool
+	// RegionsKept is set only for a driver that says that it keeps its address
+	// handles, and its regions that have no Backing, in the state file. It has
+	// then not been told of them, since its predecessor kept them too.
+	RegionsKept bool
 }
 
 // OpenContext introduces a program.

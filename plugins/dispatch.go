@@ -141,6 +141,7 @@ func identify(driver Driver) *pb.Identity {
 	if _, ok := driver.(Verbs); ok {
 		identity.Capabilities = append(identity.Capabilities, wire.CapabilityVerbs)
 	}
+	_, identity.KeepsRegions = driver.(interface{ KeepsRegions() })
 	if _, ok := driver.(Counting); ok {
 		identity.Capabilities = append(identity.Capabilities, "counters")
 	}

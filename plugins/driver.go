@@ -90,9 +90,9 @@ type Env struct {
 	// State is a sparse file that outlives the process and is handed to its
 	// successor. Package arena keeps tables in it.
 	State *os.File
-	// Capture is nil unless the user wants packets recorded. It is a pcap file
-	// of raw IP with nanosecond times, whose header has been written. Others
-	// append to it too, so each write must hold whole records.
+	// Capture is nil unless the user wants packets recorded. It takes the records
+	// of a little-endian pcap file of raw IP with nanosecond times, whose header
+	// has been written. It may be a pipe.
 	Capture *os.File
 	// Log writes to the stack's log.
 	Log *zap.Logger

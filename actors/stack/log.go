@@ -2,17 +2,26 @@ package stack
 
 import (
 	"os"
+	"time"
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
 	"github.com/verbena-rdma/verbena/conf"
+	"github.com/verbena-rdma/verbena/plugins/logqueue"
 )
 
 // newLogger returns a log on standard error. It does not sample, because every
 // connection's events must appear.
 func newLogger(format conf.LogFormat, level zap.AtomicLevel) *zap.Logger {
-	return zap.New(zapcore.NewCore(newEncoder(format), zapcore.Lock(os.Stderr), level)).Named("verbena")
+	const name = "verbena"
+	encoder := newEncoder(format)
+	queue := logqueue.New(os.Stderr, func(dropped int) []byte {
+		entry := zapcore.Entry{Level: zap.ErrorLevel, Time: time.Now(), LoggerName: name, Message: "lines of the log were dropped, since its reader was too slow"}
+		line, _ := encoder.EncodeEntry(entry, []zap.Field{zap.Int("lines", dropped)}) // An integer cannot fail.
+		return line.Bytes()
+	})
+	return zap.New(zapcore.NewCore(encoder, queue, level)).Named(name)
 }
 
 func levelOf(name conf.LogLevel) zapcore.Level {

@@ -9,7 +9,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"os"
 	"path/filepath"
 	"sync"
 	"time"
@@ -17,6 +16,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/verbena-rdma/verbena/actors/internal/access"
+	"github.com/verbena-rdma/verbena/actors/internal/capture"
+	"github.com/verbena-rdma/verbena/actors/internal/descriptors"
 	"github.com/verbena-rdma/verbena/actors/internal/mesh"
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
@@ -28,7 +29,6 @@ import (
 	"github.com/verbena-rdma/verbena/conf"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/plugins/eventloop"
-	"github.com/verbena-rdma/verbena/plugins/fdpass"
 )
 
 // drainTimeout bounds how long Close waits for peers to be told goodbye.
@@ -38,7 +38,7 @@ const drainTimeout = 3 * time.Second
 // warnings on standard error.
 type Options struct {
 	Config *conf.Config
-	// Logger replaces the log that Config describes.
+	// Logger replaces the log that Config describes. While it blocks, so does the stack.
 	Logger *zap.Logger
 	// Capture, if set, is the path of a pcap file to record every packet in.
 	Capture string
@@ -68,7 +68,7 @@ type Stack struct {
 	dir     *rundir.Dir
 	access  access.Policy
 	views   string
-	capture *os.File
+	capture *capture.File
 	loop    *eventloop.Loop
 	root    node.Ref
 	mesh    *mesh.Mesh
@@ -118,15 +118,14 @@ func Start(ctx context.Context, o Options) (*Stack, error) {
 	}
 	if err = s.admitOthers(config); err == nil {
 		s.views = s.dir.Views()
-		s.capture, err = createCapture(o.Capture)
+		s.capture, err = capture.Create(o.Capture, s.log)
 	}
 	if err == nil {
 		s.loop, err = eventloop.New()
 	}
 	if err != nil {
 		l.binaries.close()
-		fdpass.CloseAll(s.capture)
-		return nil, errors.Join(err, s.dir.Remove())
+		return nil, errors.Join(err, s.capture.Close(), s.dir.Remove())
 	}
 	last, system := make(chan *abi.Report, 1), node.NewSystem(s.log)
 	s.root = root.Spawn(system, root.Config{
@@ -174,6 +173,14 @@ func (s *Stack) start(ctx context.Context, l *layout) error {
 	return err
 }
 
+// Contexts returns about how many times programs can have a device open at once
+// on a stack in this process, given its limit on open files.
+func Contexts() int {
+	// The stack itself and its drivers use some.
+	const own = 32
+	return min(max(0, descriptors.Limit()-descriptors.Reserve-own)/descriptors.PerContext, server.MaxConnections)
+}
+
 // view is the directory that stands in for / in the paths of devices.
 func (s *Stack) view() string { return filepath.Join(s.views, "root") }
 
@@ -196,10 +203,12 @@ func (s *Stack) Socket() string { return s.dir.Socket }
 func (s *Stack) Done() <-chan struct{} { return s.root.Stopped() }
 
 // Close ends the stack's connections, actors and driver processes, and removes
-// its files. Programs that still use it get errors.
+// its files. Programs that still use it get errors. It fails if the capture is
+// not complete.
 func (s *Stack) Close() error { return s.close() }
 
 func (s *Stack) shutDown() error {
+	defer s.log.Sync() //nolint:errcheck // There is nowhere to report that.
 	s.startClosing()
 	defer (<-s.inForce).binaries.close()
 	if s.server != nil {
@@ -212,6 +221,5 @@ func (s *Stack) shutDown() error {
 	s.mesh.Close()
 	s.background.Wait()
 	s.loop.Close()
-	fdpass.CloseAll(s.capture)
-	return s.dir.Remove()
+	return errors.Join(s.capture.Close(), s.dir.Remove())
 }

@@ -111,20 +111,26 @@ var (
 	mpich   = mpi{"mpicc.mpich", "mpirun.mpich -launcher fork -hosts localhost -genv MPIR_CVAR_NOLOCAL 1"}
 )
 
-func (m mpi) run(t *testing.T, where setting) {
-	const ranks, least = 4, 4 << 20
+func (m mpi) run(t *testing.T, where setting, ranks int) {
+	const least = 4 << 20
 	_, stack := where.start(t)
 	program := e2etest.Compile(t, m.compiler, "testdata/ranks.c")
 	output := stack.Pass(strings.Fields(fmt.Sprintf("env UCX_TLS=rc_verbs,ud_verbs %s -np %d %s", m.launcher, ranks, program))...).Stdout
 	for rank := range ranks {
 		e2etest.AssertMatches(t, output, fmt.Sprintf("rank %d of %d is right", rank, ranks))
 	}
-	assertCarried(t, stack, ranks*least)
+	assertCarried(t, stack, uint64(ranks)*least)
 }
 
-func TestOpenMPI(t *testing.T) { openMPI.run(t, plain) }
+func TestOpenMPI(t *testing.T) { openMPI.run(t, plain, 4) }
 
-func TestMPICH(t *testing.T) { mpich.run(t, plain) }
+func TestOpenMPIOnManyRanks(t *testing.T) {
+	for _, where := range []setting{plain, overUDP} {
+		t.Run(where.wire, func(t *testing.T) { openMPI.run(t, where, 32) })
+	}
+}
+
+func TestMPICH(t *testing.T) { mpich.run(t, plain, 4) }
 
 // libfabric checks the data of every message.
 func libfabric(endpoint, domain string, size uint64) trial {
@@ -179,7 +185,7 @@ func runMainPrograms(t *testing.T, where setting) {
 	runAll(t, where, pingpong("rc", ""), pingpong("ud", ""), pingpong("srq", "-q 8"), rping, rstream, mckey,
 		perftest("ib_write_bw", "-R"), perftest("ib_read_lat", "-c RC"), perftest("ib_atomic_bw", "-c RC"),
 		ucx("tag_bw", 256<<10), ucx("ucp_put_bw", 4096), ucx("ucp_get", 4096), libfabric("msg", "", 64<<10), fio("write"), qperf("rc_bw"))
-	t.Run("Open MPI", func(t *testing.T) { openMPI.run(t, where) })
+	t.Run("Open MPI", func(t *testing.T) { openMPI.run(t, where, 4) })
 }
 
 func TestWithoutProcessVM(t *testing.T) {

@@ -85,7 +85,7 @@ type checkup struct {
 // checks are in the order of their causes.
 func (e *examination) checks() []checkup {
 	return []checkup{
-		{"address-space", checkAddressSpace}, {"descriptors", checkDescriptors}, {"memory-access", checkMemoryAccess},
+		{"address-space", checkAddressSpace}, {"descriptors", checkDescriptors}, {"threads", checkThreads}, {"memory-access", checkMemoryAccess},
 		{"socket-buffers", checkSocketBuffers}, {"stack", e.checkStack}, {"preload-library", e.checkPreload}, {"rdma-core", e.checkRDMACore},
 	}
 }

@@ -7,12 +7,14 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"runtime"
 	"strconv"
 	"unsafe"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
+	"github.com/verbena-rdma/verbena/actors/stack"
 	"github.com/verbena-rdma/verbena/core/queue"
 	"github.com/verbena-rdma/verbena/plugins/wires"
 )
@@ -35,12 +37,23 @@ func checkDescriptors(context.Context) finding {
 	const ample = 4096
 	var limit unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // The resource is valid.
-	detail := fmt.Sprintf("a stack can open %d files", limit.Max)
+	detail := fmt.Sprintf("a stack can open %d files, which allows about %d open devices", limit.Max, stack.Contexts())
 	if limit.Max < ample {
-		return found(impaired, detail+", and each program takes several",
+		return found(impaired, detail,
 			"raise the hard limit: nofile in /etc/security/limits.conf, LimitNOFILE in a unit, or --ulimit nofile for a container")
 	}
 	return found(healthy, detail, "")
+}
+
+func checkThreads(context.Context) finding {
+	// A stack's threads do not grow with its clients, and a driver has as many again.
+	needed := uint64(4 * (runtime.NumCPU() + 8))
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NPROC, &limit) // The resource is valid.
+	if limit.Cur < needed {
+		return found(impaired, fmt.Sprintf("this user may have %d threads, and a stack with its driver can need %d", limit.Cur, needed), "raise `ulimit -u`")
+	}
+	return found(healthy, fmt.Sprintf("this user may have the %d threads that a stack with its driver can need", needed), "")
 }
 
 // peeked is what the doctor's child reads, as a driver would a program's buffer.
@@ -102,7 +115,7 @@ func checkSocketBuffers(context.Context) finding {
 	receive, send := granted(unix.SO_RCVBUF), granted(unix.SO_SNDBUF)
 	detail := fmt.Sprintf("a UDP socket gets %d KiB to receive and %d KiB to send", receive>>10, send>>10)
 	if min(receive, send) < wires.SocketBuffer {
-		return found(impaired, detail+"; fast senders on the UDP wire will lose packets",
+		return found(impaired, detail+"; on the UDP wire RC is slower, and fast UC and UD senders lose packets",
 			fmt.Sprintf("as root: sysctl -w net.core.rmem_max=%[1]d net.core.wmem_max=%[1]d", wires.SocketBuffer))
 	}
 	return found(healthy, detail, "")

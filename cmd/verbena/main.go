@@ -176,6 +176,20 @@ func (f *stackFlags) join(ctx context.Context) (*rdma.Session, error) {
 	return session, err
 }
 
+// closeInto closes a session. A failure, such as an incomplete capture, becomes the command's.
+func closeInto(outcome *error, session *rdma.Session) {
+	err := session.Close()
+	switch status, ended := errors.AsType[exitStatus](*outcome); {
+	case err == nil:
+	case !ended:
+		*outcome = errors.Join(*outcome, err)
+	case status == 0:
+		*outcome = err
+	default:
+		*outcome = errors.Join(err, fmt.Errorf("the program's exit status was %d", int(status)))
+	}
+}
+
 // heapFloor is never touched, but counts towards the size at which Go collects.
 // Without it a small stack would do so every few dozen connections.
 var heapFloor []byte //nolint:unused // Its size is its use.

@@ -32,7 +32,7 @@ func pingCommand() *cobra.Command {
 		Use:   "ping",
 		Short: "Connect two devices, then send, write and read, verifying every byte",
 		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: func(cmd *cobra.Command, _ []string) (outcome error) {
 			if count < 1 || count > 1e7 || size < 1 || size > 1<<30 {
 				return errors.New("--count is from 1 to 10000000, and --size from 1 to 1073741824")
 			}
@@ -42,7 +42,7 @@ func pingCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			defer session.Close()
+			defer closeInto(&outcome, session)
 			return ping(ctx, cmd.OutOrStdout(), session, count, int(size))
 		},
 	}

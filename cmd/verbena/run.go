@@ -59,7 +59,7 @@ program's, or 125 if Verbena fails, a fault rule never fires,
 	return cmd
 }
 
-func run(ctx context.Context, flags *stackFlags, faults *trial, what *target) error {
+func run(ctx context.Context, flags *stackFlags, faults *trial, what *target) (outcome error) {
 	if err := faults.prepare(); err != nil {
 		return err
 	}
@@ -76,7 +76,7 @@ func run(ctx context.Context, flags *stackFlags, faults *trial, what *target) er
 		cancel() // It waits until a signal that ended the start has reached every channel.
 		return orInterrupted(err, signals)
 	}
-	defer session.Close()
+	defer closeInto(&outcome, session)
 	defer faults.end(ctx, session)
 
 	env, err := launch.Environ(starting, session, what.device, os.Environ())

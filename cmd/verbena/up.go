@@ -59,9 +59,12 @@ func up(ctx context.Context, flags *stackFlags, out io.Writer) error {
 		return err
 	}
 	collectSooner()
-	fmt.Fprintln(out, "ready at", running.Socket())
-	manager.ready("ready at " + running.Socket())
-	go reloadOn(ending, hangUps, running, manager)
+	// A full pipe must not keep the stack from ending.
+	go func() {
+		fmt.Fprintln(out, "ready at", running.Socket())
+		manager.ready("ready at " + running.Socket())
+		reloadOn(ending, hangUps, running, manager)
+	}()
 
 	select {
 	case <-ending.Done():

@@ -30,9 +30,13 @@ func TestIDsAreNeverZeroOrInUse(t *testing.T) {
 }
 
 func TestNewConnErrors(t *testing.T) {
-	table := cm.NewTable(cm.Config{MaxIDs: 1})
+	const most = 262_144
+	table := cm.NewTable(cm.Config{MaxIDs: most})
 	conn := must.Get(table.NewConn())
-	if _, err := table.NewConn(); !errors.Is(err, syscall.ENOMEM) || table.Len() != 1 || table.Empty() {
+	for range most - 1 {
+		must.Get(table.NewConn())
+	}
+	if _, err := table.NewConn(); !errors.Is(err, syscall.ENOMEM) || table.Len() != most || table.Empty() {
 		t.Errorf("at the cap: %v with %d ids", err, table.Len())
 	}
 	table.Remove(conn.ID())

@@ -51,6 +51,16 @@ func (s Syndrome) Kind() Syndrome { return s &^ 0x1F }
 // Code returns the low five bits: credits, an RNR timer or a NAK's reason.
 func (s Syndrome) Code() uint8 { return uint8(s & 0x1F) }
 
+// The low two bits of a RoCEv2 packet's traffic class are for explicit congestion notification.
+const (
+	ECNMask               = 3
+	ECNCapable            = 2
+	CongestionExperienced = 3
+)
+
+// BECN is the bit of [Burst.Flags] that a CNP has.
+const BECN = 0x40
+
 // Route is the part of a burst that the layer under the transport carries.
 type Route struct {
 	Source, Dest ib.GID

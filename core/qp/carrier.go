@@ -192,6 +192,7 @@ func (q *QP) Settle(now Time, psns, packets int) {
 		q.completer.retire()
 	}
 	q.completer.window.grow(q.Profile, packets)
+	q.share.heard(now, packets, q.Progress.UnackedPSN)
 	q.Heard(now)
 }
 
@@ -208,7 +209,7 @@ func (c *completer) heard(now Time) {
 
 // Missed says that an answer was lost. Unless a retry is under way, it spends
 // one, and the requests are asked for again from the oldest.
-func (q *QP) Missed() { q.completer.retryOnce() }
+func (q *QP) Missed(now Time) { q.completer.retryOnce(now) }
 
 // AskAgain has the requests asked for again from the oldest, at no cost.
 func (q *QP) AskAgain() { q.completer.takeBack() }
@@ -217,7 +218,10 @@ func (q *QP) AskAgain() { q.completer.takeBack() }
 func (q *QP) InFlightLimit() int { return q.completer.window.size }
 
 // Congested shrinks the window after a loss that the carrier repairs itself.
-func (q *QP) Congested() { q.completer.window.shrink(q.Profile, gap) }
+func (q *QP) Congested(now Time) {
+	q.completer.window.shrink(q.Profile, gap)
+	q.share.lost(now, gap, now)
+}
 
 // Abandon fails the claimed request at psn, whose own list cannot be read. It
 // fails once those before it have completed.

@@ -68,7 +68,7 @@ func (c *completer) receiveResponse(now Time, b *packet.Burst) {
 		c.answerClaimedWrite(now, b.Syndrome)
 	case !inOrder:
 		// The answer to a READ or an atomic was lost.
-		c.retryOnce()
+		c.retryOnce(now)
 	case b.Op == packet.OpAck && !isAck:
 		c.receiveNAK(now, b.Syndrome)
 	}
@@ -96,7 +96,7 @@ func (c *completer) acknowledge(through ib.PSN) bool {
 // receiveResult places the data that the oldest request asked for.
 func (c *completer) receiveResult(b *packet.Burst) {
 	q := c.qp
-	space, mtu := q.Profile.PSNSpace, q.mtu()
+	space, mtu := q.Profile.PSNSpace, q.Settings.mtu()
 	r := q.sendQueue.oldest()
 	done, packets := space.Sub(b.PSN, r.psn), b.Packets()
 	offset, data := uint32(done*mtu), b.Payload
@@ -112,7 +112,7 @@ func (c *completer) receiveResult(b *packet.Burst) {
 	default:
 		// First and Last are not checked: peers differ on how they mark the
 		// answer to a READ that was resumed part-way.
-		fits = r.Opcode == ib.WRRead && done+packets <= q.segmentEnd(r, done) &&
+		fits = r.Opcode == ib.WRRead && done+packets <= r.segmentEnd(done, q.Profile.longestSegment()) &&
 			len(data) == min(packets*mtu, int(r.length-offset))
 	}
 	if !fits || r.claimed() {
@@ -125,8 +125,9 @@ func (c *completer) receiveResult(b *packet.Burst) {
 			c.failRequest(ib.WCLocalProtectionError, err)
 			return
 		}
-		if done+packets == q.segmentEnd(r, done) {
-			q.requester.readAnswered(done, false)
+		// An answer to a predecessor can cover several segments.
+		for at, size := done, max(r.segment, 1); at < done+packets && r.segmentEnd(at, size) <= done+packets; at = r.segmentEnd(at, size) {
+			q.requester.readAnswered(at, false)
 		}
 	}
 	q.Progress.UnackedPSN = space.Add(b.PSN, packets)
@@ -145,6 +146,7 @@ func (c *completer) progressed(now Time, acked int) {
 	if c.deadline != 0 && !c.paused {
 		c.pace.learn(time.Duration(now-c.armedAt), &q.Profile.Tuning)
 	}
+	q.share.heard(now, acked, q.Progress.UnackedPSN)
 	c.rewound, c.paused, c.deadline = false, false, 0
 	c.probeAt, c.probes = 0, 0
 	c.window.grow(q.Profile, acked)
@@ -157,13 +159,14 @@ func (c *completer) progressed(now Time, acked int) {
 
 // receiveNAK follows Soft-RoCE's check_ack.
 func (c *completer) receiveNAK(now Time, syndrome packet.Syndrome) {
+	c.qp.share.heard(now, 0, c.qp.Progress.UnackedPSN)
 	switch {
 	case syndrome.Kind() == packet.SyndromeRNR:
 		c.qp.Host.Count(RNRNAKsReceived, 1)
 		c.pause(now, ib.RNRTimer(syndrome.Code()))
 	case syndrome == packet.NakSequence:
 		c.qp.Host.Count(SequenceNAKsReceived, 1)
-		c.retryOnce()
+		c.retryOnce(now)
 	case syndrome == packet.NakInvalidRequest:
 		c.failRequest(ib.WCRemoteInvalidRequest, errNAK)
 	case syndrome == packet.NakRemoteAccess:

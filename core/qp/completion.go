@@ -92,13 +92,13 @@ func (s *responder) fail(status ib.WCStatus, event ib.AsyncEvent, cause error) {
 	q.fail(cause)
 }
 
-// flush completes all queued work as flushed.
-func (q *QP) flush() {
-	q.completer.flushSends()
+// flushReceives completes the queued receives as flushed.
+func (s *responder) flushReceives() {
+	q := s.qp
 	var recv queue.RecvWR
 	for end, _ := q.RecvRing.Producer(); q.Progress.RecvIndex != end; {
 		_ = q.RecvRing.Read(q.Progress.RecvIndex, &recv)
-		q.responder.completeRecv(q.completion(recv.ID, ib.WCFlushed, ib.WCRecv, 0), false)
+		s.completeRecv(q.completion(recv.ID, ib.WCFlushed, ib.WCRecv, 0), false)
 	}
 }
 

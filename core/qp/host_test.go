@@ -55,6 +55,8 @@ type node struct {
 	t    testing.TB
 	gid  ib.GID
 	peer *node
+	// peerWindow is nil unless the node has joined one.
+	peerWindow *qp.PeerWindow
 
 	memory, rings []byte
 	regions       map[ib.Key]qp.Region
@@ -214,8 +216,16 @@ func (n *node) crash() {
 	if n.Shared != nil {
 		n.Shared.Progress = n.savedShared
 	}
+	if n.peerWindow != nil {
+		n.joinWindow()
+	}
 	n.Resume()
 	n.commit()
+}
+
+func (n *node) joinWindow() {
+	n.peerWindow = qp.NewPeerWindow(&n.Profile.Tuning)
+	n.peerWindow.Join(&n.QP)
 }
 
 func (n *node) post(requests ...queue.SendWR) {

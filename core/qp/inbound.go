@@ -81,7 +81,7 @@ func (s *responder) execute(b *packet.Burst) (ready bool, problem refusal) {
 // fitsPath reports whether each packet of b has a whole path MTU, or at most
 // that if it ends its message.
 func (s *responder) fitsPath(b *packet.Burst) bool {
-	size, mtu := len(b.Payload), s.qp.mtu()
+	size, mtu := len(b.Payload), s.qp.Settings.mtu()
 	return packet.Count(size, mtu) == b.Packets() && (b.Last || size == b.Packets()*mtu)
 }
 

@@ -224,7 +224,8 @@ func (q *QP) enter(state ib.QPState) {
 	case ib.QPError:
 		q.Progress.Hidden, q.Progress.Inbound = Hidden{}, Inbound{}
 		q.forget()
-		q.flush()
+		q.completer.flushSends()
+		q.responder.flushReceives()
 		if q.Shared != nil {
 			q.responder.leaveShared()
 		}

@@ -114,6 +114,7 @@ type QP struct {
 	completer completer
 	responder responder
 	memory    memory
+	share     share
 	// raisedMigrationError is set once PATH_MIG_ERR has been raised for the loaded path.
 	raisedMigrationError bool
 }
@@ -140,6 +141,7 @@ func (q *QP) forgetSends() {
 	p := &q.Progress
 	q.sendQueue = sendQueue{qp: q, requests: q.sendQueue.requests, tailPSN: p.HeadPSN, tailIndex: p.SendIndex, posted: p.SendIndex}
 	q.requester, q.completer = requester{qp: q}, completer{qp: q}
+	q.share.timedAt = 0
 	q.completer.restoreRetries()
 	q.completer.window.reset(q.Profile)
 }
@@ -152,14 +154,15 @@ func (q *QP) sending() bool {
 	return q.Progress.State == ib.QPReadyToSend || q.Progress.State == ib.QPSendDrain
 }
 
-func (q *QP) mtu() int { return q.Settings.Attr.PathMTU.Bytes() }
+func (s *Settings) mtu() int { return s.Attr.PathMTU.Bytes() }
 
 // Next fills b with the next burst to transmit, and reports whether there is
 // one. Call it after every other method and after every doorbell.
 func (q *QP) Next(now Time, b *packet.Burst) bool {
 	switch {
 	case q.Progress.State == ib.QPError:
-		q.flush()
+		q.completer.flushSends()
+		q.responder.flushReceives()
 		return false
 	case q.Progress.State == ib.QPSendError:
 		q.completer.flushSends()
@@ -290,6 +293,15 @@ func (q *QP) Expire(now Time) {
 	if q.Extension != nil && q.receiving() {
 		q.Extension.Expire(now)
 	}
+}
+
+// WaitingSince returns when the present wait for an answer began.
+func (q *QP) WaitingSince() Time { return q.completer.armedAt }
+
+// OwesAck reports whether the next burst would be an acknowledgement or a NAK.
+func (q *QP) OwesAck() bool {
+	s := &q.responder
+	return q.receiving() && len(s.replies) == 0 && (s.owesAck || s.nak != 0 || s.refusal.cause != nil)
 }
 
 // AwaitsReceive reports whether posting a receive would give Next work to do.

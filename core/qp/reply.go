@@ -67,7 +67,7 @@ func (s *responder) serve(b *packet.Burst) refusal {
 	p.HistoryEnd = uint8((int(p.HistoryEnd) + 1) % len(q.History))
 	// One more than the depth, since a hidden request does not count against it.
 	p.HistoryLen = min(p.HistoryLen, q.Settings.Attr.MaxServedReads, MaxReadDepth) + 1
-	p.ExpectedPSN = q.Profile.PSNSpace.Add(b.PSN, packet.Count(int(served.Range.Length), q.mtu()))
+	p.ExpectedPSN = q.Profile.PSNSpace.Add(b.PSN, packet.Count(int(served.Range.Length), q.Settings.mtu()))
 	s.finishMessage()
 	s.owesAck = false // The reply acknowledges all before it.
 	s.replies = append(s.replies, reply{Served: served})
@@ -167,9 +167,9 @@ func (s *responder) repeatReply(b *packet.Burst, whole bool) bool {
 	space := q.Profile.PSNSpace
 	if ok {
 		// The peer has gone back, and will ask again for all that follows.
-		end := space.Add(again.PSN, packet.Count(int(again.Range.Length), q.mtu()))
+		end := space.Add(again.PSN, packet.Count(int(again.Range.Length), q.Settings.mtu()))
 		s.replies = slices.DeleteFunc(s.replies, func(r reply) bool {
-			return space.Sub(space.Add(r.PSN, packet.Count(int(r.Range.Length), q.mtu())), end) >= 0
+			return space.Sub(space.Add(r.PSN, packet.Count(int(r.Range.Length), q.Settings.mtu())), end) >= 0
 		})
 	}
 	if !ok || len(s.replies) > MaxReadDepth {
@@ -196,7 +196,7 @@ func (s *responder) recall(b *packet.Burst, whole bool) (Served, bool) {
 		if old.Atomic || b.Op != packet.OpReadRequest {
 			return *old, skipped == 0 && old.Atomic && b.Op != packet.OpReadRequest
 		}
-		offset := uint64(skipped) * uint64(q.mtu())
+		offset := uint64(skipped) * uint64(q.Settings.mtu())
 		inside := b.Length == 0 && old.Range.Length == 0 && skipped == 0 ||
 			b.Length > 0 && b.RKey == old.Range.Key && b.Addr == old.Range.Addr+offset &&
 				offset+uint64(b.Length) <= uint64(old.Range.Length)
@@ -216,7 +216,7 @@ func (s *responder) nextReply(b *packet.Burst) bool {
 	q.Address(b, packet.OpAtomicAck, r.PSN)
 	b.Syndrome, b.MSN, b.Original = packet.AckUnlimited, q.Progress.MSN, r.Original
 	if !r.Atomic {
-		mtu := q.mtu()
+		mtu := q.Settings.mtu()
 		size := min(r.Range.Length, uint32(q.Profile.BurstBytes/mtu*mtu))
 		data, err := q.memory.payload([]ib.SGE{r.Range}, 0, size, ib.AccessRemoteRead)
 		if err != nil {

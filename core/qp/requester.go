@@ -24,6 +24,32 @@ type requester struct {
 // atOldest reports whether all before the cursor has completed.
 func (s *requester) atOldest() bool { return s.cursor == s.qp.sendQueue.head }
 
+// inFlight returns how many packets have left, or been asked for, since the last rewind and await an answer.
+func (s *requester) inFlight() int {
+	q := s.qp
+	if !q.sending() || q.sendQueue.isEmpty() {
+		return 0
+	}
+	cursor := q.sendQueue.tailPSN
+	if s.cursor != q.sendQueue.tail {
+		cursor = q.Profile.PSNSpace.Add(q.sendQueue.at(s.cursor).psn, s.sent)
+	}
+	ahead := max(0, q.Profile.PSNSpace.Sub(cursor, q.Progress.UnackedPSN))
+	if r := q.sendQueue.oldest(); r.claimedWrite() {
+		return min(ahead*r.note, q.completer.window.size)
+	}
+	return ahead
+}
+
+// awaitRoom joins those that wait for the peer's window. No answer is due for
+// what could not be sent, so that wait spends no retry.
+func (s *requester) awaitRoom() {
+	q := s.qp
+	if q.share.setWaits(true); s.inFlight() == 0 {
+		q.completer.deadline, q.completer.probeAt = 0, 0
+	}
+}
+
 // rewind takes the cursor back to the oldest unacknowledged packet.
 func (s *requester) rewind() {
 	q := s.qp
@@ -88,9 +114,18 @@ func (s *requester) next(now Time, b *packet.Burst) bool {
 			return false
 		}
 
+		if q.share.window != nil {
+			shared := q.share.room(now, s.inFlight())
+			if shared <= 0 {
+				s.awaitRoom()
+				return false
+			}
+			room = min(room, shared)
+		}
+
 		var packets int
 		switch {
-		case !q.service().connected && int(r.length) > q.mtu():
+		case !q.service().connected && int(r.length) > q.Settings.mtu():
 			// As on Linux, an oversized datagram succeeds and goes nowhere.
 			if !s.atOldest() {
 				return false // Those before it complete only when they have left.
@@ -126,8 +161,13 @@ func (s *requester) advance(now Time, r *request, packets int) {
 	q := s.qp
 	space := q.Profile.PSNSpace
 	s.sent += packets
-	if end := space.Add(r.psn, s.sent); space.Sub(end, q.Progress.UnsentPSN) > 0 {
+	end := space.Add(r.psn, s.sent)
+	areNew := space.Sub(end, q.Progress.UnsentPSN) > 0
+	if areNew {
 		q.Progress.UnsentPSN = end
+	}
+	if q.share.window != nil {
+		q.share.sent(now, packets, end, areNew && !r.claimedWrite())
 	}
 	if s.sent == r.packets {
 		s.cursor, s.sent = s.cursor+1, 0
@@ -164,13 +204,16 @@ func (s *requester) buildFetch(b *packet.Burst, r *request, psn ib.PSN, room int
 	case ib.WRFlush:
 		b.Op, b.Length, b.Scope = packet.OpFlush, r.Flush.Length, r.Flush.Scope
 	default:
-		packets = q.segmentEnd(r, s.sent) - s.sent
+		if r.segment == 0 || psn == q.Progress.UnsentPSN && psn == q.Progress.UnackedPSN {
+			r.segment = s.chooseSegment(room)
+		}
+		packets = r.segmentEnd(s.sent, r.segment) - s.sent
 		if packets > room && psn != q.Progress.UnackedPSN {
 			return 0
 		}
-		offset := uint32(s.sent * q.mtu())
+		offset := uint32(s.sent * q.Settings.mtu())
 		b.Addr += uint64(offset)
-		b.Length = min(r.length-offset, uint32(packets*q.mtu()))
+		b.Length = min(r.length-offset, uint32(packets*q.Settings.mtu()))
 	}
 	if !r.hidden {
 		s.reads++
@@ -178,23 +221,49 @@ func (s *requester) buildFetch(b *packet.Burst, r *request, psn ib.PSN, room int
 	return packets
 }
 
-// segmentEnd returns where the READ request that covers packet n of r ends.
+// segmentEnd returns where the segment of that size which covers packet n of r ends.
 // A responder sends all that it is asked for at once, so a READ longer than
-// the window is asked for in segments. Their bounds are fixed, because a
-// repeated request must lie inside the original.
-func (q *QP) segmentEnd(r *request, n int) int {
-	segment := max(1, q.Profile.Window/2)
-	return min(r.packets, n-n%segment+segment)
+// the window is asked for in segments. A repeated request must lie inside the
+// original, so their size changes only while none is outstanding.
+func (r *request) segmentEnd(n, size int) int { return min(r.packets, n-n%size+size) }
+
+// longestSegment is a multiple of every other size.
+func (p *Profile) longestSegment() int { return max(1, p.Window/2) }
+
+// chooseSegment returns the longest size that the peer's window has room for.
+func (s *requester) chooseSegment(room int) int {
+	q := s.qp
+	size := q.Profile.longestSegment()
+	if w := q.share.window; w != nil {
+		limit := w.size / 2
+		if w.waiting > 0 || room == 0 {
+			limit = min(limit, room)
+		}
+		for size > limit && size > leastPeerWindow && size%2 == 0 {
+			size /= 2
+		}
+	}
+	return size
+}
+
+// ackInterval asks for several answers in each window, so that the loss of its
+// last packet is shown by those that the earlier answers let go.
+func (s *requester) ackInterval() int {
+	q := s.qp
+	if w := q.share.window; w != nil {
+		return min(q.Profile.AckInterval, max(w.size/4, 1))
+	}
+	return q.Profile.AckInterval
 }
 
 // buildData makes the next packets of a SEND or a WRITE, and returns how many,
 // or 0 if the request has failed.
 func (s *requester) buildData(b *packet.Burst, r *request, psn ib.PSN, room int) int {
 	q := s.qp
-	mtu := q.mtu()
+	mtu := q.Settings.mtu()
 	packets := min(r.packets-s.sent, room, q.Profile.BurstBytes/mtu)
 	if q.service().reliable {
-		packets = min(packets, q.Profile.AckInterval-s.unasked)
+		packets = min(packets, max(s.ackInterval()-s.unasked, 1))
 	}
 
 	q.Address(b, packet.OpSend, psn)
@@ -231,7 +300,7 @@ func (s *requester) buildData(b *packet.Burst, r *request, psn ib.PSN, room int)
 	if q.service().reliable {
 		s.unasked += packets
 		// With the window full, only an acknowledgement lets sending go on.
-		b.AckRequest = b.Last || packets == room || s.unasked >= q.Profile.AckInterval
+		b.AckRequest = b.Last || packets == room || s.unasked >= s.ackInterval()
 		if b.AckRequest {
 			s.unasked = 0
 		}

@@ -19,7 +19,7 @@ func (c *completer) armRetry(now Time) {
 	q := c.qp
 	timeouts := 1
 	c.armedAt = now
-	c.probeAfter = c.firstProbe()
+	c.probeAfter = c.firstProbe(now)
 	if q.Carrier != nil && q.sendQueue.oldest().claimed() {
 		timeouts, c.probeAfter = q.Carrier.Patience(q.sendQueue.oldest().claim())
 	}
@@ -37,7 +37,10 @@ func (p *Profile) Timeout(code ib.TimeCode) time.Duration {
 	return max(p.scaled(code.Duration()), p.MinTimeout)
 }
 
-func (c *completer) recoverLoss(by sign) {
+func (c *completer) recoverLoss(now Time, by sign) {
+	if by == gap || !c.rewound {
+		c.qp.share.lost(now, by, c.armedAt)
+	}
 	c.rewound = true
 	c.window.shrink(c.qp.Profile, by)
 	c.rewind()
@@ -46,7 +49,7 @@ func (c *completer) recoverLoss(by sign) {
 // rewind has the unacknowledged packets sent again, which starts a new wait.
 func (c *completer) rewind() {
 	c.qp.requester.rewind()
-	c.deadline, c.probeAt = 0, 0
+	c.deadline, c.probeAt, c.qp.share.timedAt = 0, 0, 0
 }
 
 // migrated restores the retries, and repeats on the new path what is unanswered.
@@ -62,31 +65,31 @@ func (c *completer) nextDeadline() Time { return cmp.Or(c.probeAt, c.deadline) }
 func (c *completer) expire(now Time) {
 	switch {
 	case c.deadline != 0 && now >= c.deadline:
-		c.endWait()
+		c.endWait(now)
 	case c.probeAt != 0 && now >= c.probeAt:
 		c.probe(now)
 	}
 }
 
-func (c *completer) endWait() {
+func (c *completer) endWait(now Time) {
 	if c.paused {
 		c.paused, c.deadline = false, 0
 		return
 	}
 	c.qp.Host.Count(Timeouts, 1)
-	c.retry(silence)
+	c.retry(now, silence)
 }
 
 // retryOnce answers a sign of loss, unless a retry is already under way.
-func (c *completer) retryOnce() {
+func (c *completer) retryOnce(now Time) {
 	if !c.rewound {
-		c.retry(gap)
+		c.retry(now, gap)
 	}
 }
 
 // retry spends one of retry_cnt. A count of 7 is taken literally, or a dead
 // peer would never be reported.
-func (c *completer) retry(by sign) {
+func (c *completer) retry(now Time, by sign) {
 	q := c.qp
 	if c.retriesLeft == 0 {
 		switch {
@@ -100,7 +103,7 @@ func (c *completer) retry(by sign) {
 	}
 	q.Host.Count(Retries, 1)
 	c.retriesLeft--
-	c.recoverLoss(by)
+	c.recoverLoss(now, by)
 }
 
 // pause waits out an RNR NAK.
@@ -124,7 +127,7 @@ func (c *completer) pause(now Time, timer ib.RNRTimer) {
 func (c *completer) receiveCredit() {
 	if c.paused {
 		c.rnrRetriesLeft = min(c.rnrRetriesLeft+1, c.qp.Settings.Attr.RNRRetry)
-		c.endWait()
+		c.paused, c.deadline = false, 0
 	}
 }
 
@@ -142,7 +145,10 @@ func (p *pace) learn(took time.Duration, t *Tuning) {
 
 // firstProbe returns how long to wait for an answer. On a link that has lost
 // nothing lately, a late one more likely means a descheduled peer.
-func (c *completer) firstProbe() time.Duration {
+func (c *completer) firstProbe(now Time) time.Duration {
+	if w := c.qp.share.window; w != nil {
+		return w.probeAfter(now)
+	}
 	t := &c.qp.Profile.Tuning
 	if c.pace == 0 || t.MinProbeAfter == 0 || c.window.size == t.Window {
 		return t.ProbeAfter
@@ -169,7 +175,7 @@ func (c *completer) armProbe(now Time) {
 func (c *completer) probe(now Time) {
 	c.qp.Host.Count(Probes, 1)
 	deadline := c.deadline
-	c.recoverLoss(silence)
+	c.recoverLoss(now, silence)
 	c.deadline = deadline
 	c.probes++
 	c.armProbe(now)

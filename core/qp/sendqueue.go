@@ -13,6 +13,8 @@ type request struct {
 	// The request has the PSNs from psn on, one for each packet of data.
 	psn     ib.PSN
 	packets int
+	// segment is how many packets of a READ are asked for at once, or 0 until that is chosen.
+	segment int
 	hidden  bool
 	// note is not zero if the Carrier has claimed the request.
 	note int
@@ -147,7 +149,7 @@ func (sq *sendQueue) inspect(r *request, readErr error) {
 	case r.Opcode <= ib.WRRead || r.Opcode == ib.WRSendInvalidate:
 		r.length = uint32(length)
 		if q.service().connected {
-			r.packets = packet.Count(int(length), q.mtu())
+			r.packets = packet.Count(int(length), q.Settings.mtu())
 		}
 	case length < atomicBytes:
 		r.refuse(ib.WCLocalLengthError, errAtomicLength)
@@ -166,6 +168,8 @@ func (sq *sendQueue) refetch() {
 			q.Fail(errRingIndex)
 			return
 		}
+		// The least size lies inside whichever the predecessor chose.
+		sq.at(sq.tail - 1).segment = q.requester.chooseSegment(0)
 	}
 	if !sq.isEmpty() && space.Sub(q.Progress.UnackedPSN, q.Progress.HeadPSN) >= sq.oldest().packets {
 		q.Fail(errRewritten)

@@ -58,6 +58,11 @@ func newSimulation(t *testing.T, seed uint64, crashes float64) *simulation {
 			ProbeAfter: pick(r, 0, latency, 10*latency), MinProbeAfter: pick(r, 0, latency/2),
 		}
 	})
+	if r.IntN(2) == 0 {
+		for _, n := range s.nodes() {
+			n.joinWindow()
+		}
+	}
 	s.startAt(s.tuning.PSNSpace.Add(0, -r.IntN(150)))
 	for i, n := range s.nodes() {
 		s.programs[i] = &program{node: n, random: r}
@@ -113,6 +118,9 @@ func (s *simulation) launch(f frame) {
 // turn lets n send a few bursts, and reports whether it may have more.
 func (s *simulation) turn(n *node) bool {
 	var b packet.Burst
+	if w := n.peerWindow; w != nil && w.CanGrant(s.now) {
+		w.Grant(s.now, &n.QP)
+	}
 	for range 1 + s.random.IntN(8) {
 		sending := n.Next(s.now, &b)
 		if !s.survives(n) {
@@ -147,6 +155,9 @@ func (s *simulation) step() bool {
 		}
 		if s.turn(g.node) {
 			next = s.now + 1
+		}
+		if w := g.peerWindow; w != nil && w.EndTurn(&g.QP) {
+			next = min(next, max(w.Deadline(), s.now+1))
 		}
 	}
 	if len(s.flying) > 0 {

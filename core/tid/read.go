@@ -36,7 +36,7 @@ func (c *Conn) askRead(claim qp.Claim, from int, b *packet.Burst) int {
 func (c *Conn) receiveReadData(now qp.Time, b *packet.Burst, h *Header) {
 	switch verdict := c.mapper.judge(Reading, b, h); {
 	case verdict == afterGap, verdict == inOrder && !c.qp.Reach(now, c.Segments[0].PSN):
-		c.qp.Missed()
+		c.qp.Missed(now)
 		return
 	case verdict != inOrder:
 		return

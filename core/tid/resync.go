@@ -59,7 +59,7 @@ func (c *Conn) expireSource(now qp.Time) {
 		return
 	}
 	if !s.resyncing {
-		c.qp.Congested()
+		c.qp.Congested(now)
 	}
 	s.beginResync()
 	c.qp.Heard(now) // No grant is due meanwhile.

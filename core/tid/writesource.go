@@ -97,7 +97,7 @@ func (c *Conn) receiveGrant(now qp.Time, b *packet.Burst, h *Header) {
 		c.qp.Reach(now, b.PSN)
 	}
 	if b.PSN != c.nextGrant() {
-		c.qp.Missed()
+		c.qp.Missed(now)
 		return
 	}
 	t := target{psn: b.PSN, flowPSN: h.FlowPSN, flowQP: h.FlowQP}
@@ -179,7 +179,7 @@ func (c *Conn) receiveAck(now qp.Time, b *packet.Burst, h *Header) {
 		if page := psns.Sub(b.PSN, s.grants[0].flowPSN); page >= 0 && page < s.grants[0].pages {
 			s.grant, s.page = 0, page
 			s.stopTimer()
-			c.qp.Congested()
+			c.qp.Congested(now)
 			c.qp.Heard(now)
 		}
 	}

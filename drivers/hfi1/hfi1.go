@@ -82,7 +82,7 @@ func (f *fabric) Connect(spec plugins.DeviceSpec, adapterPort *adapter.Port) (li
 		delete(f.devices, spec.ID) // Its ports all go together.
 	}
 	if link = (localLink{p}); d.options.Wire == wires.UDP {
-		if link, err = connectTunnel(p, d.options.Offload); err != nil {
+		if link, err = connectTunnel(p, d.options.Options); err != nil {
 			return nil, err
 		}
 	}

@@ -26,7 +26,7 @@ type tunnelLink struct {
 	truncated, badICRC, badHCRC, badOpcode, malformed, stranger *adapter.Counter
 }
 
-func connectTunnel(p *port, offload bool) (_ adapter.Link, err error) {
+func connectTunnel(p *port, o wires.Options) (_ adapter.Link, err error) {
 	l := &tunnelLink{port: p, peers: map[ib.LID]netip.AddrPort{}, joiner: packet.NewJoiner(ib.PSN31, 64<<10, p.Deliver)}
 	for _, peer := range p.Attr().Peers {
 		l.peers[peer.LID] = netip.AddrPortFrom(peer.Address, p.address.Port())
@@ -34,7 +34,7 @@ func connectTunnel(p *port, offload bool) (_ adapter.Link, err error) {
 	l.truncated, l.badICRC, l.badHCRC = p.Counter("drops/truncated"), p.Counter("drops/icrc"), p.Counter("drops/hcrc")
 	l.badOpcode, l.malformed, l.stranger = p.Counter("drops/unknown_opcode"), p.Counter("drops/malformed"), p.Counter("drops/wrong_lid")
 	accept := l.accept
-	l.Tunnel, err = wires.OpenTunnel(p.Port, p.address, offload, func() {
+	l.Tunnel, err = wires.OpenTunnel(p.Port, p.address, o, func() {
 		l.Receive(accept)
 		l.joiner.Flush()
 	})

@@ -31,7 +31,7 @@ func (e *engine) execute(command plugins.Command) (result plugins.Result, err er
 	}
 	switch cmd := command.(type) {
 	case plugins.Resume:
-		e.resume(cmd.EventsSeen)
+		e.resume(cmd)
 		for _, c := range e.contexts {
 			if cmd.Flush {
 				c.abort()
@@ -69,7 +69,7 @@ func (e *engine) execute(command plugins.Command) (result plugins.Result, err er
 	case plugins.CreateAH:
 		in(cmd.Context, func(c *context) { err = c.createAH(cmd) })
 	case plugins.DestroyAH:
-		in(cmd.Context, func(c *context) { delete(c.addresses, cmd.AH) })
+		in(cmd.Context, func(c *context) { c.destroyAH(cmd.AH) })
 	case plugins.CreateCQ:
 		in(cmd.Context, func(c *context) { err = c.createCQ(saved.CQSpec(cmd)) })
 	case plugins.ResizeCQ:

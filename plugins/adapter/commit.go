@@ -45,6 +45,7 @@ func (p *queuePair) commit() {
 
 	if p.Progress.Migration != last.Migration {
 		p.port = p.context.device.port(p.Settings.Attr.Port)
+		e.peers.follow(p)
 		arena.Stage(state.Arena, &p.record.Settings, &p.Settings)
 	}
 	if p.Progress != *last {

@@ -15,6 +15,8 @@ import (
 	"github.com/verbena-rdma/verbena/core/queue"
 	"github.com/verbena-rdma/verbena/plugins"
 	"github.com/verbena-rdma/verbena/plugins/adapter/internal/copier"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/fair"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/saved"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
 )
 
@@ -38,7 +40,7 @@ type context struct {
 	srqs      []*sharedQueue
 	windows   map[uint32]*window
 	regions   map[ib.Key]*region
-	addresses map[plugins.Handle]address
+	addresses map[plugins.Handle]*address
 	channels  map[plugins.Handle]*os.File
 	// labels are by queue pair. A successor has them before it has those.
 	labels map[plugins.Handle]judge.Labels
@@ -49,7 +51,9 @@ type context struct {
 
 	// sharedWaiters are the queue pairs that may be waiting for a shared receive.
 	sharedWaiters []*queuePair
+	goneWaiters   int
 
+	runnable fair.Line[*queuePair]
 	watched  bool
 	lastWork qp.Time
 	// recovering is what the last queue pair to have a turn said of itself.
@@ -59,6 +63,7 @@ type context struct {
 type address struct {
 	pd    plugins.Handle
 	route packet.Route
+	kept  keptAt
 }
 
 func (e *engine) openContext(cmd plugins.OpenContext) (err error) {
@@ -66,7 +71,7 @@ func (e *engine) openContext(cmd plugins.OpenContext) (err error) {
 	c := &context{
 		id: cmd.Context, engine: e, device: e.devices[cmd.Device], doorbell: cmd.Doorbell,
 		processes: map[plugins.ProcessID]*copier.Process{},
-		regions:   map[ib.Key]*region{}, addresses: map[plugins.Handle]address{}, channels: map[plugins.Handle]*os.File{},
+		regions:   map[ib.Key]*region{}, addresses: map[plugins.Handle]*address{}, channels: map[plugins.Handle]*os.File{},
 		windows: map[uint32]*window{}, labels: map[plugins.Handle]judge.Labels{},
 	}
 	defer func() {
@@ -104,10 +109,23 @@ func (e *engine) openContext(cmd plugins.OpenContext) (err error) {
 
 func (c *context) createAH(cmd plugins.CreateAH) error {
 	route, err := qp.RouteOf(&c.device.attr, &cmd.Address)
+	if err != nil {
+		return err
+	}
+	c.destroyAH(cmd.AH)
+	e, a := c.engine, &address{pd: cmd.PD, route: route}
+	err = keep(e, &e.state.Addresses, &saved.Address{Context: c.id, AH: cmd.AH, PD: cmd.PD, Route: route}, &a.kept, "address handles")
 	if err == nil {
-		c.addresses[cmd.AH] = address{pd: cmd.PD, route: route}
+		c.addresses[cmd.AH] = a
 	}
 	return err
+}
+
+func (c *context) destroyAH(h plugins.Handle) {
+	if a := c.addresses[h]; a != nil {
+		discard(c.engine, &c.engine.state.Addresses, a.kept)
+		delete(c.addresses, h)
+	}
 }
 
 func (c *context) closeChannel(h plugins.Handle) {
@@ -140,6 +158,7 @@ func (c *context) abort() {
 // can close a context under a program that still polls, and would for ever.
 func (c *context) flush() {
 	for _, p := range c.qps {
+		p.acknowledge()
 		// Only a queue pair in RESET refuses, and it has no work.
 		if p != nil && p.Modify(&ib.QPAttr{State: ib.QPError}, ib.AttrState) == nil {
 			p.flush()
@@ -179,6 +198,9 @@ func (c *context) close() {
 func (c *context) release() {
 	for key := range c.regions {
 		c.deregister(key)
+	}
+	for h := range c.addresses {
+		c.destroyAH(h)
 	}
 	for _, channel := range c.channels {
 		channel.Close()

@@ -22,6 +22,8 @@ type completionQueue struct {
 	// producer and overrun run ahead of the record until the next commit.
 	producer queue.Index
 	overrun  bool
+	// owes is set while the channel has had no room for an event.
+	owes bool
 	// room is how many more entries were last known to fit.
 	room uint32
 	// wakes is which kinds of arming the unpublished entries satisfy.

@@ -46,6 +46,7 @@ func (e *engine) addDevice(spec plugins.DeviceSpec, attr ib.DeviceAttr, tuning T
 			e.removeDevice(d.id)
 			return err
 		}
+		port.declareLateCounters()
 		port.flusher, _ = port.link.(Flusher)
 	}
 	return nil

@@ -40,14 +40,16 @@ type engine struct {
 	timeScale float64
 	// resumed is set once the state's queues have been taken over.
 	resumed bool
+	// unkept save what the stack has told the engine before that.
+	unkept []func()
 
 	devices  map[plugins.DeviceID]*device
 	contexts map[plugins.ContextID]*context
 	// watched are the contexts whose ready lists are being polled.
-	watched []*context
-	// runnable are the queue pairs that may have something to send.
-	runnable, running []*queuePair
-	timers            timers
+	watched   []*context
+	scheduler scheduler
+	peers     peerTable
+	timers    timers
 	// unflushed are the ports whose links hold packets.
 	unflushed []*Port
 	notifier  notifier
@@ -69,7 +71,9 @@ type engine struct {
 	poller        *poller.Poller
 	// links counts the descriptors that links have the engine watch.
 	links int
-	pacer pacer
+	// mappings counts the regions that are mapped.
+	mappings int
+	pacer    pacer
 
 	inbox   inbox
 	stopped bool
@@ -90,7 +94,7 @@ func newEngine(env plugins.Env, fabric Fabric) (*engine, error) {
 	}
 	e := &engine{
 		fabric: fabric, stack: env.Stack, log: env.Log, state: state, timeScale: env.TimeScale, notices: env.Notify, notifier: notifier{state: state},
-		devices: map[plugins.DeviceID]*device{}, contexts: map[plugins.ContextID]*context{},
+		devices: map[plugins.DeviceID]*device{}, contexts: map[plugins.ContextID]*context{}, peers: peerTable{byKey: map[peerKey]*peer{}},
 		capture: capture.New(env.Capture, env.Log), copier: copier.New(maxBurstBytes, 1), placer: newPlacer(), origin: time.Now(), done: make(chan struct{}),
 	}
 	e.poller, err = poller.New()
@@ -124,15 +128,7 @@ func (e *engine) pass() bool {
 	}
 	e.readDoorbells()
 
-	e.running, e.runnable = e.runnable, e.running[:0]
-	for _, p := range e.running {
-		p.serve()
-	}
-	worked := !e.inbox.isEmpty() || len(e.running) > 0
-	clear(e.running)
-
-	// Tasks wait for a turn of every queue pair. A program that sees a receive
-	// may destroy its queue pair at once, and the acknowledgement must go first.
+	worked := e.scheduler.pass() || !e.inbox.isEmpty()
 	for range waiting.tasks {
 		if (<-e.inbox.tasks)(); e.stopped {
 			return true
@@ -148,10 +144,11 @@ func (e *engine) pass() bool {
 	// Timers come last: after a stall, answers that are already here must be
 	// seen before anything is taken for lost.
 	e.fireTimers()
+	e.peers.grant(e.now)
 	e.notifier.retry(e.now)
 	e.flushLinks()
 	e.capture.Flush()
-	return worked || len(e.runnable) > 0
+	return worked || e.scheduler.waiting() > 0
 }
 
 func (e *engine) flushLinks() {
@@ -215,9 +212,9 @@ func (e *engine) idle() {
 		return
 	}
 
-	timeout := poller.Forever
+	timeout := e.peers.sleepAtMost(poller.Forever, e.now)
 	if len(e.notifier.owing) > 0 {
-		timeout = noticeRetry
+		timeout = min(timeout, noticeRetry)
 	}
 	if len(e.timers) > 0 {
 		timeout = min(timeout, max(0, time.Duration(e.timers[0].wakeAt-e.now)))

@@ -11,6 +11,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/qp"
 	"github.com/verbena-rdma/verbena/plugins"
 	"github.com/verbena-rdma/verbena/plugins/adapter/internal/copier"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/saved"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
 )
 
@@ -25,6 +26,7 @@ type region struct {
 	mapped []byte
 	// windows counts those that are bound to it.
 	windows int
+	kept    keptAt
 }
 
 func (c *context) register(cmd plugins.RegisterMR) (err error) {
@@ -33,20 +35,36 @@ func (c *context) register(cmd plugins.RegisterMR) (err error) {
 		return fmt.Errorf("%d bytes at %#x wrap around: %w", cmd.Length, cmd.Addr, syscall.EINVAL)
 	}
 	r := &region{Region: qp.Region{Start: cmd.IOVA, Length: cmd.Length, Access: cmd.Access}, pd: cmd.PD, process: c.process(cmd.Process), addr: cmd.Addr}
-	if cmd.Backing != nil {
-		r.mapped, err = fdpass.Map(cmd.Backing, int64(cmd.Length))
-		if err != nil {
-			return err
-		}
-	}
 	c.deregister(cmd.Key)
-	c.regions[cmd.Key] = r
-	return nil
+	switch e := c.engine; {
+	case cmd.Backing == nil:
+		err = keep(e, &e.state.Regions, &saved.Region{
+			Context: c.id, Process: cmd.Process, Addr: cmd.Addr, Length: cmd.Length, IOVA: cmd.IOVA, PD: cmd.PD, Key: cmd.Key, Access: cmd.Access,
+		}, &r.kept, "regions")
+	case e.mappings < maxMappings:
+		r.mapped, err = fdpass.Map(cmd.Backing, int64(cmd.Length))
+	}
+	if r.mapped != nil {
+		c.engine.mappings++
+	}
+	if err == nil {
+		c.regions[cmd.Key] = r
+	}
+	return err
 }
 
+// maxMappings stays well under Linux's usual limit for a process, at which Go
+// would crash for want of memory. Further regions are reached by copying.
+const maxMappings = 32 << 10
+
 func (c *context) deregister(key ib.Key) {
-	if r := c.regions[key]; r != nil && r.mapped != nil {
+	r, e := c.regions[key], c.engine
+	if r == nil {
+		return
+	}
+	if discard(e, &e.state.Regions, r.kept); r.mapped != nil {
 		_ = unix.Munmap(r.mapped) // It fails only for memory that Map did not return.
+		e.mappings--
 	}
 	delete(c.regions, key)
 	c.lastRegion = nil

@@ -25,22 +25,23 @@ type notifier struct {
 
 // notify sends the events that a queue owes its channel.
 func (n *notifier) notify(cq *completionQueue) {
-	if !n.send(cq) && !slices.Contains(n.owing, cq) {
-		n.owing = append(n.owing, cq)
+	if !n.send(cq) && !cq.owes {
+		cq.owes, n.owing = true, append(n.owing, cq)
 	}
 }
 
 func (n *notifier) retry(now qp.Time) {
 	if len(n.owing) > 0 && now >= n.retryAt {
 		n.retryAt = now.Add(noticeRetry)
-		n.owing = slices.DeleteFunc(n.owing, n.send)
+		n.owing = slices.DeleteFunc(n.owing, func(cq *completionQueue) bool {
+			cq.owes = cq.owes && !n.send(cq)
+			return !cq.owes
+		})
 	}
 }
 
 // forget gives up the events that a queue's channel has had no room for.
-func (n *notifier) forget(cq *completionQueue) {
-	n.owing = slices.DeleteFunc(n.owing, func(other *completionQueue) bool { return other == cq })
-}
+func (*notifier) forget(cq *completionQueue) { cq.owes = false }
 
 // send reports false if the channel is full.
 func (n *notifier) send(cq *completionQueue) bool {

@@ -37,6 +37,7 @@ type Port struct {
 	txPackets, txBytes, rxPackets, rxBytes   *Counter
 	txMADs, rxMADs, noQP, badMAD, madsUnread *Counter
 	lostToRules, linkDown, badCRC            *Counter
+	congestionMarks, txCNPs, rxCNPs          *Counter
 }
 
 func (p *Port) declareCounters() {
@@ -45,6 +46,11 @@ func (p *Port) declareCounters() {
 	p.txMADs, p.rxMADs = p.Counter("tx_mads"), p.Counter("rx_mads")
 	p.noQP, p.badMAD, p.madsUnread = p.Counter("drops/no_such_qp"), p.Counter("drops/not_a_mad"), p.Counter("drops/mad_backlog")
 	p.lostToRules, p.linkDown, p.badCRC = p.Counter("drops/fault"), p.Counter("drops/link_down"), p.Counter("drops/icrc")
+}
+
+// declareLateCounters comes after the link's, whose places a predecessor from an earlier release has fixed.
+func (p *Port) declareLateCounters() {
+	p.congestionMarks, p.txCNPs, p.rxCNPs = p.Counter("rx_congestion_marks"), p.Counter("tx_cnps"), p.Counter("rx_cnps")
 }
 
 // Num returns the port's number on its device.
@@ -115,7 +121,9 @@ func (p *Port) deliver(b *packet.Burst) {
 	*p.rxPackets += packets
 	*p.rxBytes += Counter(len(b.Payload))
 	if target := p.device.qps[b.DestQP]; target != nil && target.listensOn(p) {
-		target.receive(b)
+		if target.peer == nil || !target.takeCongestion(b) {
+			target.receive(b)
+		}
 	} else if b.DestQP != ib.MulticastQPN || !p.deliverToGroup(b) {
 		*p.noQP += packets
 	}

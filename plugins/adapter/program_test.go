@@ -195,11 +195,10 @@ type program struct {
 // pair returns a program on each device, connected. Each change is applied to
 // the command that opens their contexts.
 func (b *bench) pair(changes ...func(*plugins.OpenContext)) (one, two *program) {
-	return b.newProgram(1, 2, changes), b.newProgram(2, 1, changes)
+	return b.newProgram(1, 1, 2, changes), b.newProgram(2, 2, 1, changes)
 }
 
-func (b *bench) newProgram(device, peer plugins.DeviceID, changes []func(*plugins.OpenContext)) *program {
-	id := plugins.ContextID(device)
+func (b *bench) newProgram(id plugins.ContextID, device, peer plugins.DeviceID, changes []func(*plugins.OpenContext)) *program {
 	p := &program{bench: b, guard: mapPages(b.t, 1)}
 	queues, mem := b.share(queue.ContextBytes)
 	doorbell := b.keep(os.NewFile(uintptr(must.Get(unix.Eventfd(0, unix.EFD_CLOEXEC))), "doorbell"))
@@ -225,7 +224,7 @@ func (b *bench) newProgram(device, peer plugins.DeviceID, changes []func(*plugin
 	p.sends, p.receives = must.Get(queue.OpenSend(mem, send)), must.Get(queue.OpenRecv(mem, recv))
 	b.do(plugins.CreateCQ{Context: id, CQ: completions, Ring: cq, Channel: channel, Cookie: cookie})
 	p.createQP = plugins.CreateQP{
-		Context: id, QP: queuePair, PD: 1, SendCQ: completions, RecvCQ: completions, QPN: ib.FirstQPN, Type: ib.RC,
+		Context: id, QP: queuePair, PD: 1, SendCQ: completions, RecvCQ: completions, QPN: ib.FirstQPN + ib.QPN(id) - ib.QPN(device), Type: ib.RC,
 		Cap: capacity, SignalAll: true, SendRing: send, RecvRing: recv,
 	}
 	b.do(p.createQP)

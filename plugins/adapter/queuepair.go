@@ -31,7 +31,13 @@ type queuePair struct {
 	// word is what the control page says of this queue pair.
 	word queue.QPWord
 
-	scheduled, awaitsShared bool
+	// peer is nil unless the queue pair shares a window. localPeer is the one of
+	// this engine, if any, that its bursts last came to.
+	peer      *peer
+	localPeer *queuePair
+	servedAt  qp.Time
+
+	scheduled, awaitsShared, awaitsWindow bool
 	// silent is set, until the next reset, once the process behind its memory has ended.
 	silent bool
 	// failedBy is the rule, if any, that has failed a completion of the present step.
@@ -119,10 +125,12 @@ func (c *context) modifyQP(cmd *plugins.ModifyQP) error {
 	case cmd.Serial != 0 && cmd.Serial == p.record.Serial:
 		return nil
 	}
+	p.acknowledge()
 	if err := p.Modify(&cmd.Attr, cmd.Mask); err != nil {
 		return err
 	}
 	p.port = c.device.port(p.Settings.Attr.Port)
+	c.engine.peers.follow(p)
 	if p.Progress.State == ib.QPReset {
 		p.silent = false
 		p.dropDelayed()
@@ -153,17 +161,22 @@ func (p *queuePair) destroy() {
 		return
 	}
 	c := p.context
+	if !p.gone {
+		p.acknowledge()
+	}
 	p.dropDelayed()
 	delete(c.labels, p.record.Spec.QP)
 	c.control.SetQP(p.slot(), 0)
 	c.qps[p.slot()], p.gone = nil, true
+	p.localPeer = nil
+	c.engine.peers.follow(p)
 	delete(c.device.qps, p.QPN)
 	c.engine.timers.cancel(p)
 	if p.extension != nil {
 		p.extension.Close()
 	}
 	if p.awaitsShared {
-		c.sharedReceivePosted()
+		c.forgetWaiter()
 	}
 	c.engine.state.QPs.Put(c.engine.state.Arena, p.index)
 	c.engine.state.Commit()
@@ -182,8 +195,10 @@ func (p *queuePair) Load(spans []ib.SGE) ([]byte, error) {
 
 // Route implements qp.Host.
 func (p *queuePair) Route(h queue.AddressHandle) (packet.Route, bool) {
-	a, ok := p.context.addresses[plugins.Handle(h)]
-	return a.route, ok && a.pd == p.record.Spec.PD
+	if a := p.context.addresses[plugins.Handle(h)]; a != nil && a.pd == p.record.Spec.PD {
+		return a.route, true
+	}
+	return packet.Route{}, false
 }
 
 // Count implements qp.Host.

@@ -14,15 +14,16 @@ import (
 // resume takes over the queues that a predecessor left. It may have died
 // anywhere after a commit, so all that follows a commit is done again. Records
 // of contexts that the stack has not reopened are dropped.
-func (e *engine) resume(eventsSeen uint64) {
+func (e *engine) resume(cmd plugins.Resume) {
 	if e.resumed {
 		return
 	}
 	e.resumed = true
 	state := e.state
 	state.SettleNotice()
+	e.resumeKept(cmd.RegionsKept)
 	e.replayExchange()
-	for serial := max(eventsSeen, state.EventCount-min(state.EventCount, saved.KeptEvents)) + 1; serial <= state.EventCount; serial++ {
+	for serial := max(cmd.EventsSeen, state.EventCount-min(state.EventCount, saved.KeptEvents)) + 1; serial <= state.EventCount; serial++ {
 		e.stack.Raise(plugins.Event(state.Events[serial%saved.KeptEvents]))
 	}
 
@@ -64,6 +65,7 @@ func (e *engine) resume(eventsSeen uint64) {
 		cq.context.engine.notifier.notify(cq)
 	}
 	for _, p := range qps {
+		e.peers.follow(p)
 		p.Resume()
 		p.word = ^queue.QPWord(0) // Whatever the page says, say it again.
 		p.commit()

@@ -147,8 +147,17 @@ func (p *queuePair) awaitShared() {
 	}
 }
 
+// forgetWaiter notes that one has been destroyed. The list is cleared of those once they are half of it.
+func (c *context) forgetWaiter() {
+	c.goneWaiters++
+	if 2*c.goneWaiters > len(c.sharedWaiters) {
+		c.sharedReceivePosted()
+	}
+}
+
 // sharedReceivePosted answers that doorbell.
 func (c *context) sharedReceivePosted() {
+	c.goneWaiters = 0
 	c.sharedWaiters = slices.DeleteFunc(c.sharedWaiters, func(p *queuePair) bool {
 		p.awaitsShared = p.AwaitsReceive() && p.Progress.State != ib.QPError && !p.gone
 		if p.awaitsShared {

@@ -1,6 +1,9 @@
 package adapter
 
-import "container/heap"
+import (
+	"container/heap"
+	"time"
+)
 
 // timers is a heap of the queue pairs that have a deadline. A deadline moves
 // later with every acknowledgement, so the heap is left alone then, and the
@@ -48,9 +51,18 @@ func (t *timers) cancel(p *queuePair) {
 	}
 }
 
+// turnPatience spaces the looks at a timer that waits for a turn. The turn itself arms it again.
+const turnPatience = 50 * time.Millisecond
+
 func (e *engine) fireTimers() {
 	for len(e.timers) > 0 && e.timers[0].wakeAt <= e.now {
-		p := heap.Pop(&e.timers).(*queuePair)
+		p := e.timers[0]
+		if p.awaitsTurn() {
+			p.wakeAt = e.now.Add(turnPatience)
+			heap.Fix(&e.timers, 0)
+			continue
+		}
+		heap.Pop(&e.timers)
 		p.Expire(e.now)
 		p.commit()
 		p.schedule()

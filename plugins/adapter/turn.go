@@ -1,8 +1,8 @@
 package adapter
 
 import (
+	"cmp"
 	"runtime"
-	"slices"
 
 	"github.com/verbena-rdma/verbena/core/fault"
 	"github.com/verbena-rdma/verbena/core/ib"
@@ -27,7 +27,7 @@ type turn struct {
 	// receiver is the queue pair of this engine, if any, that the last bursts came to.
 	sender, receiver *queuePair
 	// bursts and bytes are those of the present stretch.
-	bursts, bytes, stretches int
+	bursts, bytes, stretches, allBytes int
 	// over ends the making of bursts, and broken the transmitting too.
 	over, broken bool
 	// filling is nil while each burst must leave before the next is made.
@@ -53,24 +53,21 @@ func (t *turn) init() {
 	}})
 }
 
-// schedule gives the queue pair a turn in the next pass.
-func (p *queuePair) schedule() {
-	if !p.scheduled {
-		e := p.context.engine
-		p.scheduled, e.runnable = true, append(e.runnable, p)
-	}
+func (t *turn) begin(p *queuePair) {
+	t.sender, t.bursts, t.bytes, t.allBytes, t.stretches, t.over, t.broken = p, 0, 0, 0, 0, false, false
+	t.receiver, p.context.engine.placer.last, p.gathers = nil, nil, false
 }
 
-// serve takes a turn at sending.
-func (p *queuePair) serve() {
+// serve takes a turn at sending, and returns how many bytes that was.
+func (p *queuePair) serve() int {
 	p.scheduled = false
 	if p.gone {
-		return
+		return 0
 	}
 	e := p.context.engine
 	t := &e.turn
-	t.sender, t.bursts, t.bytes, t.stretches, t.over, t.broken = p, 0, 0, 0, false, false
-	t.receiver, p.gathers = nil, false
+	t.begin(p)
+	p.servedAt = e.now
 	// A rule must see each burst before the next is made, and only RC can take
 	// back one whose payload turns out to be missing.
 	if p.Type == ib.RC && p.port != nil && !p.port.filtered {
@@ -80,7 +77,9 @@ func (p *queuePair) serve() {
 	}
 	p.commit()
 	e.timers.arm(p)
-	p.context.recovering = p.Recovering()
+	e.peers.endTurn(p)
+	p.context.recovering, p.localPeer = p.Recovering(), cmp.Or(t.receiver, p.localPeer)
+	return t.allBytes
 }
 
 // next makes one more burst, if the turn has one.
@@ -98,11 +97,13 @@ func (t *turn) next(b *packet.Burst) bool {
 	if p.InFlightLimit() < p.Profile.Window {
 		limit = shortTurnBytes
 	}
-	t.bursts, t.bytes = t.bursts+1, t.bytes+len(b.Payload)
+	t.bursts, t.bytes, t.allBytes = t.bursts+1, t.bytes+len(b.Payload), t.allBytes+len(b.Payload)
 	if t.bursts == turnBursts || t.bytes >= limit {
 		t.stretches++
 		t.over = t.bytes < turnBytes || t.stretches == turnStretches || t.othersWait()
 		if t.over {
+			// Its next turn may be further off than its timeout.
+			b.AckRequest = b.AckRequest || b.Service == ib.RC && (b.Op == packet.OpSend || b.Op == packet.OpWrite) && t.othersAreScheduled()
 			p.schedule()
 		}
 		t.bursts, t.bytes = 0, 0
@@ -115,9 +116,18 @@ func (t *turn) othersWait() bool {
 	e := t.sender.context.engine
 	e.tick()
 	e.readDoorbells()
-	isOther := func(p *queuePair) bool { return p.scheduled && p != t.sender && p != t.receiver }
-	return !e.inbox.isEmpty() || slices.ContainsFunc(e.running, isOther) || slices.ContainsFunc(e.runnable, isOther) ||
-		len(e.timers) > 0 && e.timers[0].wakeAt <= e.now || e.poller.AnyReady()
+	return !e.inbox.isEmpty() || t.othersAreScheduled() || len(e.timers) > 0 && e.timers[0].wakeAt <= e.now || e.poller.AnyReady()
+}
+
+func (t *turn) othersAreScheduled() bool {
+	others := t.sender.context.engine.scheduler.waiting()
+	if t.sender.scheduled {
+		others--
+	}
+	if t.receiver != nil && t.receiver != t.sender && t.receiver.scheduled {
+		others--
+	}
+	return others > 0
 }
 
 func (t *turn) sendSingly() {
@@ -130,6 +140,7 @@ func (t *turn) sendSingly() {
 			p.transmit(b)
 		}
 	}
+	t.receiver = p.context.engine.placer.last
 }
 
 func (t *turn) sendInLanes() {

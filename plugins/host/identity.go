@@ -12,6 +12,8 @@ type Identity struct {
 	Version string
 	// Capabilities are those beyond carrying MADs, such as "verbs".
 	Capabilities []string
+	// KeepsRegions allows plugins.Resume.RegionsKept.
+	KeepsRegions bool
 }
 
 // HasVerbs reports whether the driver has queue pairs.
@@ -29,7 +31,7 @@ func (identify) encode(to *outgoing) {
 
 func fromIdentity(in *pb.Identity) Identity {
 	const maxName, maxCapabilities = 80, 32
-	out := Identity{Version: printable(in.GetVersion(), maxName)}
+	out := Identity{Version: printable(in.GetVersion(), maxName), KeepsRegions: in.GetKeepsRegions()}
 	for _, name := range in.GetCapabilities()[:min(len(in.GetCapabilities()), maxCapabilities)] {
 		out.Capabilities = append(out.Capabilities, printable(name, maxName))
 	}

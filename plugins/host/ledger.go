@@ -24,8 +24,9 @@ type portKey struct {
 }
 
 type contextLedger struct {
-	open    plugins.OpenContext
-	objects map[objectKey]plugins.Command
+	open plugins.OpenContext
+	// keepable are the objects that a driver may keep itself.
+	objects, keepable map[objectKey]plugins.Command
 }
 
 type objectKind uint8
@@ -92,7 +93,7 @@ func (l *Ledger) recordCommand(command plugins.Command) {
 	case plugins.SetPort:
 		l.ports[portKey{c.Device, c.Port}] = c
 	case plugins.OpenContext:
-		l.contexts[c.Context] = &contextLedger{open: c, objects: map[objectKey]plugins.Command{}}
+		l.contexts[c.Context] = &contextLedger{open: c, objects: map[objectKey]plugins.Command{}, keepable: map[objectKey]plugins.Command{}}
 	case plugins.CloseContext:
 		delete(l.contexts, c.Context)
 	case plugins.AddProcess:
@@ -123,10 +124,14 @@ func (l *Ledger) recordCommand(command plugins.Command) {
 }
 
 func (l *Ledger) set(context plugins.ContextID, key objectKey, made plugins.Command) {
+	region, isRegion := made.(plugins.RegisterMR)
 	switch c := l.contexts[context]; {
 	case c == nil:
 	case made == nil:
 		delete(c.objects, key)
+		delete(c.keepable, key)
+	case isRegion && region.Backing == nil, key.kind == addressKind:
+		c.keepable[key] = made
 	default:
 		c.objects[key] = made
 	}
@@ -134,7 +139,12 @@ func (l *Ledger) set(context plugins.ContextID, key objectKey, made plugins.Comm
 
 // Replay returns the requests that rebuild what lasts, each after those that
 // it depends on.
-func (l *Ledger) Replay() []Request {
+func (l *Ledger) Replay() []Request { return l.replay(true) }
+
+// ReplayUnkept is Replay for plugins.Resume.RegionsKept.
+func (l *Ledger) ReplayUnkept() []Request { return l.replay(false) }
+
+func (l *Ledger) replay(all bool) []Request {
 	var requests []Request
 	for _, id := range slices.Sorted(maps.Keys(l.devices)) {
 		requests = append(requests, l.devices[id])
@@ -145,10 +155,15 @@ func (l *Ledger) Replay() []Request {
 	for _, id := range slices.Sorted(maps.Keys(l.contexts)) {
 		c := l.contexts[id]
 		requests = append(requests, Execute{c.open})
-		for _, key := range slices.SortedFunc(maps.Keys(c.objects), func(a, b objectKey) int {
+		objects := c.objects
+		if all {
+			objects = maps.Clone(objects)
+			maps.Copy(objects, c.keepable)
+		}
+		for _, key := range slices.SortedFunc(maps.Keys(objects), func(a, b objectKey) int {
 			return cmp.Or(cmp.Compare(a.kind, b.kind), cmp.Compare(a.name, b.name), slices.Compare(a.group[:], b.group[:]))
 		}) {
-			requests = append(requests, Execute{c.objects[key]})
+			requests = append(requests, Execute{objects[key]})
 		}
 	}
 	return requests

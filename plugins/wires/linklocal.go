@@ -32,7 +32,7 @@ type linkLocal struct {
 	far *udpLink
 }
 
-func (w *RoCE) connectLinkLocal(port Port, addr netip.Addr, offload bool) (*linkLocal, error) {
+func (w *RoCE) connectLinkLocal(port Port, addr netip.Addr, o Options) (*linkLocal, error) {
 	attr := port.Attr()
 	near, err := w.linkLocal.connect(port, attr.GIDs[:1])
 	if err != nil {
@@ -42,7 +42,7 @@ func (w *RoCE) connectLinkLocal(port Port, addr netip.Addr, offload bool) (*link
 	if link, err := net.InterfaceByName(attr.Interface); err == nil {
 		if gid, ok := defaultGID(link, addr); ok && gid == attr.GIDs[0] {
 			// A host without IPv6 is no reason to refuse the port.
-			l.far, _ = connectUDP(port, gid.Addr().WithZone(link.Name), offload, w.udp)
+			l.far, _ = connectUDP(port, gid.Addr().WithZone(link.Name), o, w.udp)
 		}
 	}
 	return l, nil

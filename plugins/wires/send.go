@@ -70,6 +70,10 @@ func (l *udpLink) send(b *packet.Burst, spoil byte) {
 		*l.noRoute += adapter.Counter(b.Packets())
 		return
 	}
+	// Only RC slows down when it is told to.
+	if b.Service == ib.RC && b.Op != packet.OpCongestion && b.TrafficClass&packet.ECNMask == 0 {
+		b.TrafficClass |= packet.ECNCapable
+	}
 	envelope := packet.EnvelopeOf(&b.Route)
 	for i := range b.Packets() {
 		if len(l.runs) == batchRuns || len(l.batch) >= batchBytes {

@@ -14,7 +14,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/packet"
 )
 
-// SocketBuffer is what each direction asks for. The system may allow less.
+// SocketBuffer is what each direction asks for by default. The system may allow less.
 const SocketBuffer = 8 << 20
 
 // socket is a non-blocking UDP socket. It is never

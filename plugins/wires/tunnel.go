@@ -57,17 +57,17 @@ type tunnelRun struct {
 }
 
 // OpenTunnel binds a socket, and has the port call readable while it has input.
-func OpenTunnel(port Port, local netip.AddrPort, offload bool, readable func()) (*Tunnel, error) {
+func OpenTunnel(port Port, local netip.AddrPort, o Options, readable func()) (*Tunnel, error) {
 	fragment := socketOption{unix.SOL_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_WANT}
 	if local.Addr().Is6() {
 		fragment = socketOption{unix.SOL_IPV6, unix.IPV6_MTU_DISCOVER, unix.IPV6_PMTUDISC_WANT}
 	}
-	s, err := bindSocket(local, offload, fragment)
+	s, err := bindSocket(local, o.Offload, append(o.bufferSizes(), fragment)...)
 	if err != nil {
 		return nil, err
 	}
 	t := &Tunnel{
-		socket: s, segmenting: offload && s.canSegment(), batch: make([]byte, 0, batchBytes+maxDatagram),
+		socket: s, segmenting: o.Offload && s.canSegment(), batch: make([]byte, 0, batchBytes+maxDatagram),
 		runs: make([]tunnelRun, 0, batchRuns), buffers: make([]byte, receiveBatch*maxDatagram),
 		unsent: port.Counter("drops/send_refused"), overflowed: port.Counter("drops/receive_buffer_full"),
 	}

@@ -27,15 +27,15 @@ type udpLink struct {
 	receiver
 }
 
-func connectUDP(port Port, addr netip.Addr, offload bool, siblings map[ib.GID]bool) (*udpLink, error) {
-	s, err := openSocket(addr, offload)
+func connectUDP(port Port, addr netip.Addr, o Options, siblings map[ib.GID]bool) (*udpLink, error) {
+	s, err := openSocket(addr, o.Offload, o.bufferSizes()...)
 	if err != nil {
 		return nil, err
 	}
 	l := &udpLink{port: port, socket: s, gid: ib.GIDOf(addr), siblings: siblings, recorder: Recorder{Port: port}}
 	l.own = inlet{socket: s, dest: l.gid}
 	s.aimMulticast(addr)
-	l.sender.init(port, offload && s.canSegment())
+	l.sender.init(port, o.Offload && s.canSegment())
 	l.receiver.init(port)
 	if err := port.Watch(s.fd, func() { l.receive(&l.own) }); err != nil {
 		l.Close()

@@ -181,7 +181,7 @@ func TestEveryBadDatagramHasItsCounter(t *testing.T) {
 		{"drops/truncated", nil},
 		{"drops/truncated", good[:15]},
 		{"drops/icrc", flipped},
-		{"drops/unknown_opcode", datagram(same, func(p []byte) { p[0] = 0x81 })},
+		{"drops/unknown_opcode", datagram(same, func(p []byte) { p[0] = 0x82 })},
 		{"drops/malformed", datagram(same, func(p []byte) { p[1] |= 1 })},
 		{"drops/malformed", datagram(func(b *packet.Burst) { b.Payload = make([]byte, 4100) }, whole)},
 		{"drops/no_such_qp", datagram(func(b *packet.Burst) { b.DestQP = 0 }, whole)},
@@ -223,9 +223,9 @@ func TestATakenPortSaysSo(t *testing.T) {
 func TestDescribe(t *testing.T) {
 	// Describing sends nothing. 240.0.0.0/4 is reserved, so no host has it.
 	for want, spec := range map[string]plugins.DeviceSpec{
-		"port 1: address: 240.0.0.1 is not an address of this host":        udpSpec("", netip.MustParseAddr("240.0.0.1"), 0),
-		`options.wire: there is no wire "tcp"`:                             {Options: `wire = "tcp"`},
-		"options.gso: unknown key; the driver's options are offload, wire": udpSpec("gso = true", loopback(), 0),
+		"port 1: address: 240.0.0.1 is not an address of this host":                       udpSpec("", netip.MustParseAddr("240.0.0.1"), 0),
+		`options.wire: there is no wire "tcp"`:                                            {Options: `wire = "tcp"`},
+		"options.gso: unknown key; the driver's options are offload, socket_buffer, wire": udpSpec("gso = true", loopback(), 0),
 	} {
 		_, err := probe{}.Describe(spec)
 		if _, ok := errors.AsType[*plugins.SpecError](err); !ok || !strings.HasPrefix(err.Error(), want) {

@@ -11,6 +11,8 @@ import (
 	"net/netip"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/packet"
 	"github.com/verbena-rdma/verbena/plugins"
@@ -42,13 +44,20 @@ type Options struct {
 	Wire Kind
 	// Offload allows segmentation and receive offload on the UDP wire.
 	Offload bool
+	// SocketBuffer is what a socket asks for, each way.
+	SocketBuffer int
 }
 
-// OptionsOf reads the keys `wire` and `offload`, and stores the driver's own
+// bufferSizes returns the socket options for that.
+func (o Options) bufferSizes() []socketOption {
+	return []socketOption{{unix.SOL_SOCKET, unix.SO_RCVBUF, o.SocketBuffer}, {unix.SOL_SOCKET, unix.SO_SNDBUF, o.SocketBuffer}}
+}
+
+// OptionsOf reads the keys `wire`, `offload` and `socket_buffer`, and stores the driver's own
 // as [plugins.Options.Decode] does.
 func OptionsOf(spec plugins.DeviceSpec, own map[string]any) (Options, error) {
-	name, offload := string(Local), true
-	keys := map[string]any{"wire": &name, "offload": &offload}
+	name, offload, buffer := string(Local), true, SocketBuffer
+	keys := map[string]any{"wire": &name, "offload": &offload, "socket_buffer": &buffer}
 	maps.Copy(keys, own)
 	err := spec.Options.Decode(keys)
 	wire := Kind(strings.ToLower(strings.TrimSpace(name)))
@@ -56,7 +65,10 @@ func OptionsOf(spec plugins.DeviceSpec, own map[string]any) (Options, error) {
 		wire = Local
 		err = errors.Join(err, &plugins.SpecError{Key: "options.wire", Problem: fmt.Sprintf("there is no wire %q", name), Remedy: `write "local" or "udp"`})
 	}
-	return Options{Wire: wire, Offload: offload}, err
+	if buffer < 64<<10 || buffer > 1<<30 {
+		err = errors.Join(err, &plugins.SpecError{Key: "options.socket_buffer", Problem: fmt.Sprintf("%d is out of range", buffer), Remedy: `give "64KiB" to "1GiB"`})
+	}
+	return Options{Wire: wire, Offload: offload, SocketBuffer: buffer}, err
 }
 
 // Describe says what a device's ports are on the chosen wire.
@@ -94,10 +106,10 @@ func (w *RoCE) Connect(o Options, address netip.Addr, port Port) (adapter.Link, 
 		}
 		return link, nil
 	}
-	link, err := connectUDP(port, address, o.Offload, w.udp)
+	link, err := connectUDP(port, address, o, w.udp)
 	if err != nil {
 		return nil, err
 	}
-	link.linkLocal, err = w.connectLinkLocal(port, address, o.Offload)
+	link.linkLocal, err = w.connectLinkLocal(port, address, o)
 	return link, err
 }

@@ -20,6 +20,8 @@ type channel struct {
 	handle   abi.Handle
 	pipe     *eventpipe.Pipe
 	readable bool
+	// ids counts those that are on it. A program usually leaves none.
+	ids int
 	// events holds *event, oldest first.
 	events list.List
 }
@@ -50,6 +52,9 @@ func (c *cmClient) openChannel(r *request) (err error) {
 
 func (c *cmClient) closeChannel(ch *channel) {
 	for id := range c.ids.All() {
+		if ch.ids == 0 {
+			break
+		}
 		if id.channel == ch {
 			id.destroy()
 		}
@@ -111,19 +116,20 @@ func (c *cmClient) migrate(h abi.Handle, from, to *channel, r *request) error {
 	if err != nil {
 		return err
 	}
-	var moving []*event
-	if len(id.unread)+len(id.requests) > 0 {
+	moving := id.unread
+	if len(id.requests) > 0 {
+		moving = nil
 		for place := from.events.Front(); place != nil; place = place.Next() {
 			if e := place.Value.(*event); e.subject == id || e.subject.listener == id {
 				moving = append(moving, e)
 			}
 		}
 	}
-	id.channel = to
+	id.moveTo(to)
 	for _, e := range moving {
 		from.remove(e)
 		to.push(e)
-		e.subject.channel = to
+		e.subject.moveTo(to)
 	}
 	r.ok(&abi.EventsResponse{Events: id.reported})
 	return nil

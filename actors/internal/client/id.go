@@ -99,7 +99,14 @@ func (c *cmClient) newID(ch *channel, space cm.PortSpace, qpType ib.QPType) (*rd
 		id.qkey = cm.DefaultUDPQKey
 	}
 	id.handle = c.ids.Add(id)
+	ch.ids++
 	return id, nil
+}
+
+func (id *rdmaID) moveTo(ch *channel) {
+	id.channel.ids--
+	id.channel = ch
+	ch.ids++
 }
 
 func (c *cmClient) createID(ch *channel, cmd *abi.CreateID, r *request) error {
@@ -160,6 +167,7 @@ func (id *rdmaID) destroy() {
 	id.leaveBacklog()
 	id.unbind()
 	id.dropConn()
+	id.channel.ids--
 	c.ids.Remove(id.handle)
 }
 

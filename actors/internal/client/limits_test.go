@@ -21,7 +21,7 @@ func TestIDsAreLimited(t *testing.T) {
 		create func() error
 		remove func(abi.Handle)
 	}{
-		"RDMA-CM": {func() error { _, err := rdmaCM.newID(nil, cm.PortSpaceTCP, ib.RC); return err }, rdmaCM.ids.Remove},
+		"RDMA-CM": {func() error { _, err := rdmaCM.newID(new(channel), cm.PortSpaceTCP, ib.RC); return err }, rdmaCM.ids.Remove},
 		"IB CM":   {func() error { _, err := ibcm.newID(); return err }, ibcm.ids.Remove},
 	} {
 		for i := range 262_144 {

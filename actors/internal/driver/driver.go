@@ -12,6 +12,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"go.uber.org/zap"
 
+	"github.com/verbena-rdma/verbena/actors/internal/capture"
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/core/abi"
@@ -31,7 +32,7 @@ type Config struct {
 	Rules     *msg.Rules
 	SocketDir string
 	// Capture may be nil. It stays the stack's.
-	Capture *os.File
+	Capture *capture.File
 	Log     *zap.Logger
 	// Background runs work that may block, and that the stack waits for as
 	// it closes.
@@ -101,7 +102,7 @@ func (d *driver) Receive(ctx actor.Context) {
 	case *relaunch:
 		d.launch()
 	case *launched:
-		d.launched(m.process)
+		d.launched(m.process, m.start)
 	case *exited:
 		d.exited(m.cause)
 	case *msg.DriverCall:

@@ -102,12 +102,11 @@ func (d *driver) endHandover() {
 
 // trial returns what a new process must accept before it is let at the queues.
 // Resuming without one of the devices would drop that device's for good.
-func (d *driver) trial() []host.Request {
+func (d *driver) trial() (devices []host.Request, isTrial bool) {
 	if !d.handover.at(trying) {
-		return nil
+		return nil, false
 	}
-	devices := slices.DeleteFunc(d.ledger.Replay(), func(r host.Request) bool { return !addsDevice(r) })
-	return append([]host.Request{d.startRequest()}, devices...)
+	return slices.DeleteFunc(d.ledger.ReplayUnkept(), func(r host.Request) bool { return !addsDevice(r) }), true
 }
 
 func addsDevice(r host.Request) bool {

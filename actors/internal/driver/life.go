@@ -44,16 +44,21 @@ type life struct {
 	kills, killed []node.Reply[[]string]
 	// flushing is set from a death that is fatal until the root has been told.
 	flushing bool
-	failure  error
-	backoff  node.Timer
+	// regionsKept says that the state file has what plugins.Resume.RegionsKept promises.
+	regionsKept bool
+	failure     error
+	backoff     node.Timer
 	// stopping closes as the actor stops, which ends its process.
 	stopping chan struct{}
 }
 
 type (
 	relaunch struct{}
-	launched struct{ process *host.Process }
-	exited   struct{ cause error }
+	launched struct {
+		process *host.Process
+		start   host.Start
+	}
+	exited struct{ cause error }
 )
 
 func (d *driver) start() {
@@ -69,7 +74,9 @@ func (d *driver) start() {
 // launch starts a process. One goroutine sees it through its whole life, so
 // none can be left behind, whenever the actor stops.
 func (d *driver) launch() {
-	self, stopping, trial := d.self, d.stopping, d.trial()
+	self, stopping := d.self, d.stopping
+	devices, isTrial := d.trial()
+	start, file := host.Start{State: d.state, LogLevel: d.Log.Level(), TimeScale: d.TimeScale}, d.Capture
 	var lost uint64
 	options := host.Options{
 		Loop: d.Loop, Program: d.Program, SocketDir: d.SocketDir, Log: d.Log, Abort: stopping,
@@ -83,15 +90,23 @@ func (d *driver) launch() {
 		OnNotice:  func(n plugins.Notice) { self.Offer(&msg.DriverNotice{Driver: self, Notice: n}) },
 	}
 	d.Background(func() {
-		process, err := host.Launch(options)
+		var (
+			process *host.Process
+			err     error
+		)
+		start.Capture, err = file.Pipe()
+		defer fdpass.CloseAll(start.Capture)
 		if err == nil {
-			err = tryOut(process, trial)
+			process, err = host.Launch(options)
+		}
+		if err == nil && isTrial {
+			err = tryOut(process, append([]host.Request{start}, devices...))
 		}
 		if err != nil {
 			self.Send(&exited{err})
 			return
 		}
-		self.Send(&launched{process})
+		self.Send(&launched{process, start})
 		select {
 		case <-process.Exited():
 			self.Send(&exited{process.Err()})
@@ -113,7 +128,7 @@ func awaitRoom(self node.Ref) {
 	}
 }
 
-func (d *driver) launched(process *host.Process) {
+func (d *driver) launched(process *host.Process, start host.Start) {
 	d.process, d.born, d.watchdog.asking = process, time.Now(), false
 	d.Log.Debug("process started", zap.Int("pid", process.PID()))
 	d.watch()
@@ -124,11 +139,16 @@ func (d *driver) launched(process *host.Process) {
 			process.Kill()
 		}
 	}
-	replay := d.ledger.Replay()
+	keeps := process.Identity().KeepsRegions
+	d.regionsKept = d.regionsKept && keeps
+	replay := d.ledger.ReplayUnkept()
+	if !d.regionsKept {
+		replay = d.ledger.Replay()
+	}
 	if d.handover.at(trying) {
 		replay = slices.DeleteFunc(replay, addsDevice) // It has been told in its trial.
 	} else {
-		process.Submit(d.startRequest(), node.Then(d.self, vital).Send)
+		process.Submit(start, node.Then(d.self, vital).Send)
 	}
 	for _, request := range replay {
 		process.Submit(request, node.Then(d.self, func(r host.Reply) {
@@ -143,11 +163,12 @@ func (d *driver) launched(process *host.Process) {
 	if len(d.rules.given.Rules) > 0 {
 		d.sendRules()
 	}
-	process.Submit(host.Execute{Command: plugins.Resume{EventsSeen: d.eventsSeen, Flush: d.flushing}}, node.Then(d.self, func(r host.Reply) {
+	process.Submit(host.Execute{Command: plugins.Resume{EventsSeen: d.eventsSeen, Flush: d.flushing, RegionsKept: d.regionsKept}}, node.Then(d.self, func(r host.Reply) {
 		if !errors.Is(r.Err, syscall.EOPNOTSUPP) {
 			vital(r)
 		}
 		if d.process == process && !d.final {
+			d.regionsKept = keeps
 			d.resumed()
 		}
 	}).Send)
@@ -158,10 +179,6 @@ func (d *driver) launched(process *host.Process) {
 	if len(d.kills) > 0 || d.handover.at(ending) {
 		process.Kill()
 	}
-}
-
-func (d *driver) startRequest() host.Start {
-	return host.Start{State: d.state, Capture: d.Capture, LogLevel: d.Log.Level(), TimeScale: d.TimeScale}
 }
 
 // resumed tells those who wait that a successor has taken over.

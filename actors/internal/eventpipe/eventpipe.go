@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/verbena-rdma/verbena/actors/internal/descriptors"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
 )
@@ -25,9 +26,27 @@ const (
 type Pipe struct {
 	// Writer and Reader stay the pipe's; pass copies to other processes.
 	Writer, Reader *os.File
-	// backlog holds, in order, the records that the socket had no room for.
-	backlog [][]byte
+	// SubjectOf says what a record is about. Only Withdraw needs it.
+	SubjectOf func(record []byte) Subject
+	backlog   backlog
+	// allowance, unless zero, is how many records the socket may be given. Taking a
+	// long queue out and putting it back for each object that goes would be quadratic.
+	allowance int
+	// given counts those that it has been given under the allowance.
+	given int
 }
+
+// Subject is an object that events are about.
+type Subject struct {
+	UserHandle uint64
+	Kind       uint8
+}
+
+// firstAllowance grows fourfold each time that the program has read them all.
+const firstAllowance = 8
+
+// manyUnread is too many to put back. A program that reads its events has fewer.
+const manyUnread = 64
 
 // New returns an empty pipe. Like Linux's event files, it never polls writable.
 func New(name string) (*Pipe, error) { return open(name, false) }
@@ -38,6 +57,10 @@ func NewWritable(name string) (*Pipe, error) { return open(name, true) }
 func open(name string, writable bool) (*Pipe, error) {
 	writer, reader, err := fdpass.Pair(name)
 	if err != nil {
+		return nil, err
+	}
+	if err := descriptors.Check(writer, reader); err != nil {
+		fdpass.CloseAll(writer, reader)
 		return nil, err
 	}
 	// A socket is writable until a quarter of its buffer is in use, so the
@@ -67,26 +90,39 @@ func (p *Pipe) Inode() abi.Inode {
 
 // Post adds a record, and reports false if it had to be dropped.
 func (p *Pipe) Post(record []byte) bool {
-	if len(p.backlog) >= maxBacklog {
+	if p.backlog.order.Len() >= maxBacklog {
 		return false
 	}
-	p.backlog = append(p.backlog, record)
+	p.backlog.add(record, p.SubjectOf)
 	p.Flush()
 	return true
 }
 
 // Flush moves the backlog into the socket, and reports whether all of it fitted.
 func (p *Pipe) Flush() bool {
-	for len(p.backlog) > 0 {
-		if fdpass.With(p.Writer, func(fd int) error {
-			return unix.Send(fd, p.backlog[0], unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
+	if p.allowance > 0 && p.given == p.allowance && p.isRead() {
+		p.allowance, p.given = 4*p.allowance, 0
+	}
+	for ; p.backlog.order.Len() > 0; p.given++ {
+		if p.allowance > 0 && p.given == p.allowance || fdpass.With(p.Writer, func(fd int) error {
+			return unix.Send(fd, p.backlog.first(), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
 		}) != nil {
 			return false
 		}
-		p.backlog = p.backlog[1:]
+		p.backlog.removeFirst()
 	}
-	p.backlog = nil
+	p.allowance = 0
 	return true
+}
+
+// Backlog returns how many records wait for the socket.
+func (p *Pipe) Backlog() int { return p.backlog.order.Len() }
+
+func (p *Pipe) isRead() bool {
+	return fdpass.With(p.Reader, func(fd int) error {
+		_, _, err := unix.Recvfrom(fd, nil, unix.MSG_DONTWAIT|unix.MSG_PEEK)
+		return err
+	}) != nil
 }
 
 // Take removes and returns the oldest record in the socket, or nil.
@@ -102,8 +138,8 @@ func (p *Pipe) Take() (record []byte) {
 	return record
 }
 
-// Withdraw removes the unread records that match, and returns how many.
-func (p *Pipe) Withdraw(match func(record []byte) bool) int {
+// Withdraw removes the unread records about a subject, and returns how many.
+func (p *Pipe) Withdraw(about Subject) int {
 	var unread [][]byte
 	// A driver may be adding records meanwhile, hence the bound.
 	for len(unread) < maxBacklog {
@@ -113,10 +149,14 @@ func (p *Pipe) Withdraw(match func(record []byte) bool) int {
 		}
 		unread = append(unread, record)
 	}
-	unread = append(unread, p.backlog...)
-	before := len(unread)
-	p.backlog = slices.DeleteFunc(unread, match)
-	withdrawn := before - len(p.backlog)
+	for _, record := range slices.Backward(unread) {
+		p.backlog.addFirst(record, p.SubjectOf)
+	}
+	withdrawn := p.backlog.remove(about)
+	p.allowance, p.given = 0, 0
+	if p.Backlog() > manyUnread {
+		p.allowance = firstAllowance
+	}
 	p.Flush()
 	return withdrawn
 }

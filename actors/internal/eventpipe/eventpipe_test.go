@@ -21,11 +21,12 @@ func newPipe(t *testing.T) *Pipe {
 
 func TestOrderSurvivesAFullSocketAndWithdrawal(t *testing.T) {
 	p := newPipe(t)
+	p.SubjectOf = func(record []byte) Subject { return Subject{Kind: record[3] % 2} }
 	var posted uint32
-	for ; len(p.backlog) < 100 || posted%2 != 0; posted++ {
+	for ; p.Backlog() < 100 || posted%2 != 0; posted++ {
 		p.Post(binary.BigEndian.AppendUint32(nil, posted))
 	}
-	if n := p.Withdraw(func(record []byte) bool { return record[3]%2 == 1 }); n != int(posted/2) {
+	if n := p.Withdraw(Subject{Kind: 1}); n != int(posted/2) {
 		t.Errorf("withdrew %d of %d", n, posted)
 	}
 	for want := uint32(0); want < posted; want += 2 {
@@ -45,7 +46,7 @@ func TestAProgramCannotMakeThePipeGrow(t *testing.T) {
 		t.Error("the program could write")
 	}
 	for p.Post([]byte{1}) {
-		if len(p.backlog) > maxBacklog {
+		if p.Backlog() > maxBacklog {
 			t.Fatal("the backlog has no bound")
 		}
 	}
@@ -88,5 +89,16 @@ func TestOnlyAUmadFilePollsWritable(t *testing.T) {
 			t.Errorf("writable %v: %d ready, %v", writable, ready, err)
 		}
 		p.Close()
+	}
+}
+
+func TestAWithdrawalPutsBackOnlyAFewOfMany(t *testing.T) {
+	p := newPipe(t)
+	p.SubjectOf = func(record []byte) Subject { return Subject{Kind: record[0]} }
+	for i := range byte(200) {
+		p.Post([]byte{i})
+	}
+	if n := p.Withdraw(Subject{Kind: 3}); n != 1 || p.Backlog() != 199-firstAllowance || p.Flush() || p.Backlog() != 199-firstAllowance {
+		t.Errorf("withdrew %d, and %d are held back", n, p.Backlog())
 	}
 }

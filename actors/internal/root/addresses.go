@@ -1,7 +1,7 @@
 package root
 
 import (
-	"iter"
+	"cmp"
 	"net"
 	"net/netip"
 	"sync"
@@ -19,6 +19,15 @@ import (
 type addressTable struct {
 	root  *root
 	ports portTable
+	// index is nil after a change of the devices or their ports.
+	index *addressIndex
+}
+
+type addressIndex struct {
+	// all is in the order of the configuration.
+	all      []endpoint
+	byAddr   map[netip.Addr]endpoint
+	byDevice map[msg.Scope][]endpoint
 }
 
 // endpoint is one address of one port. Any configured address is an ordinary
@@ -41,30 +50,33 @@ func (e endpoint) isOn(scope abi.ScopeID) bool {
 	return scope == 0 || e.attr().Interface == "" || hostnet.IndexOf(e.attr().Interface) == int(scope)
 }
 
-// endpoints yields the address table, in the order of the configuration.
-func (t *addressTable) endpoints() iter.Seq[endpoint] {
-	return func(yield func(endpoint) bool) {
-		for _, s := range t.root.devices.present() {
-			for i, port := range s.attr().Ports {
-				for _, addr := range port.Addresses() {
-					if !yield(endpoint{s.device, s.attr(), ib.PortNum(i + 1), addr}) {
-						return
-					}
-				}
+func (t *addressTable) indexed() *addressIndex {
+	if t.index != nil {
+		return t.index
+	}
+	x := &addressIndex{byAddr: map[netip.Addr]endpoint{}, byDevice: map[msg.Scope][]endpoint{}}
+	for _, s := range t.root.devices.present() {
+		for i, port := range s.attr().Ports {
+			for _, addr := range port.Addresses() {
+				e, own := endpoint{s.device, s.attr(), ib.PortNum(i + 1), addr}, msg.Scope(s.device.Name)
+				x.all, x.byDevice[own], x.byAddr[addr] = append(x.all, e), append(x.byDevice[own], e), cmp.Or(x.byAddr[addr], e)
 			}
 		}
 	}
+	t.index = x
+	return x
+}
+
+// endpoints returns those in a scope.
+func (t *addressTable) endpoints(scope msg.Scope) []endpoint {
+	if scope == msg.Everything {
+		return t.indexed().all
+	}
+	return t.indexed().byDevice[scope]
 }
 
 // owner returns the endpoint that has an address. If none has, its device is nil.
-func (t *addressTable) owner(addr netip.Addr) endpoint {
-	for e := range t.endpoints() {
-		if e.addr == addr.Unmap() {
-			return e
-		}
-	}
-	return endpoint{}
-}
+func (t *addressTable) owner(addr netip.Addr) endpoint { return t.indexed().byAddr[addr.Unmap()] }
 
 // reaches reports whether packets can get from e to dest, which is owned by
 // target if it is in this stack at all.
@@ -97,8 +109,14 @@ func (t *addressTable) route(scope msg.Scope, on abi.ScopeID, source endpoint, d
 	target, dest = t.owner(dest), dest.Unmap()
 	hostsChoice := sync.OnceValue(func() netip.Addr { return hostSource(dest) })
 	best, usesHostRoutes := 0, false
-	for e := range t.endpoints() {
-		if source.device != nil && e != source || !scope.Has(e.device.Name) || !e.isOn(on) {
+	candidates := t.endpoints(scope)
+	if source.device != nil {
+		candidates = []endpoint{source}
+	} else if isLocalhost(dest) && target.device != nil && scope.Has(target.device.Name) && target.reaches(dest, target) {
+		return target, target, nil
+	}
+	for _, e := range candidates {
+		if !e.isOn(on) {
 			continue
 		}
 		usesHostRoutes = usesHostRoutes || e.attr().Interface != "" && e.addr.IsGlobalUnicast()
@@ -115,10 +133,10 @@ func (t *addressTable) route(scope msg.Scope, on abi.ScopeID, source endpoint, d
 			continue // The host has no route there.
 		case target.device == nil && e.addr == hostsChoice():
 			merit = 4
-		case e == target && isLocalhost(dest):
-			merit = 4
-		case e.device != target.device:
+		case target.device == nil:
 			merit = 3
+		case e.device != target.device:
+			return e, target, nil
 		case e == target:
 			merit = 2
 		}
@@ -139,8 +157,11 @@ func (t *addressTable) route(scope msg.Scope, on abi.ScopeID, source endpoint, d
 // sharesLID reports whether e's LID is another port's too, as on the virtual
 // functions of one adapter. Only a GRH then tells them apart.
 func (t *addressTable) sharesLID(e endpoint) bool {
-	for other := range t.endpoints() {
-		if e.onSubnet() && other.device != e.device && other.attr().LID == e.attr().LID && other.device.Driver == e.device.Driver {
+	if !e.onSubnet() {
+		return false
+	}
+	for _, other := range t.endpoints(msg.Everything) {
+		if other.device != e.device && other.attr().LID == e.attr().LID && other.device.Driver == e.device.Driver {
 			return true
 		}
 	}
@@ -161,8 +182,8 @@ func hostSource(dest netip.Addr) netip.Addr {
 // thisHost returns what an unspecified destination stands for: the source
 // address or, failing that, the first in scope of the same family.
 func (t *addressTable) thisHost(scope msg.Scope, source endpoint, dest netip.Addr) netip.Addr {
-	for e := range t.endpoints() {
-		if e == source || source.device == nil && scope.Has(e.device.Name) && e.addr.Is4() == dest.Is4() && !e.addr.IsLinkLocalUnicast() {
+	for _, e := range t.endpoints(scope) {
+		if e == source || source.device == nil && e.addr.Is4() == dest.Is4() && !e.addr.IsLinkLocalUnicast() {
 			return e.addr
 		}
 	}
@@ -194,8 +215,8 @@ func isLocalhost(addr netip.Addr) bool {
 // port has is reached: as in Linux's cma_bind_loopback, the first that is active.
 func (t *addressTable) standInForLocalhost(scope msg.Scope, dest netip.Addr) endpoint {
 	if isLocalhost(dest.Unmap()) && t.owner(dest).device == nil {
-		for e := range t.endpoints() {
-			if scope.Has(e.device.Name) && e.attr().State == ib.PortActive && !e.addr.IsLinkLocalUnicast() {
+		for _, e := range t.endpoints(scope) {
+			if e.attr().State == ib.PortActive && !e.addr.IsLinkLocalUnicast() {
 				return e
 			}
 		}
@@ -277,8 +298,12 @@ func (t *addressTable) unbind(owner msg.Owner) {
 
 // tellDevices sends m to the devices that a binding covers.
 func (t *addressTable) tellDevices(b *binding, m node.Message) {
+	if b.device != nil {
+		b.device.Actor.Send(m)
+		return
+	}
 	for _, d := range t.root.devices.live() {
-		if b.device == nil && b.scope.Has(d.Name) || b.device == d {
+		if b.scope.Has(d.Name) {
 			d.Actor.Send(m)
 		}
 	}

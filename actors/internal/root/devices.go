@@ -105,6 +105,7 @@ func (t *deviceTable) spawnDevice(s *slot, info *msg.Device) {
 		Info: info, Root: r.self, Driver: t.driverOf(s).actor, Timeline: r.timeline, Restarts: s.restarts,
 		Rules: r.rules.inForce, FirstID: firstID, TimeScale: r.TimeScale, Sanitized: r.Sanitized, Log: r.Log,
 	})
+	r.addresses.index = nil
 	t.lives[info] = &life{Remains: remains}
 	for b := range r.addresses.ports.wildcardListeners() {
 		if b.scope.Has(info.Name) {
@@ -136,7 +137,7 @@ func (t *deviceTable) disconnectAndStop(s *slot, done func()) {
 // gone clears up after a device and, as after a reboot, brings it back.
 func (t *deviceTable) gone(s *slot) {
 	last := s.incarnation
-	s.incarnation = incarnation{}
+	s.incarnation, t.root.addresses.index = incarnation{}, nil
 	s.jobs = slices.Insert(s.jobs, 0, func(done func()) {
 		t.cleanUp(s, last, func() {
 			givenUp := errors.Is(s.failure, errKeepsFailing)

@@ -133,7 +133,7 @@ func (l *linkChanger) setPort(s *slot, num ib.PortNum, o override, done func(err
 // showPorts changes the files first, as programs read them on the event.
 func (l *linkChanger) showPorts(s *slot, attr *ib.DeviceAttr, events []plugins.Event, done func()) {
 	info := s.device
-	s.changed = attr
+	s.changed, l.root.addresses.index = attr, nil
 	for _, e := range events {
 		if e.Type == ib.EventPortError {
 			s.linkDowned[e.Port]++

@@ -27,7 +27,7 @@ func (l *reloader) removeDevice(m *msg.RemoveDevice) {
 	})
 	s.whenSettled(func() {
 		delete(r.devices.slots, m.Name)
-		r.devices.order = nil
+		r.devices.order, r.addresses.index = nil, nil
 		m.Reply.Send(msg.Done{})
 	})
 }

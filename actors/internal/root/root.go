@@ -6,12 +6,12 @@ import (
 	"cmp"
 	"maps"
 	"math/rand/v2"
-	"os"
 	"slices"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"go.uber.org/zap"
 
+	"github.com/verbena-rdma/verbena/actors/internal/capture"
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
 	"github.com/verbena-rdma/verbena/actors/internal/sysfs"
@@ -28,7 +28,7 @@ type Config struct {
 	// SocketDir is where drivers put their sockets.
 	SocketDir string
 	// Capture is where drivers record packets, or nil.
-	Capture *os.File
+	Capture *capture.File
 	Log     *zap.Logger
 	// Background runs work that may block.
 	Background func(func())

@@ -31,8 +31,12 @@ type Dir struct {
 
 // Private makes a directory with a new name, and removes those beside it whose
 // stacks were killed.
-func Private() (*Dir, error) {
-	path, err := host.MakeSocketDir()
+func Private() (*Dir, error) { return adopt(host.MakeSocketDir()) }
+
+// Scratch is Private under TMPDIR, however long that path is.
+func Scratch() (*Dir, error) { return adopt(os.MkdirTemp("", "verbena-")) }
+
+func adopt(path string, err error) (*Dir, error) {
 	if err != nil {
 		return nil, err
 	}

@@ -12,14 +12,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/actors/internal/access"
+	"github.com/verbena-rdma/verbena/actors/internal/descriptors"
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
 )
 
 const (
-	// maxConnections bounds the clients. Each maps 16 GiB of addresses in its driver.
-	maxConnections = 4096
+	// MaxConnections bounds the clients. Each maps 16 GiB of addresses in its driver.
+	MaxConnections = 4096
 	// Other users have places of their own until they are admitted, and only
 	// for so long, so that they cannot keep the stack's own user out.
 	maxUnadmitted = 512
@@ -55,24 +56,31 @@ func (s *Server) accept(listener *net.UnixListener, d listenSocket) {
 		}
 		c := &connection{UnixConn: conn, via: d, buf: make([]byte, abi.MaxFrame)}
 		peer, err := c.identify()
-		switch {
+		switch scarce := descriptors.CheckQuery(conn); {
+		case scarce != nil:
+			s.refuseAtOnce(c, scarce)
 		case err != nil, !peer.IsOwner() && !s.unadmitted.take():
 			conn.Close()
 		case peer.IsOwner() && !s.admitted.take():
-			// Closing a socket with a frame unread would reset it, and the client would not get the words.
-			_ = conn.SetDeadline(time.Now().Add(acceptPause))
-			if frame, err := c.read(); err == nil {
-				fdpass.CloseAll(frame.File)
-			}
-			s.refuse(c, errFull)
-			conn.Close()
+			s.refuseAtOnce(c, errFull)
 		default:
 			s.goroutines.Go(func() { s.serve(c, peer) })
 		}
 	}
 }
 
-var errFull = fmt.Errorf("the stack has its limit of %d clients: %w", maxConnections, syscall.EMFILE)
+var errFull = fmt.Errorf("the stack has its limit of %d clients: %w", MaxConnections, syscall.EMFILE)
+
+// refuseAtOnce reads first. Closing a socket with a frame unread would reset it,
+// and the client would not get the words.
+func (s *Server) refuseAtOnce(c *connection, cause error) {
+	_ = c.SetReadDeadline(time.Now().Add(acceptPause))
+	if frame, err := c.read(); err == nil {
+		fdpass.CloseAll(frame.File)
+	}
+	s.refuse(c, cause)
+	c.Close()
+}
 
 func (s *Server) refuse(c *connection, cause error) {
 	s.Log.Warn("client refused", zap.Error(cause))

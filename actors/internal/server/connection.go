@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/actors/internal/access"
+	"github.com/verbena-rdma/verbena/actors/internal/descriptors"
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/nldev"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
@@ -49,6 +50,11 @@ func (s *Server) serve(c *connection, peer access.Peer) {
 		return
 	}
 	defer s.admitted.release()
+	if err := descriptors.Check(c.UnixConn); err != nil && frame.Header.Op != abi.OpControl {
+		fdpass.CloseAll(frame.File)
+		s.refuse(c, err)
+		return
+	}
 	switch op := frame.Header.Op; op {
 	case abi.OpControl:
 		fdpass.CloseAll(frame.File)
@@ -106,8 +112,11 @@ func (s *Server) serveClient(ctx context.Context, end func(), c *connection, fra
 	saidGoodbye := false
 	r.socket, err = fdpass.CopySocket(c.UnixConn)
 	if err == nil {
-		c.Close()
 		defer r.socket.Close()
+		err = descriptors.CheckNumber(r.socket.FD())
+	}
+	if err == nil {
+		c.Close()
 		saidGoodbye = r.serve(ctx, frame)
 	} else {
 		fdpass.CloseAll(frame.File)
@@ -134,14 +143,20 @@ func (c *connection) read() (*msg.Frame, error) {
 
 func decodeFrame(packet []byte, files []*os.File, err error) (*msg.Frame, error) {
 	switch {
+	case errors.Is(err, fdpass.ErrTruncated) && packet != nil:
+		return nil, fmt.Errorf("the stack has no room for the frame's descriptors: %w", syscall.EMFILE)
 	case errors.Is(err, fdpass.ErrTruncated):
-		return nil, fmt.Errorf("the frame has over %d bytes, or the stack has no descriptors left: %w", abi.MaxFrame, syscall.EINVAL)
+		return nil, fmt.Errorf("the frame has over %d bytes: %w", abi.MaxFrame, syscall.EINVAL)
 	case err != nil:
 		return nil, errHungUp
 	}
 	header, body, err := abi.SplitRequest(packet)
 	if err == nil && len(files) > 1 {
 		err = fmt.Errorf("the frame has %d descriptors: %w", len(files), syscall.EINVAL)
+	}
+	// A client that is leaving is about to give back more than it takes.
+	if err == nil && len(files) == 1 && header.Op != abi.OpLeave {
+		err = descriptors.Check(files[0])
 	}
 	if err != nil {
 		fdpass.CloseAll(files...)
@@ -170,6 +185,10 @@ func (s *Server) watchProcess(pid int, exited func()) (stop func()) {
 		return func() {}
 	}
 	pidfd := os.NewFile(uintptr(fd), "pidfd")
+	if descriptors.Check(pidfd) != nil {
+		pidfd.Close()
+		return func() {}
+	}
 	s.goroutines.Go(func() {
 		raw, err := pidfd.SyscallConn()
 		if err == nil && raw.Read(func(fd uintptr) bool { return isReady(int(fd), unix.POLLIN) }) == nil {

@@ -47,7 +47,7 @@ type Server struct {
 
 // Listen starts a server.
 func Listen(c Config) (*Server, error) {
-	s := &Server{Config: c, admitted: make(quota, maxConnections), unadmitted: make(quota, maxUnadmitted)}
+	s := &Server{Config: c, admitted: make(quota, MaxConnections), unadmitted: make(quota, maxUnadmitted)}
 	s.closing, s.startClosing = context.WithCancel(context.Background())
 	s.abandoned, s.abandon = context.WithCancel(context.Background())
 	for _, socket := range []string{c.View + abi.ViewSocketSuffix, c.Socket} {

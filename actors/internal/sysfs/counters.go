@@ -1,7 +1,6 @@
 package sysfs
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 
@@ -90,11 +89,13 @@ func (v *View) Count(counts Counts) error {
 	for port, own := range counts {
 		wanted.addCounters(port, own)
 	}
-	var errs []error
 	for name, value := range wanted {
 		if old, exists := v.written[name]; exists && old != value {
-			v.written[name], errs = value, append(errs, v.write(name, value, true))
+			if err := v.write(name, value, true); err != nil {
+				return err
+			}
+			v.written[name] = value
 		}
 	}
-	return errors.Join(errs...)
+	return nil
 }

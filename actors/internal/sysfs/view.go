@@ -40,7 +40,7 @@ func (t tree) ordered() []string {
 func (v *View) Show(devices []abi.Device) error {
 	wanted := treeOf(devices, kernel(v.Kernel))
 	for name := range maps.Clone(wanted) {
-		if old, exists := v.written[name]; exists && strings.HasSuffix(filepath.Dir(name), "counters") {
+		if old, exists := v.written[name]; exists && old != unwritten && strings.HasSuffix(filepath.Dir(name), "counters") {
 			wanted[name] = old // It is Count's.
 		}
 		for dir := filepath.Dir(name); dir != "."; dir = filepath.Dir(dir) {
@@ -62,11 +62,16 @@ func (v *View) Show(devices []abi.Device) error {
 		if exists && old == wanted[name] || !exists && made.link(v.Root, name, wanted[name]) {
 			continue
 		}
-		errs = append(errs, v.write(name, wanted[name], exists))
+		if err := v.write(name, wanted[name], exists); err != nil {
+			errs, wanted[name] = append(errs, err), unwritten
+		}
 	}
 	v.written = wanted
 	return errors.Join(errs...)
 }
+
+// unwritten is the content of a file that could not be written, so that it is tried again.
+const unwritten = "\x00"
 
 // twins holds, by content, files that have just been made. Most of a device's
 // files are like every other's, and a hard link costs far less than a new file.
@@ -101,6 +106,7 @@ func (v *View) write(name, content string, exists bool) error {
 	// A program may be reading it, and must see the old or the new.
 	fresh := filepath.Join(v.Root, "fresh")
 	if err := v.create(fresh, content); err != nil {
+		_ = os.Remove(fresh) // It may not have been made.
 		return err
 	}
 	return os.Rename(fresh, path)

@@ -19,6 +19,16 @@ CASE(program_writes_an_event)
 	OK(rdma_ack_cm_event(event) || rdma_destroy_id(id));
 }
 
+CASE(a_full_channel_takes_no_more)
+{
+	int (*write_event)(struct rdma_cm_id *, int, int, uint64_t) = CHECK(dlsym(RTLD_DEFAULT, "rdma_write_cm_event"));
+	struct rdma_cm_id *id = new_id(new_channel());
+	for (int i = 0; i < 16384; i++)
+		OK(write_event(id, USER, 0, 0));
+	REFUSED(write_event(id, USER, 0, 0), ENOMEM);
+	OK(rdma_destroy_id(id));
+}
+
 CASE(library_resolves_a_name)
 {
 	int (*resolve)(struct rdma_cm_id *, const char *, const char *, struct rdma_addrinfo *) = CHECK(dlsym(RTLD_DEFAULT, "rdma_resolve_addrinfo"));

@@ -47,6 +47,8 @@
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
+/* A program that defines OWN_MAIN takes only the checks. */
+#ifndef OWN_MAIN
 static struct {
 	const char *name;
 	void (*run)(void);
@@ -76,5 +78,6 @@ int main(int argc, char **argv)
 	}
 	return argc < 2 ? 0 : 2;
 }
+#endif
 
 #endif

@@ -2,17 +2,9 @@ package main
 
 import (
 	"context"
-	_ "embed"
-	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strconv"
 	"strings"
 )
-
-//go:embed testdata/control.c
-var controlSource string
 
 func controlRows() []*row {
 	floor := &row{name: "control: round_trip on a Unix socket", unit: microseconds, setup: localWire, measure: control("round_trip")}
@@ -26,13 +18,9 @@ func controlRows() []*row {
 // control measures one call of the control path, from a C program.
 func control(call string) measurement {
 	return func(ctx context.Context, m *machine, s *setup) (float64, error) {
-		program := filepath.Join(m.dir, "control")
-		if _, err := os.Stat(program); err != nil {
-			cc := exec.CommandContext(ctx, "cc", "-O2", "-Wall", "-Wextra", "-Werror", "-o", program, "-x", "c", "-", "-lrdmacm", "-libverbs")
-			cc.Stdin = strings.NewReader(controlSource)
-			if output, err := cc.CombinedOutput(); err != nil {
-				return 0, fmt.Errorf("%w: %s", err, output)
-			}
+		program, err := m.compile(ctx, "cmd/internal/bench/testdata/control.c")
+		if err != nil {
+			return 0, err
 		}
 		b, err := m.startBed(ctx, s)
 		if err != nil {

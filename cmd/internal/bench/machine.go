@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"strings"
 	"syscall"
 	"time"
 
@@ -58,6 +59,19 @@ func copyProgram(to, from string) error {
 		return fmt.Errorf("%w; run `make build`", err)
 	}
 	return os.WriteFile(to, content, 0o755)
+}
+
+// compile builds a C program of the checkout, once, and returns its path.
+func (m *machine) compile(ctx context.Context, source string) (string, error) {
+	program := filepath.Join(m.dir, strings.TrimSuffix(filepath.Base(source), ".c"))
+	if _, err := os.Stat(program); err == nil {
+		return program, nil
+	}
+	cc := exec.CommandContext(ctx, "cc", "-O2", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-o", program, source, "-lrdmacm", "-libverbs")
+	if output, err := cc.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("%w: %s", err, output)
+	}
+	return program, nil
 }
 
 func (m *machine) close() { _ = os.RemoveAll(m.dir) }

@@ -1191,8 +1191,10 @@ type Identity struct {
 	Capabilities []string `protobuf:"bytes,2,rep,name=capabilities,proto3" json:"capabilities,omitempty"`
 	// Set only if the stack has offered it.
 	AcceptsSideSocket bool `protobuf:"varint,3,opt,name=accepts_side_socket,json=acceptsSideSocket,proto3" json:"accepts_side_socket,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// It keeps address handles, and regions that come without a file, in the state file.
+	KeepsRegions  bool `protobuf:"varint,4,opt,name=keeps_regions,json=keepsRegions,proto3" json:"keeps_regions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Identity) Reset() {
@@ -1242,6 +1244,13 @@ func (x *Identity) GetCapabilities() []string {
 func (x *Identity) GetAcceptsSideSocket() bool {
 	if x != nil {
 		return x.AcceptsSideSocket
+	}
+	return false
+}
+
+func (x *Identity) GetKeepsRegions() bool {
+	if x != nil {
+		return x.KeepsRegions
 	}
 	return false
 }
@@ -1305,7 +1314,10 @@ type Resume struct {
 	// The serial of the last event that the stack has seen.
 	EventsSeen uint64 `protobuf:"varint,1,opt,name=events_seen,json=eventsSeen,proto3" json:"events_seen,omitempty"`
 	// Flush the predecessor's work, in place of carrying on with it.
-	Flush         bool `protobuf:"varint,2,opt,name=flush,proto3" json:"flush,omitempty"`
+	Flush bool `protobuf:"varint,2,opt,name=flush,proto3" json:"flush,omitempty"`
+	// The driver and its predecessor both keep regions, so it has not been told
+	// of address handles, nor of regions that come without a file.
+	RegionsKept   bool `protobuf:"varint,3,opt,name=regions_kept,json=regionsKept,proto3" json:"regions_kept,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1350,6 +1362,13 @@ func (x *Resume) GetEventsSeen() uint64 {
 func (x *Resume) GetFlush() bool {
 	if x != nil {
 		return x.Flush
+	}
+	return false
+}
+
+func (x *Resume) GetRegionsKept() bool {
+	if x != nil {
+		return x.RegionsKept
 	}
 	return false
 }
@@ -4110,19 +4129,21 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\x03key\x18\x03 \x01(\tR\x03key\x12\x16\n" +
 	"\x06remedy\x18\x04 \x01(\tR\x06remedy\x12.\n" +
 	"\x04also\x18\x05 \x03(\v2\x1a.verbena.driver.v1.FailureR\x04also\"\t\n" +
-	"\aNothing\"x\n" +
+	"\aNothing\"\x9d\x01\n" +
 	"\bIdentity\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\"\n" +
 	"\fcapabilities\x18\x02 \x03(\tR\fcapabilities\x12.\n" +
-	"\x13accepts_side_socket\x18\x03 \x01(\bR\x11acceptsSideSocket\"C\n" +
+	"\x13accepts_side_socket\x18\x03 \x01(\bR\x11acceptsSideSocket\x12#\n" +
+	"\rkeeps_regions\x18\x04 \x01(\bR\fkeepsRegions\"C\n" +
 	"\x05Start\x12\x1b\n" +
 	"\tlog_level\x18\x01 \x01(\tR\blogLevel\x12\x1d\n" +
 	"\n" +
-	"time_scale\x18\x02 \x01(\x01R\ttimeScale\"?\n" +
+	"time_scale\x18\x02 \x01(\x01R\ttimeScale\"b\n" +
 	"\x06Resume\x12\x1f\n" +
 	"\vevents_seen\x18\x01 \x01(\x04R\n" +
 	"eventsSeen\x12\x14\n" +
-	"\x05flush\x18\x02 \x01(\bR\x05flush\"\xb8\x01\n" +
+	"\x05flush\x18\x02 \x01(\bR\x05flush\x12!\n" +
+	"\fregions_kept\x18\x03 \x01(\bR\vregionsKept\"\xb8\x01\n" +
 	"\x06Device\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +

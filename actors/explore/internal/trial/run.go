@@ -1,6 +1,7 @@
 package trial
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/actors/explore/internal/observe"
 	"github.com/verbena-rdma/verbena/actors/internal/link"
+	"github.com/verbena-rdma/verbena/actors/internal/rundir"
 	"github.com/verbena-rdma/verbena/actors/launch"
 	"github.com/verbena-rdma/verbena/actors/rdma"
 	"github.com/verbena-rdma/verbena/actors/stack"
@@ -45,16 +47,24 @@ type ending struct {
 
 func perform(ctx context.Context, s *spec) (o *explore.Outcome, err error) {
 	r := &run{spec: s}
-	r.dir, err = os.MkdirTemp("", "verbena-explore-")
+	scratch, err := rundir.Scratch()
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = os.RemoveAll(r.dir) }() // What a program has made unremovable stays.
+	defer func() { _ = scratch.Remove() }() // What a program has made unremovable stays.
+	r.dir = filepath.Join(scratch.Path, "tmp")
+	if err := os.Mkdir(r.dir, 0o700); err != nil {
+		return nil, err
+	}
 	r.session, err = rdma.Start(ctx, stack.Options{Config: s.Config, Node: s.Node, Capture: s.Capture, Sanitize: s.Sanitize})
 	if err != nil {
 		return nil, err
 	}
-	defer r.session.Close()
+	defer func() {
+		if incomplete := r.session.Close(); s.Capture != "" {
+			err = cmp.Or(err, incomplete)
+		}
+	}()
 	if err := r.prepare(ctx); err != nil {
 		return nil, err
 	}

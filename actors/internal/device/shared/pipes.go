@@ -31,9 +31,17 @@ func (f *FullPipes) Watch(self node.Ref, p *eventpipe.Pipe) {
 func (f *FullPipes) retryAfter(self node.Ref, wait time.Duration) {
 	f.wait = wait
 	f.timer.Call(self, wait, func() {
-		maps.DeleteFunc(f.pipes, func(p *eventpipe.Pipe, _ struct{}) bool { return p.Flush() })
+		next := min(2*f.wait, 100*time.Millisecond)
+		maps.DeleteFunc(f.pipes, func(p *eventpipe.Pipe, _ struct{}) bool {
+			before := p.Backlog()
+			flushed := p.Flush()
+			if p.Backlog() < before {
+				next = time.Millisecond
+			}
+			return flushed
+		})
 		if len(f.pipes) > 0 {
-			f.retryAfter(self, min(2*f.wait, 100*time.Millisecond))
+			f.retryAfter(self, next)
 		}
 	})
 }

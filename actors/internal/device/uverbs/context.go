@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/verbena-rdma/verbena/actors/internal/descriptors"
 	"github.com/verbena-rdma/verbena/actors/internal/eventpipe"
 	"github.com/verbena-rdma/verbena/actors/internal/handles"
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
@@ -108,7 +109,7 @@ func (c *context) makeFiles() (err error) {
 		return fmt.Errorf("doorbell: %w", err)
 	}
 	c.doorbell = os.NewFile(uintptr(fd), "doorbell")
-	return nil
+	return descriptors.Check(c.queues, c.doorbell)
 }
 
 // execute has the driver carry out a command. If that fails it calls undo and

@@ -45,6 +45,7 @@ func (c *context) createChannel(to reply) error {
 		c.forgetChannel(ch)
 		return err
 	}
+	ch.pipe.SubjectOf = subjectOfCompletion
 	c.execute(plugins.OpenChannel{Context: c.id, Channel: ch.name(), Events: ch.pipe.Writer}, to,
 		func() { c.forgetChannel(ch) },
 		func(plugins.Result) {
@@ -163,7 +164,7 @@ func (c *context) destroyCQ(cmd *abi.DestroyCQ, to reply) error {
 	c.execute(plugins.DestroyCQ{Context: c.id, CQ: cq.name()}, to, func() {}, func(r plugins.Result) {
 		response := &abi.DestroyCQResponse{CompletionEvents: r.EventsSent, AsyncEvents: c.settleEvents(&cq.eventSource, cqKind)}
 		if r.EventsSent > 0 && cq.channel != nil {
-			response.CompletionEvents -= uint32(cq.channel.pipe.Withdraw(func(r []byte) bool { return abi.UserHandleOf(r) == cq.userHandle }))
+			response.CompletionEvents -= uint32(cq.channel.pipe.Withdraw(eventpipe.Subject{UserHandle: cq.userHandle}))
 			c.device.Pipes.Watch(c.device.Self, cq.channel.pipe)
 		}
 		c.forgetCQ(cq)

@@ -3,6 +3,7 @@ package uverbs
 import (
 	"go.uber.org/zap"
 
+	"github.com/verbena-rdma/verbena/actors/internal/eventpipe"
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/fault/judge"
 	"github.com/verbena-rdma/verbena/core/ib"
@@ -87,11 +88,17 @@ func (c *context) settleEvents(source *eventSource, k kind) uint32 {
 	if source.posted == 0 {
 		return 0
 	}
-	unread := c.async.Withdraw(func(b []byte) bool {
-		var r abi.AsyncRecord
-		_, err := abi.Split(b, &r)
-		return err == nil && r.Element == source.userHandle && subjectOf(r.Event) == k
-	})
+	unread := c.async.Withdraw(eventpipe.Subject{UserHandle: source.userHandle, Kind: uint8(k)})
 	c.device.Pipes.Watch(c.device.Self, c.async)
 	return source.posted - min(source.posted, uint32(unread))
+}
+
+func subjectOfAsync(record []byte) eventpipe.Subject {
+	var r abi.AsyncRecord
+	_, _ = abi.Split(record, &r) // The stack wrote it.
+	return eventpipe.Subject{UserHandle: r.Element, Kind: uint8(subjectOf(r.Event))}
+}
+
+func subjectOfCompletion(record []byte) eventpipe.Subject {
+	return eventpipe.Subject{UserHandle: abi.UserHandleOf(record)}
 }

@@ -125,6 +125,7 @@ func (c *context) verb(m *msg.Verb, to reply) error {
 func (c *context) getContext(to reply) (err error) {
 	c.async, err = eventpipe.New("async events")
 	if err == nil {
+		c.async.SubjectOf = subjectOfAsync
 		to.send(msg.VerbResult{Response: &abi.ContextResponse{Vectors: completionVectors}, Files: []*os.File{c.async.Reader}})
 	}
 	return err

@@ -22,11 +22,34 @@ static dev_t device_at(const char *place, const char *path)
 	return device && SYS(newfstatat, AT_FDCWD, place, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(status.st_mode) ? device : 0;
 }
 
+/*
+ * When a device cannot be opened, rdma-core at once asks inotify to wait for
+ * another node of it, and reports the errno of that wait. Failing its first
+ * step in the same way gives the program the true cause, and no delay.
+ */
+enum { REFUSAL_NS = 1000000000 };
+static struct {
+	_Atomic uint64_t until;
+	_Atomic long thread;
+	_Atomic int error;
+} refusal;
+
 static int open_device(dev_t device, const char *place, int flags)
 {
-	if (major(device) == CM_MAJOR)
-		return cm_open(device, flags);
-	return minor(device) < VERBS_FIRST_MINOR ? umad_open(device, place, flags) : verbs_open(device);
+	int fd = major(device) == CM_MAJOR ? cm_open(device, flags) : minor(device) < VERBS_FIRST_MINOR ? umad_open(device, place, flags) : verbs_open(device);
+	if (fd < 0 && flags == (O_RDWR | O_CLOEXEC)) {
+		refusal.error = errno;
+		refusal.until = nanoseconds() + REFUSAL_NS;
+		refusal.thread = SYS(gettid);
+	}
+	return fd;
+}
+
+INTERPOSE(int, inotify_init1, int flags)
+{
+	long own = refusal.thread ? SYS(gettid) : -1;
+	bool follows = flags == (O_CLOEXEC | O_NONBLOCK) && atomic_compare_exchange_strong(&refusal.thread, &own, 0) && nanoseconds() < refusal.until;
+	return follows ? fail(refusal.error) : NEXT(inotify_init1)(flags);
 }
 
 #define OPEN(name, parameters, dir, ...)                                    \

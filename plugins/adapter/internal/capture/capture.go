@@ -1,5 +1,4 @@
-// Package capture appends to the stack's pcap file. Each write holds whole
-// records, so other drivers and successors can append to it too.
+// Package capture writes the records of the stack's pcap file, whole ones at a time.
 package capture
 
 import (

@@ -8,6 +8,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/core/fault/judge"
 	"github.com/verbena-rdma/verbena/core/ib"
+	"github.com/verbena-rdma/verbena/core/packet"
 	"github.com/verbena-rdma/verbena/core/qp"
 	"github.com/verbena-rdma/verbena/core/queue"
 	"github.com/verbena-rdma/verbena/plugins"
@@ -86,6 +87,23 @@ type SRQ struct {
 type SRQDomain struct {
 	Context plugins.ContextID
 	SRQ, PD plugins.Handle
+}
+
+// Region is from a plugins.RegisterMR that has no Backing. Its Context is zero in a free record.
+type Region struct {
+	Context            plugins.ContextID
+	Process            plugins.ProcessID
+	Addr, Length, IOVA uint64
+	PD                 plugins.Handle
+	Key                ib.Key
+	Access             ib.Access
+}
+
+// Address is from plugins.CreateAH, likewise.
+type Address struct {
+	Context plugins.ContextID
+	AH, PD  plugins.Handle
+	Route   packet.Route
 }
 
 // Window is a memory window.

@@ -19,11 +19,13 @@ const version = 1
 
 // The sizes of the tables.
 const (
-	MaxQPs     = 1 << 18
-	MaxCQs     = 1 << 18
-	MaxSRQs    = 1 << 17
-	MaxWindows = 1 << 18
-	MaxPorts   = 1 << 13
+	MaxQPs       = 1 << 18
+	MaxCQs       = 1 << 18
+	MaxSRQs      = 1 << 17
+	MaxWindows   = 1 << 18
+	MaxPorts     = 1 << 13
+	MaxRegions   = 1 << 21
+	MaxAddresses = 1 << 20
 	// KeptEvents is how many events a successor can send again.
 	KeptEvents = 1 << 12
 	// namedCounters bounds the counters of a port, beside the transport's.
@@ -44,6 +46,9 @@ type State struct {
 	Taken     []qp.Taken
 	// SRQDomains has an entry for each of SRQs.
 	SRQDomains []SRQDomain
+	// These hold only if plugins.Resume says so.
+	Regions   Table[Region]
+	Addresses Table[Address]
 }
 
 type globals struct {
@@ -74,6 +79,8 @@ func Open(file *os.File, more func(*arena.Arena)) (*State, error) {
 	s.Ports.Records = arena.Table[Port](a, MaxPorts)
 	more(a)
 	s.SRQDomains = arena.Addition[SRQDomain](a, MaxSRQs)
+	s.Regions.Records, s.Addresses.Records = arena.Addition[Region](a, MaxRegions), arena.Addition[Address](a, MaxAddresses)
+	used := arena.Addition[uint32](a, 2)
 	if err := a.Recover(); err != nil {
 		a.Close()
 		return nil, err
@@ -81,6 +88,7 @@ func Open(file *os.File, more func(*arena.Arena)) (*State, error) {
 	s.globals = &shared[0]
 	s.QPs.used, s.CQs.used, s.Ports.used = &s.QPsUsed, &s.CQsUsed, &s.PortsUsed
 	s.SRQs.used, s.Windows.used = &s.SRQsUsed, &s.WindowsUsed
+	s.Regions.used, s.Addresses.used = &used[0], &used[1]
 	return s, nil
 }
 
