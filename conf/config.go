@@ -9,6 +9,7 @@
 //	version = 1                    # optional
 //	seed = 7                       # optional
 //	time_scale = 0.01              # optional
+//	pin = true                     # optional
 //
 //	[log]
 //	level = "warn"                 # optional
@@ -85,7 +86,9 @@ type Config struct {
 	Seed *uint64
 	// TimeScale multiplies every protocol timer. Zero means 1.
 	TimeScale float64
-	Access    Access
+	// Pin has stock programs move the memory that they register to where the driver can map it.
+	Pin    bool
+	Access Access
 }
 
 // Device describes one channel adapter.

@@ -51,6 +51,7 @@ func decodeConfig(r *report, document map[string]any) *Config {
 		c.Faults = append(c.Faults, decodeFault(r, faultPlace(i), values))
 	}
 	decodeChance(top, c)
+	c.Pin = top.flag("pin")
 	return c
 }
 

@@ -42,7 +42,7 @@ func resolve(found *report, c *Config) (*Config, error) {
 	resolved := &Config{Source: r.source, Log: r.log(c.Log), Devices: r.devices(c.Devices), Drivers: r.drivers(c.Drivers)}
 	r.hosts(c, resolved)
 	resolved.Metrics, resolved.Faults = r.metrics(c.Metrics), r.faults(c.Faults, resolved)
-	resolved.Access = r.access(c.Access)
+	resolved.Access, resolved.Pin = r.access(c.Access), c.Pin
 	r.chance(c, resolved)
 	if err := r.err(); err != nil {
 		return nil, &refusal{err, found, resolved}

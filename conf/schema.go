@@ -35,6 +35,7 @@ var (
 		{"fault", "[[fault]]"},
 		{"seed", "seed = 7"},
 		{"time_scale", "time_scale = 0.01"},
+		{"pin", "pin = true"},
 	}}
 	deviceSection = &section{"under [[device]], above its ports", []field{
 		{"name", `name = "vb0"`},

@@ -82,6 +82,15 @@ func (t table) text(name string) (string, bool) {
 	return text, text != ""
 }
 
+// flag also takes a truth value in quotes, or as 0 or 1.
+func (t table) flag(name string) bool {
+	if value, ok := human.Bool(fmt.Sprint(t.values[name])); ok {
+		return value
+	}
+	value, _ := valueOf[bool](t, name, "true or false")
+	return value
+}
+
 func (t table) integer(name string) (int, bool) { return t.number(name, human.Number) }
 
 // size is integer for a number of bytes, which may have a unit.

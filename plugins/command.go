@@ -23,7 +23,7 @@ var commands = byBody(
 	Resume{}, OpenContext{}, CloseContext{}, OpenChannel{}, CloseChannel{}, RegisterMR{}, DeregisterMR{}, CreateAH{}, DestroyAH{},
 	CreateCQ{}, DestroyCQ{}, CreateQP{}, ModifyQP{}, QueryQP{}, DestroyQP{}, ResizeCQ{}, AddProcess{}, RemoveProcess{}, CreateSRQ{},
 	ModifySRQ{}, QuerySRQ{}, DestroySRQ{}, AllocMW{}, DeallocMW{}, AttachMulticast{}, DetachMulticast{}, Ping{}, SetRules{}, Proceed{},
-	SetPort{}, LabelQP{},
+	SetPort{}, LabelQP{}, AddFile{}, RemoveFile{}, MapRegion{},
 )
 
 func byBody(all ...Command) map[reflect.Type]reflect.Type {

@@ -31,6 +31,39 @@ type RemoveProcess struct {
 	Process ProcessID
 }
 
+// FileID names a file among those of a context. It is never reused.
+type FileID uint64
+
+// AddFile introduces a file in memory that regions lie in. The program may shrink it at any time.
+type AddFile struct {
+	Context ContextID
+	File    FileID
+	Memory  *os.File
+}
+
+// RemoveFile comes once no region lies in the file.
+type RemoveFile struct {
+	Context ContextID
+	File    FileID
+}
+
+// MaxExtents bounds those of a [MapRegion].
+const MaxExtents = 8
+
+// Extent says that Length bytes of a region, from its byte Start on, lie at Offset in a file.
+type Extent struct{ Start, Length, Offset uint64 }
+
+// MapRegion follows [RegisterMR] if parts of the region lie in a file. A driver
+// that maps those keeps the pages, as a card does, whatever the program maps at
+// their address later. If it refuses, they are reached as the rest is.
+type MapRegion struct {
+	Context ContextID `wire:"MR.Context"`
+	Key     ib.Key    `wire:"MR.Handle"`
+	File    FileID
+	// Extents come from the program. They should be in order, and inside the region.
+	Extents []Extent
+}
+
 // ResizeCQ moves a completion queue's unread entries to a new ring, and writes
 // that ring's header. It fails with EINVAL if there are more than Entries.
 type ResizeCQ struct {
@@ -105,6 +138,9 @@ type AttachMulticast struct {
 type DetachMulticast AttachMulticast
 
 func (ResizeCQ) command()        {}
+func (AddFile) command()         {}
+func (RemoveFile) command()      {}
+func (MapRegion) command()       {}
 func (AddProcess) command()      {}
 func (RemoveProcess) command()   {}
 func (CreateSRQ) command()       {}

@@ -102,7 +102,7 @@ func TestTheCacheTellsCLibrariesApart(t *testing.T) {
 }
 
 // layers are the source's directories, from the bottom.
-var layers = []string{"base", "table", "link", "sanitize", "provider", "device", "libc"}
+var layers = []string{"base", "table", "link", "pin", "sanitize", "provider", "device", "libc"}
 
 func TestEachFileUsesOnlyThoseBelowIt(t *testing.T) {
 	sources, _ := filepath.Glob("src/*/*.c")

@@ -42,6 +42,9 @@ var agreed = map[string]uintptr{
 	"VERB_ADVISE_MR": abi.AdviseMRCode, "ADVICE_WAITS": uintptr(abi.AdviceWaits),
 	"PREFETCH_WRITE": uintptr(abi.PrefetchWrite), "PREFETCH_PRESENT": uintptr(abi.PrefetchPresent),
 
+	"CONTROL_SHARING": queue.SharingOffset, "SHARE_FILES": uintptr(queue.ShareFiles), "SHARE_ALL": uintptr(queue.ShareAll),
+	"MAX_EXTENTS": abi.MaxExtents, "sizeof(struct backing)": abi.BackingLen, "offsetof(struct extent, offset)": unsafe.Offsetof(abi.Extent{}.Offset),
+
 	"OP_DATA_VERB":       uintptr(abi.OpDataVerb),
 	"DATA_POST_SEND":     uintptr(abi.PostSend),
 	"DATA_POST_RECV":     uintptr(abi.PostRecv),

@@ -218,6 +218,7 @@ func checkFixed(old, next *layout) error {
 	}
 	check("seed", reflect.DeepEqual(was.Seed, is.Seed))
 	check("time_scale", cmp.Or(was.TimeScale, 1) == cmp.Or(is.TimeScale, 1))
+	check("pin", was.Pin == is.Pin)
 	check("log: format", was.Log.Format == is.Log.Format)
 	check("metrics: address", was.Metrics == is.Metrics)
 	check("access: group", was.Access == is.Access)

@@ -131,7 +131,7 @@ func Start(ctx context.Context, o Options) (*Stack, error) {
 	s.root = root.Spawn(system, root.Config{
 		Loop: s.loop, SocketDir: s.dir.Path, Capture: s.capture, Log: s.log, Background: s.background.Go,
 		View: &sysfs.View{Root: s.view(), Public: s.access.AdmitsOthers()}, Seed: config.Seed, TimeScale: config.TimeScale, LastReport: last,
-		Sanitized: s.sanitizer != nil,
+		Sanitized: s.sanitizer != nil, Pin: config.Pin,
 	})
 	s.mesh = mesh.Start(system, s.log.Named("nodes"), server.ForNodes(s.root), func(path, what, detail string) {
 		s.root.Offer(msg.Note(path, abi.EventNotice, what, detail))

@@ -139,6 +139,9 @@ func (e *exploration) replay(faults search.Schedule) string {
 	if e.Command.Sanitize != nil {
 		words = append(words, "--sanitize")
 	}
+	if e.stack.pin {
+		words = append(words, "--pin")
+	}
 	add("--sanitize-suppress", e.stack.sanitize.suppressions)
 	add("--config", e.stack.config)
 	add("--node", e.stack.node)

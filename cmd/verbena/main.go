@@ -66,7 +66,7 @@ func report(err error) {
 // stackFlags say which stack a command uses.
 type stackFlags struct {
 	config, node, socket, logLevel, logFormat, metrics, pcap, seed, timeScale string
-	private                                                                   bool
+	private, pin                                                              bool
 	sanitize                                                                  sanitizeFlags
 }
 
@@ -82,7 +82,7 @@ func (f *stackFlags) addSocket(cmd *cobra.Command) {
 func (f *stackFlags) addAll(cmd *cobra.Command) {
 	f.addOwnStack(cmd)
 	f.addSocket(cmd)
-	for _, needsOwnStack := range []string{"config", "node", "log-level", "log-format", "metrics", "pcap", "seed", "time-scale"} {
+	for _, needsOwnStack := range []string{"config", "node", "log-level", "log-format", "metrics", "pcap", "seed", "time-scale", "pin"} {
 		cmd.MarkFlagsMutuallyExclusive(needsOwnStack, "socket")
 	}
 }
@@ -97,6 +97,7 @@ func (f *stackFlags) addOwnStack(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.pcap, "pcap", "", "record every packet in this pcap `file`")
 	cmd.Flags().StringVar(&f.seed, "seed", "", "the `number` that decides what rules leave to chance (default: a new one)")
 	cmd.Flags().StringVar(&f.timeScale, "time-scale", "", "multiply every protocol timer by this `factor`, such as 0.01")
+	cmd.Flags().BoolVar(&f.pin, "pin", false, "have a region keep its pages, as on a card; transfers are faster, and registering is slower")
 }
 
 func (f *stackFlags) options() (o stack.Options, err error) {
@@ -107,6 +108,7 @@ func (f *stackFlags) options() (o stack.Options, err error) {
 			return o, err
 		}
 	}
+	o.Config.Pin = o.Config.Pin || f.pin
 	o.Capture, o.Node, o.Reread = f.pcap, f.node, f.reread
 	o.Sanitize, err = f.sanitize.options()
 	if err != nil {

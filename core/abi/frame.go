@@ -65,7 +65,8 @@ const (
 	// OpWrite carries the bytes of a write. For RDMA-CM, File is the event
 	// channel. Arg stands in for what the stack cannot look up: the handle of
 	// the descriptor that CREATE_CQ or MIGRATE_ID names, or for REG_MR, 1 if
-	// the pages cannot be used as asked. SET_OPTION is followed by its value.
+	// the pages cannot be used as asked. SET_OPTION is followed by its value,
+	// and a REG_MR whose File is not zero by a [Backing].
 	OpWrite
 	// OpOpenChannel makes an RDMA-CM event channel. The reply brings a handle,
 	// and a descriptor that polls readable while an event is queued.

@@ -30,6 +30,8 @@ const (
 	RuledOffset = 64
 	// SanitizedOffset holds 1 from the start if the stack sanitizes. See [Accesses].
 	SanitizedOffset = 68
+	// SharingOffset holds a [Sharing] from the start.
+	SharingOffset = 72
 	// SummaryOffset holds 64 bits. Bit b covers ready words b, b+64 and so on.
 	SummaryOffset = 128
 	// ReadyOffset holds a bit for each queue pair with new work.
@@ -40,6 +42,16 @@ const (
 	ArmOffset = QPOffset + 4*MaxSlots
 	// ControlBytes is the size of the control page. Rings follow it.
 	ControlBytes = (ArmOffset + 4*MaxSlots + Align - 1) &^ (Align - 1)
+)
+
+// Sharing says which registered memory a program is to offer the driver as a file.
+// A stack of the first release takes none, and leaves it zero.
+type Sharing uint32
+
+// With ShareFiles it offers what lies in a file already, and with ShareAll it moves the rest into one.
+const (
+	ShareFiles Sharing = iota + 1
+	ShareAll
 )
 
 // QPWord is what the adapter tells a program about a queue pair.

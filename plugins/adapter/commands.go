@@ -64,6 +64,12 @@ func (e *engine) execute(command plugins.Command) (result plugins.Result, err er
 		in(cmd.Context, func(c *context) { c.closeChannel(cmd.Channel) })
 	case plugins.RegisterMR:
 		in(cmd.Context, func(c *context) { err = c.register(cmd) }, cmd.Backing)
+	case plugins.AddFile:
+		in(cmd.Context, func(c *context) { err = c.addFile(cmd) }, cmd.Memory)
+	case plugins.RemoveFile:
+		in(cmd.Context, func(c *context) { c.removeFile(cmd.File) })
+	case plugins.MapRegion:
+		in(cmd.Context, func(c *context) { err = c.mapRegion(cmd) })
 	case plugins.DeregisterMR:
 		in(cmd.Context, func(c *context) { err = c.deregisterUnlessBound(cmd.Key) })
 	case plugins.CreateAH:

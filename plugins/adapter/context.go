@@ -14,6 +14,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/qp"
 	"github.com/verbena-rdma/verbena/core/queue"
 	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/backing"
 	"github.com/verbena-rdma/verbena/plugins/adapter/internal/copier"
 	"github.com/verbena-rdma/verbena/plugins/adapter/internal/fair"
 	"github.com/verbena-rdma/verbena/plugins/adapter/internal/saved"
@@ -42,6 +43,7 @@ type context struct {
 	regions   map[ib.Key]*region
 	addresses map[plugins.Handle]*address
 	channels  map[plugins.Handle]*os.File
+	files     map[plugins.FileID]*backing.File
 	// labels are by queue pair. A successor has them before it has those.
 	labels map[plugins.Handle]judge.Labels
 
@@ -72,7 +74,7 @@ func (e *engine) openContext(cmd plugins.OpenContext) (err error) {
 		id: cmd.Context, engine: e, device: e.devices[cmd.Device], doorbell: cmd.Doorbell,
 		processes: map[plugins.ProcessID]*copier.Process{},
 		regions:   map[ib.Key]*region{}, addresses: map[plugins.Handle]*address{}, channels: map[plugins.Handle]*os.File{},
-		windows: map[uint32]*window{}, labels: map[plugins.Handle]judge.Labels{},
+		windows: map[uint32]*window{}, labels: map[plugins.Handle]judge.Labels{}, files: map[plugins.FileID]*backing.File{},
 	}
 	defer func() {
 		if e.contexts[c.id] != c {
@@ -201,6 +203,9 @@ func (c *context) release() {
 	}
 	for h := range c.addresses {
 		c.destroyAH(h)
+	}
+	for id := range c.files {
+		c.removeFile(id)
 	}
 	for _, channel := range c.channels {
 		channel.Close()

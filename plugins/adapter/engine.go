@@ -71,7 +71,7 @@ type engine struct {
 	poller        *poller.Poller
 	// links counts the descriptors that links have the engine watch.
 	links int
-	// mappings counts the regions that are mapped.
+	// mappings counts the parts of regions that are mapped.
 	mappings int
 	pacer    pacer
 

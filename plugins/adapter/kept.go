@@ -64,6 +64,9 @@ func (e *engine) resumeKept(hold bool) {
 			return false
 		}
 		regions[index] = region{Region: qp.Region{Start: r.IOVA, Length: r.Length, Access: r.Access}, pd: r.PD, process: c.process(r.Process), addr: r.Addr, kept: keptAt(index + 1)}
+		if r.HasLayout != 0 {
+			regions[index].unmapped = &state.Layouts[index]
+		}
 		c.regions[r.Key] = &regions[index]
 		return true
 	})

@@ -2,14 +2,14 @@ package adapter
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/qp"
 	"github.com/verbena-rdma/verbena/plugins"
+	"github.com/verbena-rdma/verbena/plugins/adapter/internal/backing"
 	"github.com/verbena-rdma/verbena/plugins/adapter/internal/copier"
 	"github.com/verbena-rdma/verbena/plugins/adapter/internal/saved"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
@@ -22,8 +22,10 @@ type region struct {
 	pd      plugins.Handle
 	process *copier.Process
 	addr    uint64
-	// mapped is the memory itself, if the program has shared it.
-	mapped []byte
+	// mapped are the parts that the program has shared, in order. unmapped has
+	// them instead until the region is first used.
+	mapped   []backing.Mapping
+	unmapped *saved.Layout
 	// windows counts those that are bound to it.
 	windows int
 	kept    keptAt
@@ -42,30 +44,31 @@ func (c *context) register(cmd plugins.RegisterMR) (err error) {
 			Context: c.id, Process: cmd.Process, Addr: cmd.Addr, Length: cmd.Length, IOVA: cmd.IOVA, PD: cmd.PD, Key: cmd.Key, Access: cmd.Access,
 		}, &r.kept, "regions")
 	case e.mappings < maxMappings:
-		r.mapped, err = fdpass.Map(cmd.Backing, int64(cmd.Length))
+		whole, err := backing.Whole(cmd.Backing, cmd.Length)
+		if err != nil {
+			return err
+		}
+		r.mapped, e.mappings = []backing.Mapping{whole}, e.mappings+1
 	}
-	if r.mapped != nil {
-		c.engine.mappings++
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		c.regions[cmd.Key] = r
+	c.regions[cmd.Key] = r
+	// An implicit on-demand region has every address.
+	if port := c.device.port(1); c.engine.resumed && cmd.Length != math.MaxUint64 {
+		*port.registeredBytes += Counter(cmd.Length)
+		*port.mappedBytes += Counter(cmd.Length) * Counter(len(r.mapped))
 	}
-	return err
+	return nil
 }
-
-// maxMappings stays well under Linux's usual limit for a process, at which Go
-// would crash for want of memory. Further regions are reached by copying.
-const maxMappings = 32 << 10
 
 func (c *context) deregister(key ib.Key) {
 	r, e := c.regions[key], c.engine
 	if r == nil {
 		return
 	}
-	if discard(e, &e.state.Regions, r.kept); r.mapped != nil {
-		_ = unix.Munmap(r.mapped) // It fails only for memory that Map did not return.
-		e.mappings--
-	}
+	discard(e, &e.state.Regions, r.kept)
+	r.unmap(e)
 	delete(c.regions, key)
 	c.lastRegion = nil
 }
@@ -74,6 +77,9 @@ func (c *context) deregister(key ib.Key) {
 func (c *context) region(key ib.Key) *region {
 	if c.lastRegion == nil || c.lastKey != key {
 		c.lastKey, c.lastRegion = key, c.regions[key]
+		if r := c.lastRegion; r != nil && r.unmapped != nil {
+			r.mapExtents(c)
+		}
 	}
 	return c.lastRegion
 }
@@ -87,8 +93,6 @@ func (c *context) regionIn(pd plugins.Handle, key ib.Key) (qp.Region, bool) {
 
 func (r *region) address(span ib.SGE) uint64 { return r.addr + (span.Addr - r.Start) }
 
-func (r *region) bytes(span ib.SGE) []byte { return r.mapped[span.Addr-r.Start:][:span.Length] }
-
 func spanBytes(spans []ib.SGE) (size int) {
 	for _, span := range spans {
 		size += int(span.Length)
@@ -97,13 +101,16 @@ func spanBytes(spans []ib.SGE) (size int) {
 }
 
 func (c *context) mapsAll(spans []ib.SGE) bool {
-	return !slices.ContainsFunc(spans, func(span ib.SGE) bool { return c.region(span.Key).mapped == nil })
+	return !slices.ContainsFunc(spans, func(span ib.SGE) bool {
+		length, mapping, _ := c.region(span.Key).run(span)
+		return mapping == nil || length < span.Length
+	})
 }
 
-// inPlace returns the bytes of checked spans if they are one mapped span.
+// inPlace returns the bytes of checked spans if they lie in one mapping that cannot fault.
 func (c *context) inPlace(spans []ib.SGE) []byte {
-	if r := c.region(spans[0].Key); len(spans) == 1 && r.mapped != nil {
-		return r.bytes(spans[0])
+	if length, mapping, bytes := c.region(spans[0].Key).run(spans[0]); len(spans) == 1 && mapping != nil && !mapping.MayFault && length == spans[0].Length {
+		return bytes
 	}
 	return nil
 }
@@ -120,12 +127,15 @@ func (c *context) load(spans []ib.SGE, buffer []byte) ([]byte, error) {
 // addCopy adds a copy between data and checked spans to a copier's next run.
 func (c *context) addCopy(next *copier.Copier, spans []ib.SGE, data []byte) {
 	for _, span := range spans {
-		if r := c.region(span.Key); r.mapped == nil {
-			next.Add(copier.Piece{Data: data[:span.Length], Process: r.process, Addr: r.address(span)})
-		} else {
-			next.Add(copier.Piece{Data: data[:span.Length], Mapped: r.bytes(span)})
+		for r := c.region(span.Key); span.Length > 0; {
+			length, mapping, bytes := r.run(span)
+			if mapping == nil {
+				next.Add(copier.Piece{Data: data[:length], Process: r.process, Addr: r.address(span)})
+			} else {
+				next.Add(copier.Piece{Data: data[:length], Mapped: bytes, MayFault: mapping.MayFault})
+			}
+			data, span.Addr, span.Length = data[length:], span.Addr+uint64(length), span.Length-length
 		}
-		data = data[span.Length:]
 	}
 }
 

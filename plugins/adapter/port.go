@@ -38,6 +38,8 @@ type Port struct {
 	txMADs, rxMADs, noQP, badMAD, madsUnread *Counter
 	lostToRules, linkDown, badCRC            *Counter
 	congestionMarks, txCNPs, rxCNPs          *Counter
+	// These two count for the whole device, on its first port.
+	registeredBytes, mappedBytes *Counter
 }
 
 func (p *Port) declareCounters() {
@@ -51,6 +53,7 @@ func (p *Port) declareCounters() {
 // declareLateCounters comes after the link's, whose places a predecessor from an earlier release has fixed.
 func (p *Port) declareLateCounters() {
 	p.congestionMarks, p.txCNPs, p.rxCNPs = p.Counter("rx_congestion_marks"), p.Counter("tx_cnps"), p.Counter("rx_cnps")
+	p.registeredBytes, p.mappedBytes = p.Counter("registered_bytes"), p.Counter("mapped_bytes")
 }
 
 // Num returns the port's number on its device.

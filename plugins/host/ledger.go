@@ -34,7 +34,9 @@ type objectKind uint8
 const (
 	processKind objectKind = iota
 	channelKind
+	fileKind
 	regionKind
+	extentsKind
 	addressKind
 	memberKind
 	labelKind
@@ -108,6 +110,13 @@ func (l *Ledger) recordCommand(command plugins.Command) {
 		l.set(c.Context, objectKey{kind: regionKind, name: uint64(c.Key)}, c)
 	case plugins.DeregisterMR:
 		l.set(c.Context, objectKey{kind: regionKind, name: uint64(c.Key)}, nil)
+		l.set(c.Context, objectKey{kind: extentsKind, name: uint64(c.Key)}, nil)
+	case plugins.MapRegion:
+		l.set(c.Context, objectKey{kind: extentsKind, name: uint64(c.Key)}, c)
+	case plugins.AddFile:
+		l.set(c.Context, objectKey{kind: fileKind, name: uint64(c.File)}, c)
+	case plugins.RemoveFile:
+		l.set(c.Context, objectKey{kind: fileKind, name: uint64(c.File)}, nil)
 	case plugins.CreateAH:
 		l.set(c.Context, objectKey{kind: addressKind, name: uint64(c.AH)}, c)
 	case plugins.DestroyAH:
@@ -130,7 +139,7 @@ func (l *Ledger) set(context plugins.ContextID, key objectKey, made plugins.Comm
 	case made == nil:
 		delete(c.objects, key)
 		delete(c.keepable, key)
-	case isRegion && region.Backing == nil, key.kind == addressKind:
+	case isRegion && region.Backing == nil, key.kind == extentsKind, key.kind == addressKind:
 		c.keepable[key] = made
 	default:
 		c.objects[key] = made

@@ -63,6 +63,7 @@ func TestEveryFieldOfEveryRequestArrives(t *testing.T) {
 		full[plugins.AddProcess](), full[plugins.RemoveProcess](), full[plugins.ResizeCQ](), full[plugins.CreateSRQ](), full[plugins.ModifySRQ](),
 		full[plugins.QuerySRQ](), full[plugins.DestroySRQ](), full[plugins.AllocMW](), full[plugins.DeallocMW](), full[plugins.AttachMulticast](),
 		full[plugins.DetachMulticast](), plugins.Ping{}, plugins.Proceed{}, full[plugins.SetRules](), full[plugins.SetPort](),
+		full[plugins.AddFile](), full[plugins.RemoveFile](), full[plugins.MapRegion](),
 	} {
 		if _, err := r.Call(t.Context(), host.Execute{Command: command}); err == nil || err.Error() != show(command) {
 			t.Errorf("got  %v\nwant %s", err, show(command))

@@ -58,8 +58,9 @@ func (c *verbsClient) frame(f *msg.Frame, r *request) (err error) {
 		copy(open.Secret[:], f.Body)
 		ask(func(reply node.Reply[msg.VerbResult]) node.Message { open.Reply = reply; return open })
 	case op == abi.OpWrite, op == abi.OpDataVerb:
+		var backing *abi.Backing
 		if op == abi.OpWrite {
-			r.Call, err = abi.DecodeVerb(f.Body)
+			r.Call, backing, err = decodeWrite(f)
 		} else {
 			r.Call, err = abi.DecodeDataCall(f.Header)
 		}
@@ -68,7 +69,7 @@ func (c *verbsClient) frame(f *msg.Frame, r *request) (err error) {
 			return err
 		}
 		ask(func(reply node.Reply[msg.VerbResult]) node.Message {
-			return &msg.Verb{Client: c.self, Command: r.Command, Arg: f.Header.Arg, File: f.File, Reply: reply}
+			return &msg.Verb{Client: c.self, Command: r.Command, Arg: f.Header.Arg, File: f.File, Backing: backing, Reply: reply}
 		})
 	case op == abi.OpCloseChannel && f.File == nil:
 		ask(func(reply node.Reply[msg.VerbResult]) node.Message {
@@ -78,4 +79,15 @@ func (c *verbsClient) frame(f *msg.Frame, r *request) (err error) {
 		return wrongOp(f)
 	}
 	return nil
+}
+
+func decodeWrite(f *msg.Frame) (call abi.Call, backing *abi.Backing, err error) {
+	command := f.Body
+	if f.Header.File != 0 {
+		command, backing, err = abi.CutBacking(command)
+	}
+	if err == nil {
+		call, err = abi.DecodeVerb(command)
+	}
+	return call, backing, err
 }

@@ -33,9 +33,11 @@ type Verb struct {
 	Client  node.Ref
 	Command abi.Command
 	// Arg is from the frame. File came with it, and is now the device's.
-	Arg   uint64
-	File  *os.File
-	Reply node.Reply[VerbResult]
+	Arg  uint64
+	File *os.File
+	// Backing, unless it is nil, says what of a new region lies in File.
+	Backing *abi.Backing
+	Reply   node.Reply[VerbResult]
 }
 
 // CloseChannel says that the program has closed a completion channel.

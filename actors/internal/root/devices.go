@@ -103,7 +103,7 @@ func (t *deviceTable) spawnDevice(s *slot, info *msg.Device) {
 	s.incarnation = incarnation{device: info, own: info.Attr.Ports, overrides: map[ib.PortNum]override{}, linkDowned: map[ib.PortNum]uint64{}}
 	remains := device.Spawn(r.ctx, device.Config{
 		Info: info, Root: r.self, Driver: t.driverOf(s).actor, Timeline: r.timeline, Restarts: s.restarts,
-		Rules: r.rules.inForce, FirstID: firstID, TimeScale: r.TimeScale, Sanitized: r.Sanitized, Log: r.Log,
+		Rules: r.rules.inForce, FirstID: firstID, TimeScale: r.TimeScale, Sanitized: r.Sanitized, Pin: r.Pin, Log: r.Log,
 	})
 	r.addresses.index = nil
 	t.lives[info] = &life{Remains: remains}

@@ -35,9 +35,9 @@ type Config struct {
 	// View, unless it is nil, is kept in step with the devices.
 	View *sysfs.View
 	// Seed is nil unless the user has chosen one.
-	Seed      *uint64
-	TimeScale float64
-	Sanitized bool
+	Seed           *uint64
+	TimeScale      float64
+	Sanitized, Pin bool
 	// LastReport, unless it is nil, must have room for what the root leaves there.
 	LastReport chan<- *abi.Report
 }

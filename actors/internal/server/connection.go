@@ -142,9 +142,10 @@ func (c *connection) read() (*msg.Frame, error) {
 }
 
 func decodeFrame(packet []byte, files []*os.File, err error) (*msg.Frame, error) {
+	var noRoom error
 	switch {
 	case errors.Is(err, fdpass.ErrTruncated) && packet != nil:
-		return nil, fmt.Errorf("the stack has no room for the frame's descriptors: %w", syscall.EMFILE)
+		noRoom = fmt.Errorf("the stack has no room for the frame's descriptors: %w", syscall.EMFILE)
 	case errors.Is(err, fdpass.ErrTruncated):
 		return nil, fmt.Errorf("the frame has over %d bytes: %w", abi.MaxFrame, syscall.EINVAL)
 	case err != nil:
@@ -156,9 +157,14 @@ func decodeFrame(packet []byte, files []*os.File, err error) (*msg.Frame, error)
 	}
 	// A client that is leaving is about to give back more than it takes.
 	if err == nil && len(files) == 1 && header.Op != abi.OpLeave {
-		err = descriptors.Check(files[0])
+		noRoom = descriptors.Check(files[0])
 	}
-	if err != nil {
+	// A region can do without the file that it lies in.
+	if noRoom != nil && header.Op == abi.OpWrite && header.File != 0 {
+		fdpass.CloseAll(files...)
+		files, noRoom = nil, nil
+	}
+	if err = cmp.Or(err, noRoom); err != nil {
 		fdpass.CloseAll(files...)
 		return nil, err
 	}

@@ -17,7 +17,7 @@ var smallBuffers = &setup{name: "the udp wire with default buffers", device: `op
 // crowdRows show what becomes of a stack that has many of something.
 func crowdRows() []*row {
 	const shaped, shapedRate = "tbf rate 100mbit burst 16k limit 24k", 12.5
-	half, tenfold := goal{atLeast: 0.5}, goal{atMost: 3}
+	half, linear := goal{atLeast: 0.5}, goal{atMost: 3}
 	var all []*row
 	for _, op := range []string{"write", "read"} {
 		one := &row{name: "load: " + op + ", udp wire, 1 QP", unit: gigabytesPerSecond, setup: smallBuffers, measure: crowd(op+" 1 65536 2", "")}
@@ -32,8 +32,8 @@ func crowdRows() []*row {
 		pause, pause.beside("load: pause after a kill, 100,000 regions", localWire, crowd("pause 100000", ""), goal{atMost: 3}),
 	)
 	const costly = "destroy_qp_with_unread_event"
-	few := &row{name: "load: destroying a QP, of 1,000 with events", unit: microseconds, setup: localWire, measure: crowd("costs 1000", costly)}
-	return append(all, few, few.beside("load: destroying a QP, of 10,000 with events", localWire, crowd("costs 10000", costly), tenfold))
+	few := &row{name: "load: destroying a QP, of 1,000 with events", unit: microseconds, measure: crowd("costs 1000", costly)}
+	return append(all, few, few.beside("load: destroying a QP, of 10,000 with events", nil, crowd("costs 10000", costly), linear))
 }
 
 // crowd measures the first figure that crowd.c prints after label.
@@ -56,6 +56,9 @@ func withCrowd(ctx context.Context, m *machine, s *setup, measure func(command [
 	program, err := m.compile(ctx, filepath.Join(loadSources, "crowd.c"))
 	if err != nil {
 		return 0, err
+	}
+	if s == nil {
+		return measure([]string{m.verbena, "run", "--", program})
 	}
 	b, err := m.startBed(ctx, s)
 	if err != nil {

@@ -44,7 +44,7 @@ func (r *row) beside(name string, s *setup, measure measurement, g goal) *row {
 	return &row{name: name, unit: r.unit, setup: s, measure: measure, baseline: r, goal: g}
 }
 
-var rows = slices.Concat(bandwidthRows(), latencyRows(), ucxRows(), sanitizerRows(), controlRows(), scaleRows(), crowdRows(), stackRows(), exploreRows(), tidRows())
+var rows = slices.Concat(bandwidthRows(), latencyRows(), ucxRows(), pinRows(), floorRows(), sanitizerRows(), controlRows(), scaleRows(), crowdRows(), stackRows(), exploreRows(), tidRows())
 
 func bandwidthRows() []*row {
 	bandwidth := func(command string) measurement { return perftest(command+" -x 1 -N -s 65536", perftestBandwidth) }

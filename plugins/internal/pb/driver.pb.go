@@ -82,6 +82,9 @@ type Request struct {
 	//	*Request_DetachMulticast
 	//	*Request_AddProcess
 	//	*Request_RemoveProcess
+	//	*Request_AddFile
+	//	*Request_RemoveFile
+	//	*Request_MapRegion
 	//	*Request_Ping
 	//	*Request_SetRules
 	//	*Request_Proceed
@@ -465,6 +468,33 @@ func (x *Request) GetRemoveProcess() *Process {
 	return nil
 }
 
+func (x *Request) GetAddFile() *File {
+	if x != nil {
+		if x, ok := x.Body.(*Request_AddFile); ok {
+			return x.AddFile
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetRemoveFile() *File {
+	if x != nil {
+		if x, ok := x.Body.(*Request_RemoveFile); ok {
+			return x.RemoveFile
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetMapRegion() *MapRegion {
+	if x != nil {
+		if x, ok := x.Body.(*Request_MapRegion); ok {
+			return x.MapRegion
+		}
+	}
+	return nil
+}
+
 func (x *Request) GetPing() *Nothing {
 	if x != nil {
 		if x, ok := x.Body.(*Request_Ping); ok {
@@ -665,6 +695,19 @@ type Request_RemoveProcess struct {
 	RemoveProcess *Process `protobuf:"bytes,50,opt,name=remove_process,json=removeProcess,proto3,oneof"`
 }
 
+type Request_AddFile struct {
+	// Files: a file in memory that regions lie in.
+	AddFile *File `protobuf:"bytes,51,opt,name=add_file,json=addFile,proto3,oneof"`
+}
+
+type Request_RemoveFile struct {
+	RemoveFile *File `protobuf:"bytes,52,opt,name=remove_file,json=removeFile,proto3,oneof"`
+}
+
+type Request_MapRegion struct {
+	MapRegion *MapRegion `protobuf:"bytes,53,opt,name=map_region,json=mapRegion,proto3,oneof"`
+}
+
 type Request_Ping struct {
 	// The watchdog's. Any Reply will do, even a failure.
 	Ping *Nothing `protobuf:"bytes,64,opt,name=ping,proto3,oneof"`
@@ -755,6 +798,12 @@ func (*Request_DetachMulticast) isRequest_Body() {}
 func (*Request_AddProcess) isRequest_Body() {}
 
 func (*Request_RemoveProcess) isRequest_Body() {}
+
+func (*Request_AddFile) isRequest_Body() {}
+
+func (*Request_RemoveFile) isRequest_Body() {}
+
+func (*Request_MapRegion) isRequest_Body() {}
 
 func (*Request_Ping) isRequest_Body() {}
 
@@ -2542,6 +2591,181 @@ func (x *Process) GetGuard() uint64 {
 	return 0
 }
 
+type File struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Context       uint64                 `protobuf:"varint,1,opt,name=context,proto3" json:"context,omitempty"`
+	File          uint64                 `protobuf:"varint,2,opt,name=file,proto3" json:"file,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *File) Reset() {
+	*x = File{}
+	mi := &file_v1_driver_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *File) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*File) ProtoMessage() {}
+
+func (x *File) ProtoReflect() protoreflect.Message {
+	mi := &file_v1_driver_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use File.ProtoReflect.Descriptor instead.
+func (*File) Descriptor() ([]byte, []int) {
+	return file_v1_driver_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *File) GetContext() uint64 {
+	if x != nil {
+		return x.Context
+	}
+	return 0
+}
+
+func (x *File) GetFile() uint64 {
+	if x != nil {
+		return x.File
+	}
+	return 0
+}
+
+// Says which parts of a region that has just been registered lie in a file.
+type MapRegion struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Mr            *Object                `protobuf:"bytes,1,opt,name=mr,proto3" json:"mr,omitempty"`
+	File          uint64                 `protobuf:"varint,2,opt,name=file,proto3" json:"file,omitempty"`
+	Extents       []*Extent              `protobuf:"bytes,3,rep,name=extents,proto3" json:"extents,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MapRegion) Reset() {
+	*x = MapRegion{}
+	mi := &file_v1_driver_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MapRegion) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MapRegion) ProtoMessage() {}
+
+func (x *MapRegion) ProtoReflect() protoreflect.Message {
+	mi := &file_v1_driver_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MapRegion.ProtoReflect.Descriptor instead.
+func (*MapRegion) Descriptor() ([]byte, []int) {
+	return file_v1_driver_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *MapRegion) GetMr() *Object {
+	if x != nil {
+		return x.Mr
+	}
+	return nil
+}
+
+func (x *MapRegion) GetFile() uint64 {
+	if x != nil {
+		return x.File
+	}
+	return 0
+}
+
+func (x *MapRegion) GetExtents() []*Extent {
+	if x != nil {
+		return x.Extents
+	}
+	return nil
+}
+
+type Extent struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Counted from the region's first byte.
+	Start  uint64 `protobuf:"varint,1,opt,name=start,proto3" json:"start,omitempty"`
+	Length uint64 `protobuf:"varint,2,opt,name=length,proto3" json:"length,omitempty"`
+	// In the file.
+	Offset        uint64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Extent) Reset() {
+	*x = Extent{}
+	mi := &file_v1_driver_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Extent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Extent) ProtoMessage() {}
+
+func (x *Extent) ProtoReflect() protoreflect.Message {
+	mi := &file_v1_driver_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Extent.ProtoReflect.Descriptor instead.
+func (*Extent) Descriptor() ([]byte, []int) {
+	return file_v1_driver_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *Extent) GetStart() uint64 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *Extent) GetLength() uint64 {
+	if x != nil {
+		return x.Length
+	}
+	return 0
+}
+
+func (x *Extent) GetOffset() uint64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
 type CreateAH struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Ah            *Object                `protobuf:"bytes,1,opt,name=ah,proto3" json:"ah,omitempty"`
@@ -2553,7 +2777,7 @@ type CreateAH struct {
 
 func (x *CreateAH) Reset() {
 	*x = CreateAH{}
-	mi := &file_v1_driver_proto_msgTypes[23]
+	mi := &file_v1_driver_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2565,7 +2789,7 @@ func (x *CreateAH) String() string {
 func (*CreateAH) ProtoMessage() {}
 
 func (x *CreateAH) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[23]
+	mi := &file_v1_driver_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2578,7 +2802,7 @@ func (x *CreateAH) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateAH.ProtoReflect.Descriptor instead.
 func (*CreateAH) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{23}
+	return file_v1_driver_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *CreateAH) GetAh() *Object {
@@ -2613,7 +2837,7 @@ type Ring struct {
 
 func (x *Ring) Reset() {
 	*x = Ring{}
-	mi := &file_v1_driver_proto_msgTypes[24]
+	mi := &file_v1_driver_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2625,7 +2849,7 @@ func (x *Ring) String() string {
 func (*Ring) ProtoMessage() {}
 
 func (x *Ring) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[24]
+	mi := &file_v1_driver_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2638,7 +2862,7 @@ func (x *Ring) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ring.ProtoReflect.Descriptor instead.
 func (*Ring) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{24}
+	return file_v1_driver_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Ring) GetOffset() uint64 {
@@ -2674,7 +2898,7 @@ type CreateCQ struct {
 
 func (x *CreateCQ) Reset() {
 	*x = CreateCQ{}
-	mi := &file_v1_driver_proto_msgTypes[25]
+	mi := &file_v1_driver_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2686,7 +2910,7 @@ func (x *CreateCQ) String() string {
 func (*CreateCQ) ProtoMessage() {}
 
 func (x *CreateCQ) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[25]
+	mi := &file_v1_driver_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2699,7 +2923,7 @@ func (x *CreateCQ) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateCQ.ProtoReflect.Descriptor instead.
 func (*CreateCQ) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{25}
+	return file_v1_driver_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *CreateCQ) GetCq() *Object {
@@ -2753,7 +2977,7 @@ type CreateQP struct {
 
 func (x *CreateQP) Reset() {
 	*x = CreateQP{}
-	mi := &file_v1_driver_proto_msgTypes[26]
+	mi := &file_v1_driver_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2765,7 +2989,7 @@ func (x *CreateQP) String() string {
 func (*CreateQP) ProtoMessage() {}
 
 func (x *CreateQP) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[26]
+	mi := &file_v1_driver_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2778,7 +3002,7 @@ func (x *CreateQP) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateQP.ProtoReflect.Descriptor instead.
 func (*CreateQP) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{26}
+	return file_v1_driver_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *CreateQP) GetQp() *Object {
@@ -2897,7 +3121,7 @@ type ResizeCQ struct {
 
 func (x *ResizeCQ) Reset() {
 	*x = ResizeCQ{}
-	mi := &file_v1_driver_proto_msgTypes[27]
+	mi := &file_v1_driver_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2909,7 +3133,7 @@ func (x *ResizeCQ) String() string {
 func (*ResizeCQ) ProtoMessage() {}
 
 func (x *ResizeCQ) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[27]
+	mi := &file_v1_driver_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2922,7 +3146,7 @@ func (x *ResizeCQ) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResizeCQ.ProtoReflect.Descriptor instead.
 func (*ResizeCQ) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{27}
+	return file_v1_driver_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ResizeCQ) GetCq() *Object {
@@ -2959,7 +3183,7 @@ type CreateSRQ struct {
 
 func (x *CreateSRQ) Reset() {
 	*x = CreateSRQ{}
-	mi := &file_v1_driver_proto_msgTypes[28]
+	mi := &file_v1_driver_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2971,7 +3195,7 @@ func (x *CreateSRQ) String() string {
 func (*CreateSRQ) ProtoMessage() {}
 
 func (x *CreateSRQ) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[28]
+	mi := &file_v1_driver_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2984,7 +3208,7 @@ func (x *CreateSRQ) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSRQ.ProtoReflect.Descriptor instead.
 func (*CreateSRQ) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{28}
+	return file_v1_driver_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *CreateSRQ) GetSrq() *Object {
@@ -3030,7 +3254,7 @@ type ModifySRQ struct {
 
 func (x *ModifySRQ) Reset() {
 	*x = ModifySRQ{}
-	mi := &file_v1_driver_proto_msgTypes[29]
+	mi := &file_v1_driver_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3042,7 +3266,7 @@ func (x *ModifySRQ) String() string {
 func (*ModifySRQ) ProtoMessage() {}
 
 func (x *ModifySRQ) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[29]
+	mi := &file_v1_driver_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3055,7 +3279,7 @@ func (x *ModifySRQ) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModifySRQ.ProtoReflect.Descriptor instead.
 func (*ModifySRQ) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{29}
+	return file_v1_driver_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ModifySRQ) GetSrq() *Object {
@@ -3112,7 +3336,7 @@ type AllocMW struct {
 
 func (x *AllocMW) Reset() {
 	*x = AllocMW{}
-	mi := &file_v1_driver_proto_msgTypes[30]
+	mi := &file_v1_driver_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3124,7 +3348,7 @@ func (x *AllocMW) String() string {
 func (*AllocMW) ProtoMessage() {}
 
 func (x *AllocMW) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[30]
+	mi := &file_v1_driver_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3137,7 +3361,7 @@ func (x *AllocMW) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocMW.ProtoReflect.Descriptor instead.
 func (*AllocMW) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{30}
+	return file_v1_driver_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *AllocMW) GetMw() *Object {
@@ -3171,7 +3395,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_v1_driver_proto_msgTypes[31]
+	mi := &file_v1_driver_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3183,7 +3407,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[31]
+	mi := &file_v1_driver_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3196,7 +3420,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{31}
+	return file_v1_driver_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Member) GetQp() *Object {
@@ -3225,7 +3449,7 @@ type ModifyQP struct {
 
 func (x *ModifyQP) Reset() {
 	*x = ModifyQP{}
-	mi := &file_v1_driver_proto_msgTypes[32]
+	mi := &file_v1_driver_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3237,7 +3461,7 @@ func (x *ModifyQP) String() string {
 func (*ModifyQP) ProtoMessage() {}
 
 func (x *ModifyQP) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[32]
+	mi := &file_v1_driver_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3250,7 +3474,7 @@ func (x *ModifyQP) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModifyQP.ProtoReflect.Descriptor instead.
 func (*ModifyQP) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{32}
+	return file_v1_driver_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ModifyQP) GetQp() *Object {
@@ -3300,7 +3524,7 @@ type Address struct {
 
 func (x *Address) Reset() {
 	*x = Address{}
-	mi := &file_v1_driver_proto_msgTypes[33]
+	mi := &file_v1_driver_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3312,7 +3536,7 @@ func (x *Address) String() string {
 func (*Address) ProtoMessage() {}
 
 func (x *Address) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[33]
+	mi := &file_v1_driver_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3325,7 +3549,7 @@ func (x *Address) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Address.ProtoReflect.Descriptor instead.
 func (*Address) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{33}
+	return file_v1_driver_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Address) GetDgid() []byte {
@@ -3436,7 +3660,7 @@ type QPAttr struct {
 
 func (x *QPAttr) Reset() {
 	*x = QPAttr{}
-	mi := &file_v1_driver_proto_msgTypes[34]
+	mi := &file_v1_driver_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3448,7 +3672,7 @@ func (x *QPAttr) String() string {
 func (*QPAttr) ProtoMessage() {}
 
 func (x *QPAttr) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[34]
+	mi := &file_v1_driver_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3461,7 +3685,7 @@ func (x *QPAttr) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QPAttr.ProtoReflect.Descriptor instead.
 func (*QPAttr) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{34}
+	return file_v1_driver_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *QPAttr) GetAddress() *Address {
@@ -3635,7 +3859,7 @@ type SetRules struct {
 
 func (x *SetRules) Reset() {
 	*x = SetRules{}
-	mi := &file_v1_driver_proto_msgTypes[35]
+	mi := &file_v1_driver_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3647,7 +3871,7 @@ func (x *SetRules) String() string {
 func (*SetRules) ProtoMessage() {}
 
 func (x *SetRules) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[35]
+	mi := &file_v1_driver_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3660,7 +3884,7 @@ func (x *SetRules) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRules.ProtoReflect.Descriptor instead.
 func (*SetRules) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{35}
+	return file_v1_driver_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *SetRules) GetSeed() uint64 {
@@ -3688,7 +3912,7 @@ type Rule struct {
 
 func (x *Rule) Reset() {
 	*x = Rule{}
-	mi := &file_v1_driver_proto_msgTypes[36]
+	mi := &file_v1_driver_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3700,7 +3924,7 @@ func (x *Rule) String() string {
 func (*Rule) ProtoMessage() {}
 
 func (x *Rule) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[36]
+	mi := &file_v1_driver_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3713,7 +3937,7 @@ func (x *Rule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rule.ProtoReflect.Descriptor instead.
 func (*Rule) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{36}
+	return file_v1_driver_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Rule) GetId() uint32 {
@@ -3741,7 +3965,7 @@ type Tally struct {
 
 func (x *Tally) Reset() {
 	*x = Tally{}
-	mi := &file_v1_driver_proto_msgTypes[37]
+	mi := &file_v1_driver_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3753,7 +3977,7 @@ func (x *Tally) String() string {
 func (*Tally) ProtoMessage() {}
 
 func (x *Tally) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[37]
+	mi := &file_v1_driver_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3766,7 +3990,7 @@ func (x *Tally) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tally.ProtoReflect.Descriptor instead.
 func (*Tally) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{37}
+	return file_v1_driver_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Tally) GetRule() uint32 {
@@ -3802,7 +4026,7 @@ type SetPort struct {
 
 func (x *SetPort) Reset() {
 	*x = SetPort{}
-	mi := &file_v1_driver_proto_msgTypes[38]
+	mi := &file_v1_driver_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3814,7 +4038,7 @@ func (x *SetPort) String() string {
 func (*SetPort) ProtoMessage() {}
 
 func (x *SetPort) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[38]
+	mi := &file_v1_driver_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3827,7 +4051,7 @@ func (x *SetPort) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPort.ProtoReflect.Descriptor instead.
 func (*SetPort) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{38}
+	return file_v1_driver_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *SetPort) GetDevice() uint32 {
@@ -3872,7 +4096,7 @@ type LabelQP struct {
 
 func (x *LabelQP) Reset() {
 	*x = LabelQP{}
-	mi := &file_v1_driver_proto_msgTypes[39]
+	mi := &file_v1_driver_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3884,7 +4108,7 @@ func (x *LabelQP) String() string {
 func (*LabelQP) ProtoMessage() {}
 
 func (x *LabelQP) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[39]
+	mi := &file_v1_driver_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3897,7 +4121,7 @@ func (x *LabelQP) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelQP.ProtoReflect.Descriptor instead.
 func (*LabelQP) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{39}
+	return file_v1_driver_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *LabelQP) GetQp() *Object {
@@ -3947,7 +4171,7 @@ type Notice struct {
 
 func (x *Notice) Reset() {
 	*x = Notice{}
-	mi := &file_v1_driver_proto_msgTypes[40]
+	mi := &file_v1_driver_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3959,7 +4183,7 @@ func (x *Notice) String() string {
 func (*Notice) ProtoMessage() {}
 
 func (x *Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_v1_driver_proto_msgTypes[40]
+	mi := &file_v1_driver_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3972,7 +4196,7 @@ func (x *Notice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Notice.ProtoReflect.Descriptor instead.
 func (*Notice) Descriptor() ([]byte, []int) {
-	return file_v1_driver_proto_rawDescGZIP(), []int{40}
+	return file_v1_driver_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Notice) GetDevice() uint32 {
@@ -4042,7 +4266,7 @@ var File_v1_driver_proto protoreflect.FileDescriptor
 
 const file_v1_driver_proto_rawDesc = "" +
 	"\n" +
-	"\x0fv1/driver.proto\x12\x11verbena.driver.v1\"\xf3\x12\n" +
+	"\x0fv1/driver.proto\x12\x11verbena.driver.v1\"\xa4\x14\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05files\x18\x02 \x01(\rR\x05files\x12,\n" +
@@ -4092,7 +4316,12 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\x10detach_multicast\x180 \x01(\v2\x19.verbena.driver.v1.MemberH\x00R\x0fdetachMulticast\x12=\n" +
 	"\vadd_process\x181 \x01(\v2\x1a.verbena.driver.v1.ProcessH\x00R\n" +
 	"addProcess\x12C\n" +
-	"\x0eremove_process\x182 \x01(\v2\x1a.verbena.driver.v1.ProcessH\x00R\rremoveProcess\x120\n" +
+	"\x0eremove_process\x182 \x01(\v2\x1a.verbena.driver.v1.ProcessH\x00R\rremoveProcess\x124\n" +
+	"\badd_file\x183 \x01(\v2\x17.verbena.driver.v1.FileH\x00R\aaddFile\x12:\n" +
+	"\vremove_file\x184 \x01(\v2\x17.verbena.driver.v1.FileH\x00R\n" +
+	"removeFile\x12=\n" +
+	"\n" +
+	"map_region\x185 \x01(\v2\x1c.verbena.driver.v1.MapRegionH\x00R\tmapRegion\x120\n" +
 	"\x04ping\x18@ \x01(\v2\x1a.verbena.driver.v1.NothingH\x00R\x04ping\x12:\n" +
 	"\tset_rules\x18A \x01(\v2\x1b.verbena.driver.v1.SetRulesH\x00R\bsetRules\x126\n" +
 	"\aproceed\x18B \x01(\v2\x1a.verbena.driver.v1.NothingH\x00R\aproceed\x127\n" +
@@ -4250,7 +4479,18 @@ const file_v1_driver_proto_rawDesc = "" +
 	"\acontext\x18\x01 \x01(\x04R\acontext\x12\x18\n" +
 	"\aprocess\x18\x02 \x01(\x04R\aprocess\x12\x10\n" +
 	"\x03pid\x18\x03 \x01(\rR\x03pid\x12\x14\n" +
-	"\x05guard\x18\x04 \x01(\x06R\x05guard\"{\n" +
+	"\x05guard\x18\x04 \x01(\x06R\x05guard\"4\n" +
+	"\x04File\x12\x18\n" +
+	"\acontext\x18\x01 \x01(\x04R\acontext\x12\x12\n" +
+	"\x04file\x18\x02 \x01(\x04R\x04file\"\x7f\n" +
+	"\tMapRegion\x12)\n" +
+	"\x02mr\x18\x01 \x01(\v2\x19.verbena.driver.v1.ObjectR\x02mr\x12\x12\n" +
+	"\x04file\x18\x02 \x01(\x04R\x04file\x123\n" +
+	"\aextents\x18\x03 \x03(\v2\x19.verbena.driver.v1.ExtentR\aextents\"N\n" +
+	"\x06Extent\x12\x14\n" +
+	"\x05start\x18\x01 \x01(\x04R\x05start\x12\x16\n" +
+	"\x06length\x18\x02 \x01(\x04R\x06length\x12\x16\n" +
+	"\x06offset\x18\x03 \x01(\x04R\x06offset\"{\n" +
 	"\bCreateAH\x12)\n" +
 	"\x02ah\x18\x01 \x01(\v2\x19.verbena.driver.v1.ObjectR\x02ah\x12\x0e\n" +
 	"\x02pd\x18\x02 \x01(\rR\x02pd\x124\n" +
@@ -4400,7 +4640,7 @@ func file_v1_driver_proto_rawDescGZIP() []byte {
 	return file_v1_driver_proto_rawDescData
 }
 
-var file_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 42)
+var file_v1_driver_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
 var file_v1_driver_proto_goTypes = []any{
 	(*Request)(nil),      // 0: verbena.driver.v1.Request
 	(*Response)(nil),     // 1: verbena.driver.v1.Response
@@ -4425,25 +4665,28 @@ var file_v1_driver_proto_goTypes = []any{
 	(*OpenContext)(nil),  // 20: verbena.driver.v1.OpenContext
 	(*RegisterMR)(nil),   // 21: verbena.driver.v1.RegisterMR
 	(*Process)(nil),      // 22: verbena.driver.v1.Process
-	(*CreateAH)(nil),     // 23: verbena.driver.v1.CreateAH
-	(*Ring)(nil),         // 24: verbena.driver.v1.Ring
-	(*CreateCQ)(nil),     // 25: verbena.driver.v1.CreateCQ
-	(*CreateQP)(nil),     // 26: verbena.driver.v1.CreateQP
-	(*ResizeCQ)(nil),     // 27: verbena.driver.v1.ResizeCQ
-	(*CreateSRQ)(nil),    // 28: verbena.driver.v1.CreateSRQ
-	(*ModifySRQ)(nil),    // 29: verbena.driver.v1.ModifySRQ
-	(*AllocMW)(nil),      // 30: verbena.driver.v1.AllocMW
-	(*Member)(nil),       // 31: verbena.driver.v1.Member
-	(*ModifyQP)(nil),     // 32: verbena.driver.v1.ModifyQP
-	(*Address)(nil),      // 33: verbena.driver.v1.Address
-	(*QPAttr)(nil),       // 34: verbena.driver.v1.QPAttr
-	(*SetRules)(nil),     // 35: verbena.driver.v1.SetRules
-	(*Rule)(nil),         // 36: verbena.driver.v1.Rule
-	(*Tally)(nil),        // 37: verbena.driver.v1.Tally
-	(*SetPort)(nil),      // 38: verbena.driver.v1.SetPort
-	(*LabelQP)(nil),      // 39: verbena.driver.v1.LabelQP
-	(*Notice)(nil),       // 40: verbena.driver.v1.Notice
-	nil,                  // 41: verbena.driver.v1.PortCounters.ValuesEntry
+	(*File)(nil),         // 23: verbena.driver.v1.File
+	(*MapRegion)(nil),    // 24: verbena.driver.v1.MapRegion
+	(*Extent)(nil),       // 25: verbena.driver.v1.Extent
+	(*CreateAH)(nil),     // 26: verbena.driver.v1.CreateAH
+	(*Ring)(nil),         // 27: verbena.driver.v1.Ring
+	(*CreateCQ)(nil),     // 28: verbena.driver.v1.CreateCQ
+	(*CreateQP)(nil),     // 29: verbena.driver.v1.CreateQP
+	(*ResizeCQ)(nil),     // 30: verbena.driver.v1.ResizeCQ
+	(*CreateSRQ)(nil),    // 31: verbena.driver.v1.CreateSRQ
+	(*ModifySRQ)(nil),    // 32: verbena.driver.v1.ModifySRQ
+	(*AllocMW)(nil),      // 33: verbena.driver.v1.AllocMW
+	(*Member)(nil),       // 34: verbena.driver.v1.Member
+	(*ModifyQP)(nil),     // 35: verbena.driver.v1.ModifyQP
+	(*Address)(nil),      // 36: verbena.driver.v1.Address
+	(*QPAttr)(nil),       // 37: verbena.driver.v1.QPAttr
+	(*SetRules)(nil),     // 38: verbena.driver.v1.SetRules
+	(*Rule)(nil),         // 39: verbena.driver.v1.Rule
+	(*Tally)(nil),        // 40: verbena.driver.v1.Tally
+	(*SetPort)(nil),      // 41: verbena.driver.v1.SetPort
+	(*LabelQP)(nil),      // 42: verbena.driver.v1.LabelQP
+	(*Notice)(nil),       // 43: verbena.driver.v1.Notice
+	nil,                  // 44: verbena.driver.v1.PortCounters.ValuesEntry
 }
 var file_v1_driver_proto_depIdxs = []int32{
 	5,  // 0: verbena.driver.v1.Request.identify:type_name -> verbena.driver.v1.Nothing
@@ -4458,79 +4701,84 @@ var file_v1_driver_proto_depIdxs = []int32{
 	19, // 9: verbena.driver.v1.Request.close_channel:type_name -> verbena.driver.v1.Object
 	21, // 10: verbena.driver.v1.Request.register_mr:type_name -> verbena.driver.v1.RegisterMR
 	19, // 11: verbena.driver.v1.Request.deregister_mr:type_name -> verbena.driver.v1.Object
-	23, // 12: verbena.driver.v1.Request.create_ah:type_name -> verbena.driver.v1.CreateAH
+	26, // 12: verbena.driver.v1.Request.create_ah:type_name -> verbena.driver.v1.CreateAH
 	19, // 13: verbena.driver.v1.Request.destroy_ah:type_name -> verbena.driver.v1.Object
-	25, // 14: verbena.driver.v1.Request.create_cq:type_name -> verbena.driver.v1.CreateCQ
+	28, // 14: verbena.driver.v1.Request.create_cq:type_name -> verbena.driver.v1.CreateCQ
 	19, // 15: verbena.driver.v1.Request.destroy_cq:type_name -> verbena.driver.v1.Object
-	26, // 16: verbena.driver.v1.Request.create_qp:type_name -> verbena.driver.v1.CreateQP
-	32, // 17: verbena.driver.v1.Request.modify_qp:type_name -> verbena.driver.v1.ModifyQP
+	29, // 16: verbena.driver.v1.Request.create_qp:type_name -> verbena.driver.v1.CreateQP
+	35, // 17: verbena.driver.v1.Request.modify_qp:type_name -> verbena.driver.v1.ModifyQP
 	19, // 18: verbena.driver.v1.Request.query_qp:type_name -> verbena.driver.v1.Object
 	19, // 19: verbena.driver.v1.Request.destroy_qp:type_name -> verbena.driver.v1.Object
-	27, // 20: verbena.driver.v1.Request.resize_cq:type_name -> verbena.driver.v1.ResizeCQ
-	28, // 21: verbena.driver.v1.Request.create_srq:type_name -> verbena.driver.v1.CreateSRQ
-	29, // 22: verbena.driver.v1.Request.modify_srq:type_name -> verbena.driver.v1.ModifySRQ
+	30, // 20: verbena.driver.v1.Request.resize_cq:type_name -> verbena.driver.v1.ResizeCQ
+	31, // 21: verbena.driver.v1.Request.create_srq:type_name -> verbena.driver.v1.CreateSRQ
+	32, // 22: verbena.driver.v1.Request.modify_srq:type_name -> verbena.driver.v1.ModifySRQ
 	19, // 23: verbena.driver.v1.Request.query_srq:type_name -> verbena.driver.v1.Object
 	19, // 24: verbena.driver.v1.Request.destroy_srq:type_name -> verbena.driver.v1.Object
-	30, // 25: verbena.driver.v1.Request.alloc_mw:type_name -> verbena.driver.v1.AllocMW
+	33, // 25: verbena.driver.v1.Request.alloc_mw:type_name -> verbena.driver.v1.AllocMW
 	19, // 26: verbena.driver.v1.Request.dealloc_mw:type_name -> verbena.driver.v1.Object
-	31, // 27: verbena.driver.v1.Request.attach_multicast:type_name -> verbena.driver.v1.Member
-	31, // 28: verbena.driver.v1.Request.detach_multicast:type_name -> verbena.driver.v1.Member
+	34, // 27: verbena.driver.v1.Request.attach_multicast:type_name -> verbena.driver.v1.Member
+	34, // 28: verbena.driver.v1.Request.detach_multicast:type_name -> verbena.driver.v1.Member
 	22, // 29: verbena.driver.v1.Request.add_process:type_name -> verbena.driver.v1.Process
 	22, // 30: verbena.driver.v1.Request.remove_process:type_name -> verbena.driver.v1.Process
-	5,  // 31: verbena.driver.v1.Request.ping:type_name -> verbena.driver.v1.Nothing
-	35, // 32: verbena.driver.v1.Request.set_rules:type_name -> verbena.driver.v1.SetRules
-	5,  // 33: verbena.driver.v1.Request.proceed:type_name -> verbena.driver.v1.Nothing
-	38, // 34: verbena.driver.v1.Request.set_port:type_name -> verbena.driver.v1.SetPort
-	39, // 35: verbena.driver.v1.Request.label_qp:type_name -> verbena.driver.v1.LabelQP
-	2,  // 36: verbena.driver.v1.Response.reply:type_name -> verbena.driver.v1.Reply
-	16, // 37: verbena.driver.v1.Response.mad:type_name -> verbena.driver.v1.Datagram
-	18, // 38: verbena.driver.v1.Response.event:type_name -> verbena.driver.v1.Event
-	40, // 39: verbena.driver.v1.Response.notice:type_name -> verbena.driver.v1.Notice
-	4,  // 40: verbena.driver.v1.Reply.failure:type_name -> verbena.driver.v1.Failure
-	12, // 41: verbena.driver.v1.Reply.device:type_name -> verbena.driver.v1.DeviceAttr
-	6,  // 42: verbena.driver.v1.Reply.identity:type_name -> verbena.driver.v1.Identity
-	15, // 43: verbena.driver.v1.Reply.counters:type_name -> verbena.driver.v1.PortCounters
-	34, // 44: verbena.driver.v1.Reply.qp_attr:type_name -> verbena.driver.v1.QPAttr
-	37, // 45: verbena.driver.v1.Reply.tallies:type_name -> verbena.driver.v1.Tally
-	3,  // 46: verbena.driver.v1.Reply.tables:type_name -> verbena.driver.v1.Table
-	4,  // 47: verbena.driver.v1.Failure.also:type_name -> verbena.driver.v1.Failure
-	11, // 48: verbena.driver.v1.Device.ports:type_name -> verbena.driver.v1.Port
-	10, // 49: verbena.driver.v1.Device.peers:type_name -> verbena.driver.v1.Peer
-	13, // 50: verbena.driver.v1.DeviceAttr.limits:type_name -> verbena.driver.v1.Limits
-	14, // 51: verbena.driver.v1.DeviceAttr.ports:type_name -> verbena.driver.v1.PortAttr
-	10, // 52: verbena.driver.v1.PortAttr.peers:type_name -> verbena.driver.v1.Peer
-	41, // 53: verbena.driver.v1.PortCounters.values:type_name -> verbena.driver.v1.PortCounters.ValuesEntry
-	17, // 54: verbena.driver.v1.Datagram.route:type_name -> verbena.driver.v1.Route
-	19, // 55: verbena.driver.v1.Event.object:type_name -> verbena.driver.v1.Object
-	19, // 56: verbena.driver.v1.RegisterMR.mr:type_name -> verbena.driver.v1.Object
-	19, // 57: verbena.driver.v1.CreateAH.ah:type_name -> verbena.driver.v1.Object
-	33, // 58: verbena.driver.v1.CreateAH.address:type_name -> verbena.driver.v1.Address
-	19, // 59: verbena.driver.v1.CreateCQ.cq:type_name -> verbena.driver.v1.Object
-	24, // 60: verbena.driver.v1.CreateCQ.ring:type_name -> verbena.driver.v1.Ring
-	19, // 61: verbena.driver.v1.CreateQP.qp:type_name -> verbena.driver.v1.Object
-	24, // 62: verbena.driver.v1.CreateQP.send_ring:type_name -> verbena.driver.v1.Ring
-	24, // 63: verbena.driver.v1.CreateQP.recv_ring:type_name -> verbena.driver.v1.Ring
-	19, // 64: verbena.driver.v1.ResizeCQ.cq:type_name -> verbena.driver.v1.Object
-	24, // 65: verbena.driver.v1.ResizeCQ.ring:type_name -> verbena.driver.v1.Ring
-	19, // 66: verbena.driver.v1.CreateSRQ.srq:type_name -> verbena.driver.v1.Object
-	24, // 67: verbena.driver.v1.CreateSRQ.ring:type_name -> verbena.driver.v1.Ring
-	19, // 68: verbena.driver.v1.ModifySRQ.srq:type_name -> verbena.driver.v1.Object
-	24, // 69: verbena.driver.v1.ModifySRQ.ring:type_name -> verbena.driver.v1.Ring
-	19, // 70: verbena.driver.v1.AllocMW.mw:type_name -> verbena.driver.v1.Object
-	19, // 71: verbena.driver.v1.Member.qp:type_name -> verbena.driver.v1.Object
-	19, // 72: verbena.driver.v1.ModifyQP.qp:type_name -> verbena.driver.v1.Object
-	34, // 73: verbena.driver.v1.ModifyQP.attr:type_name -> verbena.driver.v1.QPAttr
-	33, // 74: verbena.driver.v1.QPAttr.address:type_name -> verbena.driver.v1.Address
-	33, // 75: verbena.driver.v1.QPAttr.alt_address:type_name -> verbena.driver.v1.Address
-	36, // 76: verbena.driver.v1.SetRules.rules:type_name -> verbena.driver.v1.Rule
-	19, // 77: verbena.driver.v1.LabelQP.qp:type_name -> verbena.driver.v1.Object
-	0,  // 78: verbena.driver.v1.Driver.Session:input_type -> verbena.driver.v1.Request
-	1,  // 79: verbena.driver.v1.Driver.Session:output_type -> verbena.driver.v1.Response
-	79, // [79:80] is the sub-list for method output_type
-	78, // [78:79] is the sub-list for method input_type
-	78, // [78:78] is the sub-list for extension type_name
-	78, // [78:78] is the sub-list for extension extendee
-	0,  // [0:78] is the sub-list for field type_name
+	23, // 31: verbena.driver.v1.Request.add_file:type_name -> verbena.driver.v1.File
+	23, // 32: verbena.driver.v1.Request.remove_file:type_name -> verbena.driver.v1.File
+	24, // 33: verbena.driver.v1.Request.map_region:type_name -> verbena.driver.v1.MapRegion
+	5,  // 34: verbena.driver.v1.Request.ping:type_name -> verbena.driver.v1.Nothing
+	38, // 35: verbena.driver.v1.Request.set_rules:type_name -> verbena.driver.v1.SetRules
+	5,  // 36: verbena.driver.v1.Request.proceed:type_name -> verbena.driver.v1.Nothing
+	41, // 37: verbena.driver.v1.Request.set_port:type_name -> verbena.driver.v1.SetPort
+	42, // 38: verbena.driver.v1.Request.label_qp:type_name -> verbena.driver.v1.LabelQP
+	2,  // 39: verbena.driver.v1.Response.reply:type_name -> verbena.driver.v1.Reply
+	16, // 40: verbena.driver.v1.Response.mad:type_name -> verbena.driver.v1.Datagram
+	18, // 41: verbena.driver.v1.Response.event:type_name -> verbena.driver.v1.Event
+	43, // 42: verbena.driver.v1.Response.notice:type_name -> verbena.driver.v1.Notice
+	4,  // 43: verbena.driver.v1.Reply.failure:type_name -> verbena.driver.v1.Failure
+	12, // 44: verbena.driver.v1.Reply.device:type_name -> verbena.driver.v1.DeviceAttr
+	6,  // 45: verbena.driver.v1.Reply.identity:type_name -> verbena.driver.v1.Identity
+	15, // 46: verbena.driver.v1.Reply.counters:type_name -> verbena.driver.v1.PortCounters
+	37, // 47: verbena.driver.v1.Reply.qp_attr:type_name -> verbena.driver.v1.QPAttr
+	40, // 48: verbena.driver.v1.Reply.tallies:type_name -> verbena.driver.v1.Tally
+	3,  // 49: verbena.driver.v1.Reply.tables:type_name -> verbena.driver.v1.Table
+	4,  // 50: verbena.driver.v1.Failure.also:type_name -> verbena.driver.v1.Failure
+	11, // 51: verbena.driver.v1.Device.ports:type_name -> verbena.driver.v1.Port
+	10, // 52: verbena.driver.v1.Device.peers:type_name -> verbena.driver.v1.Peer
+	13, // 53: verbena.driver.v1.DeviceAttr.limits:type_name -> verbena.driver.v1.Limits
+	14, // 54: verbena.driver.v1.DeviceAttr.ports:type_name -> verbena.driver.v1.PortAttr
+	10, // 55: verbena.driver.v1.PortAttr.peers:type_name -> verbena.driver.v1.Peer
+	44, // 56: verbena.driver.v1.PortCounters.values:type_name -> verbena.driver.v1.PortCounters.ValuesEntry
+	17, // 57: verbena.driver.v1.Datagram.route:type_name -> verbena.driver.v1.Route
+	19, // 58: verbena.driver.v1.Event.object:type_name -> verbena.driver.v1.Object
+	19, // 59: verbena.driver.v1.RegisterMR.mr:type_name -> verbena.driver.v1.Object
+	19, // 60: verbena.driver.v1.MapRegion.mr:type_name -> verbena.driver.v1.Object
+	25, // 61: verbena.driver.v1.MapRegion.extents:type_name -> verbena.driver.v1.Extent
+	19, // 62: verbena.driver.v1.CreateAH.ah:type_name -> verbena.driver.v1.Object
+	36, // 63: verbena.driver.v1.CreateAH.address:type_name -> verbena.driver.v1.Address
+	19, // 64: verbena.driver.v1.CreateCQ.cq:type_name -> verbena.driver.v1.Object
+	27, // 65: verbena.driver.v1.CreateCQ.ring:type_name -> verbena.driver.v1.Ring
+	19, // 66: verbena.driver.v1.CreateQP.qp:type_name -> verbena.driver.v1.Object
+	27, // 67: verbena.driver.v1.CreateQP.send_ring:type_name -> verbena.driver.v1.Ring
+	27, // 68: verbena.driver.v1.CreateQP.recv_ring:type_name -> verbena.driver.v1.Ring
+	19, // 69: verbena.driver.v1.ResizeCQ.cq:type_name -> verbena.driver.v1.Object
+	27, // 70: verbena.driver.v1.ResizeCQ.ring:type_name -> verbena.driver.v1.Ring
+	19, // 71: verbena.driver.v1.CreateSRQ.srq:type_name -> verbena.driver.v1.Object
+	27, // 72: verbena.driver.v1.CreateSRQ.ring:type_name -> verbena.driver.v1.Ring
+	19, // 73: verbena.driver.v1.ModifySRQ.srq:type_name -> verbena.driver.v1.Object
+	27, // 74: verbena.driver.v1.ModifySRQ.ring:type_name -> verbena.driver.v1.Ring
+	19, // 75: verbena.driver.v1.AllocMW.mw:type_name -> verbena.driver.v1.Object
+	19, // 76: verbena.driver.v1.Member.qp:type_name -> verbena.driver.v1.Object
+	19, // 77: verbena.driver.v1.ModifyQP.qp:type_name -> verbena.driver.v1.Object
+	37, // 78: verbena.driver.v1.ModifyQP.attr:type_name -> verbena.driver.v1.QPAttr
+	36, // 79: verbena.driver.v1.QPAttr.address:type_name -> verbena.driver.v1.Address
+	36, // 80: verbena.driver.v1.QPAttr.alt_address:type_name -> verbena.driver.v1.Address
+	39, // 81: verbena.driver.v1.SetRules.rules:type_name -> verbena.driver.v1.Rule
+	19, // 82: verbena.driver.v1.LabelQP.qp:type_name -> verbena.driver.v1.Object
+	0,  // 83: verbena.driver.v1.Driver.Session:input_type -> verbena.driver.v1.Request
+	1,  // 84: verbena.driver.v1.Driver.Session:output_type -> verbena.driver.v1.Response
+	84, // [84:85] is the sub-list for method output_type
+	83, // [83:84] is the sub-list for method input_type
+	83, // [83:83] is the sub-list for extension type_name
+	83, // [83:83] is the sub-list for extension extendee
+	0,  // [0:83] is the sub-list for field type_name
 }
 
 func init() { file_v1_driver_proto_init() }
@@ -4574,6 +4822,9 @@ func file_v1_driver_proto_init() {
 		(*Request_DetachMulticast)(nil),
 		(*Request_AddProcess)(nil),
 		(*Request_RemoveProcess)(nil),
+		(*Request_AddFile)(nil),
+		(*Request_RemoveFile)(nil),
+		(*Request_MapRegion)(nil),
 		(*Request_Ping)(nil),
 		(*Request_SetRules)(nil),
 		(*Request_Proceed)(nil),
@@ -4592,7 +4843,7 @@ func file_v1_driver_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_v1_driver_proto_rawDesc), len(file_v1_driver_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   42,
+			NumMessages:   45,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,10 +19,10 @@ type Config struct {
 	Restarts               int
 	Rules                  *msg.Rules
 	// FirstID is where comm ids start.
-	FirstID   uint32
-	TimeScale float64
-	Sanitized bool
-	Log       *zap.Logger
+	FirstID        uint32
+	TimeScale      float64
+	Sanitized, Pin bool
+	Log            *zap.Logger
 }
 
 // Device is the actor as its parts see it.

@@ -42,8 +42,9 @@ type context struct {
 	// spareRings are the offsets of the free places that have pages.
 	spareRings map[uint64]struct{}
 	// async is nil until GetContext.
-	async *eventpipe.Pipe
-	files int
+	async    *eventpipe.Pipe
+	files    int
+	backings backingFiles
 
 	pds      handles.Table[record]
 	mrs      handles.Table[region]
@@ -102,6 +103,13 @@ func (c *context) makeFiles() (err error) {
 		if _, err := c.queues.WriteAt(abi.Append(nil, uint32(1)), queue.SanitizedOffset); err != nil {
 			return err
 		}
+	}
+	sharing := queue.ShareFiles
+	if c.device.Pin {
+		sharing = queue.ShareAll
+	}
+	if _, err := c.queues.WriteAt(abi.Append(nil, sharing), queue.SharingOffset); err != nil {
+		return err
 	}
 	// It is left blocking, or Go would poll it here and wake with every ring.
 	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
@@ -169,6 +177,7 @@ func (c *context) release() {
 	for p := range c.processes {
 		fdpass.CloseAll(p.memory)
 	}
+	c.backings.closeAll()
 	fdpass.CloseAll(c.queues, c.doorbell, c.opener.memory)
 	delete(c.device.contexts, c.id)
 }

@@ -27,6 +27,8 @@ type region struct {
 	access        ib.Access
 	// backing is kept open for the driver's successors.
 	backing *os.File
+	// file, unless it is nil, has parts of a region that has no backing.
+	file *backingFile
 }
 
 func (c *context) allocPD(to reply) error {
@@ -73,8 +75,8 @@ func checkRegistration(cmd *abi.RegMR, limits ib.Limits) error {
 // giveKey ends each key in a random byte, so that a stale one is unlikely to work again.
 func (d *Device) giveKey(r *region) { r.key = ib.Key(d.keys.Add(r))<<8 | ib.Key(rand.UintN(256)) }
 
-// regMR takes over backing unless it returns an error.
-func (c *context) regMR(cmd *abi.RegMR, unusable bool, backing *os.File, to reply) error {
+// regMR takes over the message's file unless it returns an error.
+func (c *context) regMR(cmd *abi.RegMR, m *msg.Verb, to reply) error {
 	if err := checkRegistration(cmd, c.device.Attr.Limits); err != nil {
 		return err
 	}
@@ -82,7 +84,7 @@ func (c *context) regMR(cmd *abi.RegMR, unusable bool, backing *os.File, to repl
 	if err != nil {
 		return err
 	}
-	if unusable {
+	if unusable := m.Arg != 0; unusable {
 		return msg.Errorf(syscall.EFAULT, "the %d bytes at %#x are not all mapped with the rights asked for", cmd.Length, cmd.Addr)
 	}
 	if c.caller.unreachable != nil {
@@ -96,12 +98,14 @@ func (c *context) regMR(cmd *abi.RegMR, unusable bool, backing *os.File, to repl
 		return err
 	}
 	c.device.giveKey(mr)
-	if backing != nil {
+	if m.Backing != nil {
+		mr.file = c.backings.use(c, m.File, m.Backing.Inode)
+	} else if m.File != nil {
 		if err := c.takeFile(); err != nil {
 			c.forgetMR(mr)
 			return err
 		}
-		mr.backing = backing
+		mr.backing = m.File
 	}
 
 	if cmd.Access&(ib.AccessRemote|ib.AccessFlush) != 0 {
@@ -110,8 +114,14 @@ func (c *context) regMR(cmd *abi.RegMR, unusable bool, backing *os.File, to repl
 	response := &abi.MRResponse{MR: mr.handle, LKey: mr.key, RKey: mr.remoteKey}
 	c.execute(plugins.RegisterMR{
 		Context: c.id, PD: pd.name(), Key: mr.key, Access: cmd.Access & regionRights,
-		Addr: cmd.Addr, Length: cmd.Length, IOVA: mr.start, Backing: backing, Process: c.caller.id,
-	}, to, func() { c.forgetMR(mr) }, func(plugins.Result) { to.ok(response) })
+		Addr: cmd.Addr, Length: cmd.Length, IOVA: mr.start, Backing: mr.backing, Process: c.caller.id,
+	}, to, func() { c.forgetMR(mr) }, func(plugins.Result) {
+		if mr.file == nil {
+			to.ok(response)
+		} else {
+			mapRegion(c, mr, m.Backing, func() { to.ok(response) })
+		}
+	})
 	return nil
 }
 
@@ -138,6 +148,7 @@ func (c *context) forgetMR(mr *region) {
 		mr.backing.Close()
 		c.files--
 	}
+	c.backings.release(c, mr.file)
 	c.device.keys.Remove(abi.Handle(mr.key.Index()))
 	forget(c, &c.mrs, mr)
 }

@@ -63,7 +63,7 @@ func (c *context) verb(m *msg.Verb, to reply) error {
 	case *abi.DeallocPD:
 		return c.deallocPD(cmd, to)
 	case *abi.RegMR:
-		return c.regMR(cmd, m.Arg != 0, m.File, to)
+		return c.regMR(cmd, m, to)
 	case *abi.DeregMR:
 		return c.deregMR(cmd, to)
 	case *abi.AdviseMR:

@@ -9,6 +9,7 @@
  *   device    one file for each kind of descriptor
  *   provider  posting and polling, which never reach the stack
  *   sanitize  the shadows of queues, under `verbena run --sanitize`
+ *   pin       the files that registered memory lies in, or is moved to
  *   link      the socket to the stack
  *   table     which descriptors are ours
  *   base      symbols, the environment, and the view of /sys and /dev

@@ -77,6 +77,7 @@ struct prepared_header {
 #define CONTROL_POLLER_CPU 8
 #define CONTROL_RULED 64
 #define CONTROL_SANITIZED 68
+#define CONTROL_SHARING 72
 #define CONTROL_SUMMARY 128
 #define CONTROL_READY 256
 #define CONTROL_QP 16640
@@ -88,6 +89,19 @@ struct prepared_header {
 #define CONTROL_USES 1065344
 #define CONTROL_ACCESSES 1065472
 #define CONTROL_BYTES 1114112
+
+#define SHARE_FILES 1
+#define SHARE_ALL 2
+#define MAX_EXTENTS 8
+
+struct extent {
+	uint64_t start, length, offset;
+};
+
+struct backing {
+	uint64_t inode;
+	struct extent extents[MAX_EXTENTS];
+};
 
 #define LOGGED_ACCESSES 2048
 #define ACCESS_KIND_SHIFT 62

@@ -31,6 +31,13 @@ ssize_t events_read(int fd, void *record, size_t room);
 /* events_await waits for such a record as a read would, and returns its size. It leaves it there. */
 ssize_t events_await(int fd);
 
+/* regions.c. The first two carry out the exchange, which has their command. */
+
+int region_register(struct context *c, struct exchange *x);
+int region_deregister(struct context *c, struct exchange *x);
+/* regions_release is for a context that has been closed. */
+void regions_release(struct context *c);
+
 /* memory.c */
 
 /* memory_offer fills in the frame by which the driver gets to reach this process. It returns the guard, or NULL. */

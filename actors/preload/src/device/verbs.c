@@ -7,9 +7,7 @@
 #include <sys/sysmacros.h>
 
 /* The commands that name something which only this process can look up or reach. */
-enum { VERB_REG_MR = 9, REG_MR_SIZE = 48, REG_MR_ADDRESS = 16, REG_MR_LENGTH = 24, REG_MR_IOVA = 32 };
-enum { REG_MR_PD = 40, REG_MR_ACCESS = 44, REGISTERED_HANDLE = 0, REGISTERED_KEY = 4 };
-enum { VERB_DEREG_MR = 13, DEREG_MR_SIZE = 12, DEREG_MR_HANDLE = 8 };
+enum { VERB_REG_MR = 9, REG_MR_SIZE = 48, VERB_DEREG_MR = 13, DEREG_MR_SIZE = 12 };
 enum { VERB_ALLOC_MW = 14 };
 /* These two have a plain and an extended form. Their fields are counted from the cookie. */
 enum { VERB_CREATE_CQ = 18, CREATE_CQ_SIZE = 24, CREATE_CQ_CHANNEL = 16 };
@@ -17,9 +15,6 @@ enum { VERB_CREATE_QP = 24, CREATE_QP_SIZE = 48, CREATE_QP_SEND_CQ = 12, CREATE_
 enum { VERB_CREATE_SRQ = 32, VERB_CREATE_TYPED_SRQ = 39, CREATE_SRQ_SIZE = 8 };
 enum { COOKIE = 16, EXTENDED_COOKIE = 24 };
 #define EXTENDED 0x80000000U
-/* Local write, remote write, remote atomic and window binding. */
-enum { ACCESS_WRITES = 1 | 2 | 8 | 16 };
-enum { ACCESS_ZERO_BASED = 32, ACCESS_ON_DEMAND = 64 };
 
 /* setup is held while a context is connected or hooked. */
 static pthread_mutex_t setup = PTHREAD_MUTEX_INITIALIZER;
@@ -127,52 +122,37 @@ static void hook(struct context *c, int fd, const void *command, size_t size, co
 	pthread_mutex_unlock(&setup);
 }
 
-/* Linux 6.1 pins pages for reading even if the program itself may not read them. */
-static bool can_register(uint64_t address, uint64_t length, bool writable)
+static uint64_t channel_named(const struct context *c, const void *command, size_t size)
 {
-	KEEP_ERRNO;
-	uint64_t into_page = address % (uint64_t)getpagesize();
-	if (pages_usable(address, length, writable))
-		return true;
-	return !writable && address + length >= address && SYS(msync, address - into_page, length + into_page, MS_ASYNC) == 0;
-}
-
-static uint64_t look_up(const struct context *c, uint32_t verb, const void *command, size_t size)
-{
-	if (verb == VERB_REG_MR && size >= REG_MR_SIZE && !(u32_at(command, REG_MR_ACCESS) & ACCESS_ON_DEMAND))
-		return !can_register(u64_at(command, REG_MR_ADDRESS), u64_at(command, REG_MR_LENGTH),
-				     u32_at(command, REG_MR_ACCESS) & ACCESS_WRITES);
 	const char *cq = creation(command, size, VERB_CREATE_CQ, CREATE_CQ_SIZE);
 	const struct events *channel = cq ? file_peek((int)u32_at(cq, CREATE_CQ_CHANNEL), FILE_EVENTS) : NULL;
 	return channel && channel->context == c ? channel->handle : 0;
 }
 
-static void registered(const struct context *c, const void *command, const void *response)
+static int exchange(struct context *c, uint32_t verb, struct exchange *x)
 {
-	uint64_t address = u64_at(command, REG_MR_ADDRESS), length = u64_at(command, REG_MR_LENGTH);
-	/* valgrind takes time for each byte, and an implicit region is all of them. */
-	if (u32_at(command, REG_MR_ACCESS) & ACCESS_WRITES && length != UINT64_MAX)
-		valgrind_take_as_set(address, length);
-	if (address == u64_at(command, REG_MR_IOVA) && !(u32_at(command, REG_MR_ACCESS) & ACCESS_ZERO_BASED))
-		region_add(c, u32_at(command, REG_MR_PD), u32_at(response, REGISTERED_HANDLE), u32_at(response, REGISTERED_KEY), address, length);
+	size_t size = x->body[0].iov_len;
+	if (verb == VERB_REG_MR && size >= REG_MR_SIZE)
+		return region_register(c, x);
+	if (verb == VERB_DEREG_MR && size >= DEREG_MR_SIZE)
+		return region_deregister(c, x);
+	return link_exchange(&c->link, x);
 }
 
 static int forward(struct context *c, int fd, const void *command, size_t size)
 {
 	uint32_t verb = size >= sizeof(verb) ? u32_at(command, 0) : 0;
 	struct exchange x = {
-		.request = { .op = OP_WRITE, .arg = look_up(c, verb, command, size) },
+		.request = { .op = OP_WRITE, .arg = channel_named(c, command, size) },
 		.body = { { (void *)command, size } },
 	};
 
-	if (verb == VERB_DEREG_MR && size >= DEREG_MR_SIZE)
-		region_remove(c, u32_at(command, DEREG_MR_HANDLE));
 	/* A bind can be fenced, and the provider posts it by itself. */
 	if (verb == VERB_ALLOC_MW)
 		c->fenced = true;
 	if (c->shadow)
 		sanitize_command(c->shadow, command, size);
-	int result = link_exchange(&c->link, &x);
+	int result = exchange(c, verb, &x);
 	if (c->shadow)
 		sanitize_response(c->shadow, fd, command, size, x.stored, result == 0);
 	if (result < 0) {
@@ -183,8 +163,6 @@ static int forward(struct context *c, int fd, const void *command, size_t size)
 	if (x.received[0] >= 0)
 		return adopt_events(c, &x);
 	hook(c, fd, command, size, x.stored);
-	if (verb == VERB_REG_MR)
-		registered(c, command, x.stored);
 	return 0;
 }
 
@@ -216,7 +194,6 @@ static void verbs_forked(struct file *file)
 static void verbs_release(struct file *file)
 {
 	struct context *c = (struct context *)file;
-	region_remove(c, 0);
 	if (c->shadow)
 		sanitize_close(c->shadow);
 	hidden_close(c->doorbell);
@@ -224,6 +201,7 @@ static void verbs_release(struct file *file)
 		link_leave(&c->link);
 	else
 		link_drop(&c->link);
+	regions_release(c);
 	memory_withdraw(c->guard);
 	cq_states_release(c);
 	if (c->control)

@@ -1,6 +1,8 @@
 /* prctl, shmdt, and syscall, by which programs make the calls that their C library lacked. */
 #include "libc.h"
 
+#include "../pin/pin.h"
+
 #include <sys/prctl.h>
 
 OURS(int, close, int);
@@ -99,6 +101,9 @@ INTERPOSE(long, syscall, long number, ...)
 		break;
 	case SYS_shmdt:
 		sanitize_shmdt((const void *)w[0]);
+		break;
+	case SYS_madvise:
+		pages_advised((uint64_t)w[0], (uint64_t)w[1], (int)w[2]);
 		break;
 	case SYS_prctl:
 		note_prctl(w[0]);

@@ -35,9 +35,12 @@ static int send_request(int socket, struct exchange *x)
 		message.msg_control = &rights;
 		message.msg_controllen = CMSG_SPACE(sizeof(int));
 	}
-	if (RETRY(SYS(sendmsg, socket, &message, MSG_NOSIGNAL)) < 0)
+	if (RETRY(SYS(sendmsg, socket, &message, MSG_NOSIGNAL)) >= 0)
+		return 0;
+	if (!x->has_pass || !x->lends_pass)
 		return fail(errno == EFAULT ? EFAULT : EIO);
-	return 0;
+	x->has_pass = false;
+	return send_request(socket, x);
 }
 
 /*
@@ -115,7 +118,7 @@ int exchange_on(int socket, struct exchange *x)
 	x->file = 0;
 	valgrind_silence(true);
 	int result = send_request(socket, x);
-	if (x->has_pass)
+	if (x->has_pass && !x->lends_pass)
 		close_quietly(x->pass);
 	if (result == 0)
 		result = receive_reply(socket, x);

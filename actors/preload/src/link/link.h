@@ -16,9 +16,9 @@ struct link {
 struct exchange {
 	struct request_header request;
 	struct iovec body[2];
-	/* pass is a descriptor to send along and close, if has_pass. */
+	/* pass is a descriptor to send along and close, if has_pass. If lends_pass, it is the program's and optional. */
 	int pass;
-	bool has_pass;
+	bool has_pass, lends_pass;
 	/* loud prints the stack's words for a refusal, which errno cannot carry. */
 	bool loud;
 	/* prepared, unless null, has room for the answers that come with an event. file is then their length. */

@@ -6,6 +6,7 @@
  *   crowd pings COUNT                      the median and the 99th percentile of a round trip, in ms
  *   crowd pause REGIONS                    the median pause after a kill of the driver, in ms
  *   crowd costs COUNT                      for each operation, the µs that one of COUNT takes
+ *   crowd registers BYTES COUNT            the µs that it takes to register and deregister so much
  *   crowd contexts                         how many devices can be opened, and the errno after that
  */
 #include <rdma/rdma_cma.h>
@@ -189,6 +190,13 @@ static void id_costs(int count, void **objects)
 	TIME("destroy_id_with_unread_event", OK(rdma_destroy_id(objects[i])));
 }
 
+static void register_often(size_t bytes, int count)
+{
+	char *buffer = memset(map_pages(bytes, PROT_READ | PROT_WRITE), 1, bytes);
+	open_sides(BUFFER);
+	TIME("", OK(ibv_dereg_mr(CHECK(ibv_reg_mr(a.pd, buffer, bytes, ALL_ACCESS)))));
+}
+
 static void open_contexts(void)
 {
 	struct ibv_device *device = *CHECK(ibv_get_device_list(NULL));
@@ -214,6 +222,8 @@ int main(int argc, char **argv)
 	setlinebuf(stdout);
 	if (argc == 5) {
 		transfer(strcmp(argv[1], "read") ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ, count, (uint32_t)atoi(argv[3]), atof(argv[4]));
+	} else if (argc == 4) {
+		register_often((size_t)count, atoi(argv[3]));
 	} else if (!strcmp(argv[1], "pings")) {
 		open_sides(BUFFER);
 		time_each(count, NULL);

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"sync/atomic"
 	"syscall"
 	"unsafe"
@@ -18,10 +19,11 @@ import (
 // MaxSpans bounds a work request's list.
 const MaxSpans = 32
 
-// The causes of a failed copy. Nothing is pinned, so a program can unmap
-// registered memory, and it takes all its memory along when it ends.
+// The causes of a failed copy. A program can unmap registered memory that it
+// has not shared, and it takes that along when it ends.
 var (
 	errUnreachable = errors.New("the registered memory is no longer mapped in the program")
+	errFileShrank  = errors.New("the file that the registered memory lies in has been truncated, or has no room")
 	ErrProcessGone = errors.New("the process that registered the memory has ended")
 )
 
@@ -63,9 +65,11 @@ type Piece struct {
 	Data []byte
 	// Mapped is the program's memory itself, if it has shared it. If not, Process
 	// and Addr say where it is.
-	Mapped  []byte
-	Process *Process
-	Addr    uint64
+	Mapped []byte
+	// MayFault says that Mapped can lose its pages.
+	MayFault bool
+	Process  *Process
+	Addr     uint64
 }
 
 // Copier moves bytes to and from programs, without allocating.
@@ -118,10 +122,10 @@ func (c *Copier) Probe(p *Process) error {
 func (c *Copier) Run(dir Direction) (copied int, err error) {
 	for rest := c.pieces; len(rest) > 0; {
 		if first := &rest[0]; first.Mapped != nil {
-			if dir == FromProgram {
-				copy(first.Data, first.Mapped)
-			} else {
-				place(first.Mapped, first.Data)
+			if !first.MayFault {
+				first.copyMapped(dir)
+			} else if err = first.tryMapped(dir); err != nil {
+				break
 			}
 			copied, rest = copied+len(first.Data), rest[1:]
 			continue
@@ -140,6 +144,25 @@ func (c *Copier) Run(dir Direction) (copied int, err error) {
 	}
 	c.pieces, c.size = c.pieces[:0], 0
 	return copied, err
+}
+
+func (p *Piece) copyMapped(dir Direction) {
+	if dir == FromProgram {
+		copy(p.Data, p.Mapped)
+	} else {
+		place(p.Mapped, p.Data)
+	}
+}
+
+func (p *Piece) tryMapped(dir Direction) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if recover() != nil {
+			err = errFileShrank
+		}
+	}()
+	p.copyMapped(dir)
+	return nil
 }
 
 // reach copies pieces that are not mapped, and returns how many bytes.

@@ -97,6 +97,14 @@ type Region struct {
 	PD                 plugins.Handle
 	Key                ib.Key
 	Access             ib.Access
+	// HasLayout is 1 if the Layout with the same index is the region's.
+	HasLayout uint32
+}
+
+// Layout is from plugins.MapRegion. Its extents end at the first that is empty.
+type Layout struct {
+	File    plugins.FileID
+	Extents [plugins.MaxExtents]plugins.Extent
 }
 
 // Address is from plugins.CreateAH, likewise.

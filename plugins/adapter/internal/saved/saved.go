@@ -49,6 +49,8 @@ type State struct {
 	// These hold only if plugins.Resume says so.
 	Regions   Table[Region]
 	Addresses Table[Address]
+	// Layouts has an entry for each of Regions.
+	Layouts []Layout
 }
 
 type globals struct {
@@ -81,6 +83,7 @@ func Open(file *os.File, more func(*arena.Arena)) (*State, error) {
 	s.SRQDomains = arena.Addition[SRQDomain](a, MaxSRQs)
 	s.Regions.Records, s.Addresses.Records = arena.Addition[Region](a, MaxRegions), arena.Addition[Address](a, MaxAddresses)
 	used := arena.Addition[uint32](a, 2)
+	s.Layouts = arena.Addition[Layout](a, MaxRegions)
 	if err := a.Recover(); err != nil {
 		a.Close()
 		return nil, err
