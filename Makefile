@@ -46,7 +46,7 @@ test: ## Run the unit tests under the race detector, then the main end-to-end su
 	CGO_ENABLED=1 go test -race $$(go list ./... | grep -vxF "$$(go list $(END_TO_END))")
 	go test -count=1 ./cmd/e2e
 
-test-long: ## Run the other end-to-end suites: floods, scale and load, the service, hfi1, mlx, explore, the sanitizer, and debuggers and daemons
+test-long: ## Run the other end-to-end suites: floods, scale and load, the service, hfi1, mlx, explore, the sanitizer, pinning, and debuggers and daemons
 	@$(NEED) $(COMPILER) $(PROGRAMS) $(HEADERS) $(DEBUGGERS) perftest infiniband-diags iproute2
 	go test -count=1 -p 1 $$(go list $(END_TO_END) | grep -v '/e2e$$')
 

@@ -45,6 +45,8 @@ type setting struct {
 	asRoot bool
 	// sanitized fails a test for any finding. COMPAT_SANITIZE sets it everywhere.
 	sanitized bool
+	// pinned is for --pin. COMPAT_PIN sets it everywhere.
+	pinned bool
 	// prepare may change the user before the stack starts.
 	prepare func(*testing.T, *e2etest.User)
 }
@@ -52,6 +54,7 @@ type setting struct {
 var (
 	plain     = setting{wire: "local"}
 	sanitized = setting{wire: "local", sanitized: true}
+	pinned    = setting{wire: "local", pinned: true}
 	overUDP   = setting{wire: "udp"}
 	confined  = setting{wire: "local", prepare: func(t *testing.T, user *e2etest.User) {
 		user.Launcher = []string{e2etest.CompileC(t, "testdata/confine.c")}
@@ -80,8 +83,10 @@ func (s setting) start(t *testing.T) (*e2etest.User, *e2etest.Stack) {
 	if s.sanitized || os.Getenv("COMPAT_SANITIZE") != "" {
 		flags = append(flags, "--sanitize-suppress", user.WriteFile("suppressions", knownMisuse, 0o644))
 	}
-	stack := user.StartStack(flags...)
-	return user, stack
+	if s.pinned || os.Getenv("COMPAT_PIN") != "" {
+		flags = append(flags, "--pin")
+	}
+	return user, user.StartStack(flags...)
 }
 
 // assertCarried checks that the payload went by RDMA. Most of these programs

@@ -197,6 +197,8 @@ func TestOverUDP(t *testing.T) { runMainPrograms(t, overUDP) }
 
 func TestUnderTheSanitizer(t *testing.T) { runMainPrograms(t, sanitized) }
 
+func TestPinned(t *testing.T) { runMainPrograms(t, pinned) }
+
 func TestWithRDMACore65(t *testing.T) {
 	_, stack := newer.start(t)
 	for _, program := range []string{"rping", "ib_write_bw", "fio"} {

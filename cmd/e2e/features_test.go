@@ -39,12 +39,16 @@ func TestLimitsAreReportedAndEnforced(t *testing.T) {
 	user.StartStack("-c", user.WriteFile("small.toml", smallDevices, 0o644)).PassCases(t, e2etest.CompileC(t, "testdata/limits.c"))
 }
 
-func TestSoakOptionalVerbsSurviveTheDriver(t *testing.T) {
+func TestSoakOptionalVerbsSurviveTheDriver(t *testing.T) { surviveKills(t) }
+
+func TestSoakPinnedPagesSurviveTheDriver(t *testing.T) { surviveKills(t, "--pin") }
+
+func surviveKills(t *testing.T, flags ...string) {
 	kills := 20
 	if os.Getenv("VERBENA_SOAK") != "" {
 		kills = 1000
 	}
-	stack := e2etest.NewUser(t).StartStack()
+	stack := e2etest.NewUser(t).StartStack(flags...)
 	survivor := stack.Start(e2etest.CompileC(t, "testdata/survivor.c"), "carry_on")
 	awaitRound := func() {
 		before := len(survivor.Stdout())

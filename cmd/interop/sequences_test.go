@@ -106,3 +106,13 @@ func TestRandomTransfersGetLinuxsCompletions(t *testing.T) {
 	}
 	l.run(pingpong("ibv_rc_pingpong", ib.RC, unaligned))
 }
+
+// cmd/e2e/pin runs the same cases on Verbena.
+func TestLinuxPinsPagesAsVerbenaDoes(t *testing.T) {
+	program := e2etest.Compile(t, "cc", "../e2e/pin/testdata/as_linux.c", `-DLOOP_DEVICE="rxe0"`, "-libverbs")
+	l := linuxServer.make(t, withOffload)
+	for _, name := range e2etest.NewUser(t).Cases(program) {
+		l.server.start(program, name).output()
+	}
+	l.run(pingpong("ibv_rc_pingpong", ib.RC, unaligned))
+}

@@ -269,11 +269,11 @@ func (q *QP) screen(b *packet.Burst) (Counter, bool) {
 
 // Address resets b to an empty burst for this queue pair's peer.
 func (q *QP) Address(b *packet.Burst, op packet.Op, psn ib.PSN) {
-	*b = packet.Burst{
-		Route: q.Settings.Route, Service: q.Type, Op: op, First: true, Last: true,
-		PKey: q.Settings.PKey, DestQP: q.Settings.Attr.DestQPN, PSN: psn,
-		Migrated: q.Progress.Migration == ib.Migrated && q.Settings.Route.DLID != 0,
-	}
+	// A literal would be built elsewhere and copied, which stalls on the fresh stores.
+	*b = packet.Burst{}
+	b.Route, b.Service, b.Op, b.First, b.Last = q.Settings.Route, q.Type, op, true, true
+	b.PKey, b.DestQP, b.PSN = q.Settings.PKey, q.Settings.Attr.DestQPN, psn
+	b.Migrated = q.Progress.Migration == ib.Migrated && q.Settings.Route.DLID != 0
 }
 
 // Deadline returns when Expire should next be called.

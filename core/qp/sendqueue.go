@@ -110,7 +110,9 @@ func (sq *sendQueue) fetch() bool {
 	}
 
 	r := sq.push(q.Cap.SendSGEs)
-	*r = request{SendWR: queue.SendWR{SGEs: r.SGEs[:0]}, psn: sq.tailPSN, packets: 1, hidden: isHidden}
+	list := r.SGEs[:0]
+	*r = request{}
+	r.SGEs, r.psn, r.packets, r.hidden = list, sq.tailPSN, 1, isHidden
 	if isHidden {
 		sq.holdsHidden = true
 		r.Opcode, r.RemoteAddr, r.CompareAdd, r.Swap = ib.WRCompareSwap, hidden.Addr, hidden.Compare, hidden.Swap

@@ -165,13 +165,10 @@ func (r *SendRing) Prefetch(from, to Index) {
 // data, so it stays in the ring. After an error the other fields are still set.
 func (r *SendRing) Read(i Index, w *SendWR) error {
 	slot := r.slot(i)
-	*w = SendWR{
-		ID:        native.Uint64(slot[sendID:]),
-		Opcode:    ib.WROpcode(native.Uint32(slot[sendOpcode:])),
-		Flags:     ib.SendFlags(native.Uint32(slot[sendFlags:])),
-		Immediate: ib.Immediate(slot[sendImm:]),
-		SGEs:      w.SGEs[:0],
-	}
+	list := w.SGEs[:0]
+	*w = SendWR{} // A full literal would be built elsewhere and copied.
+	w.ID, w.Immediate, w.SGEs = native.Uint64(slot[sendID:]), ib.Immediate(slot[sendImm:]), list
+	w.Opcode, w.Flags = ib.WROpcode(native.Uint32(slot[sendOpcode:])), ib.SendFlags(native.Uint32(slot[sendFlags:]))
 	target := slot[sendTarget:]
 	switch {
 	case w.isSend():

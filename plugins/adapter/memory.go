@@ -109,7 +109,8 @@ func (c *context) mapsAll(spans []ib.SGE) bool {
 
 // inPlace returns the bytes of checked spans if they lie in one mapping that cannot fault.
 func (c *context) inPlace(spans []ib.SGE) []byte {
-	if length, mapping, bytes := c.region(spans[0].Key).run(spans[0]); len(spans) == 1 && mapping != nil && !mapping.MayFault && length == spans[0].Length {
+	span := &spans[0]
+	if length, mapping, bytes := c.region(span.Key).run(*span); len(spans) == 1 && mapping != nil && !mapping.MayFault && length == span.Length {
 		return bytes
 	}
 	return nil

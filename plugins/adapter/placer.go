@@ -96,6 +96,12 @@ func (p *queuePair) Store(spans []ib.SGE, data []byte) error {
 		c.logStore(spans)
 	}
 	// Mapped memory needs no system call, but must not be written out of turn.
+	if w.target != p || len(w.stores) == 0 {
+		if mem := c.inPlace(spans); mem != nil {
+			copier.Place(mem, data)
+			return nil
+		}
+	}
 	if w.target != p || len(w.stores) == 0 && c.mapsAll(spans) {
 		return p.afterCopy(c.transfer(copier.ToProgram, spans, data))
 	}

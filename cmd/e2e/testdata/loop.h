@@ -134,10 +134,15 @@ static inline void connect_ends(struct end *a, struct end *b)
 	}
 }
 
+/* The Linux peer has one device, which a build for it names. */
+#ifndef LOOP_DEVICE
+#define LOOP_DEVICE NULL
+#endif
+
 static inline void open_loop(struct end *a, struct end *b)
 {
-	*a = open_end("vb0", 2 * DEPTH);
-	*b = open_end("vb1", 2 * DEPTH);
+	*a = open_end(LOOP_DEVICE ?: "vb0", 2 * DEPTH);
+	*b = open_end(LOOP_DEVICE ?: "vb1", 2 * DEPTH);
 	connect_ends(a, b);
 }
 

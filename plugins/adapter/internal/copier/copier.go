@@ -150,7 +150,7 @@ func (p *Piece) copyMapped(dir Direction) {
 	if dir == FromProgram {
 		copy(p.Data, p.Mapped)
 	} else {
-		place(p.Mapped, p.Data)
+		Place(p.Mapped, p.Data)
 	}
 }
 
@@ -207,8 +207,8 @@ func (c *Copier) describe(guard uint64, pieces []Piece) {
 	}
 }
 
-// place fills mem from data, for a program that may be watching it.
-func place(mem, data []byte) {
+// Place fills mem from data, for a program that may be watching it.
+func Place(mem, data []byte) {
 	if word := unsafe.Pointer(&mem[0]); len(mem) == 8 && uintptr(word)%8 == 0 {
 		atomic.StoreUint64((*uint64)(word), binary.NativeEndian.Uint64(data))
 		return
