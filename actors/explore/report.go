@@ -51,6 +51,8 @@ type Finding struct {
 	Reruns    int `json:"reruns"`
 	Schedules int `json:"schedules"`
 	Evidence
+	// Steps is the whole timeline, less the moments that only the search asked for.
+	Steps []abi.Event `json:"-"`
 }
 
 // Evidence is what one run has left.
@@ -77,6 +79,7 @@ func (d *driver) report(stop Stop) *Report {
 			Repeats: f.Repeats, Reruns: f.Reruns, Schedules: f.Schedules, Evidence: EvidenceOf(f.Outcome),
 		}
 		found.Misuse = f.Misuse
+		found.Steps = slices.DeleteFunc(slices.Clone(f.Outcome.Timeline), func(e abi.Event) bool { return explore.IsMoment(&e) })
 		if f.Kind == explore.KindLeak {
 			found.Leaks = f.Outcome.Report.Leaks
 		}

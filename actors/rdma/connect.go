@@ -14,17 +14,6 @@ import (
 	"github.com/verbena-rdma/verbena/core/mad"
 )
 
-const defaultReadDepth = 16
-
-// Params is one end's part in making a connection.
-type Params struct {
-	// PrivateData goes to the peer: up to 56 bytes with a request, and 196
-	// with an acceptance.
-	PrivateData []byte
-	// ReadDepth bounds the READs and atomics in flight each way. Zero means 16.
-	ReadDepth uint8
-}
-
 // RejectError is a peer's refusal. It matches [ErrRejected].
 type RejectError struct {
 	// Reason is InfiniBand's code: 8 if nobody listens, and 28 if a program refused.
@@ -33,7 +22,7 @@ type RejectError struct {
 }
 
 func (e *RejectError) Error() string {
-	return fmt.Sprintf("%v: %v", ErrRejected, mad.RejectReason(e.Reason))
+	return fmt.Sprintf("%v: %v", ErrRejected, mad.RejectReason(e.Reason).Sentence())
 }
 
 // Unwrap returns ErrRejected.
@@ -49,7 +38,7 @@ func (e *Endpoint) NewQP(c QPConfig) (*QP, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = e.advance(qp, ib.QPInit, nil); err == nil {
+	if err = e.advance(qp, ib.QPInit, new(Params), nil); err == nil {
 		err = e.adopt(qp)
 	}
 	if err != nil {
@@ -74,21 +63,22 @@ func (e *Endpoint) adopt(qp *QP) error {
 
 // advance moves the queue pair to a state, as the connection manager says.
 // The accepting side gives its own depths, which the manager has yet to hear.
-func (e *Endpoint) advance(qp *QP, state ib.QPState, accepting *abi.ConnParam) error {
+func (e *Endpoint) advance(qp *QP, state ib.QPState, p *Params, accepting *abi.ConnParam) error {
 	var response abi.QPAttrResponse
 	if err := e.do(&abi.InitQPAttr{ID: e.id, State: uint32(state)}, &response); err != nil {
 		return err
 	}
 	attr := response.Attr()
+	p.apply(&attr)
 	if accepting != nil {
 		attr.MaxServedReads, attr.MaxReads = accepting.ResponderResources, accepting.InitiatorDepth
 	}
 	return qp.Modify(attr, response.Mask)
 }
 
-func (e *Endpoint) makeReady(qp *QP, accepting *abi.ConnParam) error {
+func (e *Endpoint) makeReady(qp *QP, p *Params, accepting *abi.ConnParam) error {
 	for _, state := range []ib.QPState{ib.QPInit, ib.QPReadyToReceive, ib.QPReadyToSend} {
-		if err := e.advance(qp, state, accepting); err != nil {
+		if err := e.advance(qp, state, p, accepting); err != nil {
 			return cmp.Or(e.Err(), err)
 		}
 	}
@@ -106,8 +96,8 @@ func (e *Endpoint) param(p Params, room int) (*QP, abi.ConnParam, error) {
 	depth := min(cmp.Or(p.ReadDepth, defaultReadDepth), e.device.Attr().Limits.ReadDepth)
 	return qp, abi.ConnParam{
 		QPN: qp.number, Private: abi.PrivateDataOf(p.PrivateData), ResponderResources: depth, InitiatorDepth: depth,
-		RetryCount: cm.DefaultQPRetries, RNRRetryCount: ib.RetryForever, Valid: true,
-	}, nil
+		RetryCount: cm.DefaultQPRetries, RNRRetryCount: ib.RetryForever, SRQ: qp.srq != nil, Valid: true,
+	}, p.check()
 }
 
 func tooMuchData(private []byte, room int) error {
@@ -135,7 +125,7 @@ func (e *Endpoint) Connect(ctx context.Context, p Params) (err error) {
 	e.mu.Lock()
 	e.peer = *abi.ParamOf[abi.ConnParam](response)
 	e.mu.Unlock()
-	if err := e.makeReady(qp, nil); err != nil {
+	if err := e.makeReady(qp, &p, nil); err != nil {
 		return err
 	}
 	return e.do(&abi.Accept{ID: e.id}, nil)
@@ -159,7 +149,7 @@ func (e *Endpoint) Accept(ctx context.Context, p Params) (err error) {
 	param.ResponderResources = min(param.ResponderResources, e.peer.ResponderResources)
 	param.InitiatorDepth = min(param.InitiatorDepth, e.peer.InitiatorDepth)
 	e.mu.Unlock()
-	if err := e.makeReady(qp, &param); err != nil {
+	if err := e.makeReady(qp, &p, &param); err != nil {
 		return err
 	}
 	_, err = e.step(ctx, &abi.Accept{ID: e.id, UserHandle: e.userHandle, Param: param})

@@ -31,7 +31,9 @@ type Completion struct {
 	Bytes uint32
 	// Immediate is meant if Flags has ib.WCWithImm.
 	Immediate ib.Immediate
-	Flags     ib.WCFlags
+	// Invalidated is meant if Flags has ib.WCWithInvalidate.
+	Invalidated ib.Key
+	Flags       ib.WCFlags
 	// QP is the local queue pair, and SourceQP the sender of a datagram.
 	QP, SourceQP ib.QPN
 	// SLID and SL are the sender's, for a receive on an InfiniBand port.
@@ -117,7 +119,7 @@ func (cq *CQ) poll(out []Completion, arm bool) (n int, err error) {
 		c := cq.ring.Read(cq.next)
 		out[n] = Completion{
 			ID: c.ID, Status: c.Status, Opcode: c.Opcode, Bytes: c.Bytes, Immediate: c.Immediate, Flags: c.Flags, QP: c.QP, SourceQP: c.SourceQP,
-			SLID: c.SLID, SL: c.SL,
+			SLID: c.SLID, SL: c.SL, Invalidated: c.Invalidated,
 		}
 		cq.next = cq.ring.Next(cq.next)
 	}

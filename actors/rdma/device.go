@@ -53,6 +53,8 @@ type Device struct {
 	// abandoned is set some time after lost, if nothing has flushed the work.
 	abandoned   atomic.Bool
 	userHandles atomic.Uint64
+	// streams counts those that have a buffer here.
+	streams atomic.Int32
 
 	mu     sync.Mutex
 	closed bool
@@ -62,6 +64,7 @@ type Device struct {
 	regions map[*Region]struct{}
 	cqs     map[uint64]*CQ
 	qps     map[uint64]*QP
+	srqs    map[uint64]*SRQ
 }
 
 // Name returns the device's name.
@@ -74,7 +77,7 @@ func (d *Device) Attr() *ib.DeviceAttr { return cmp.Or(d.changed.Load(), &d.info
 func openDevice(ctx context.Context, s *Session, info abi.Device) (_ *Device, err error) {
 	d := &Device{
 		info: info, session: s, events: make(chan Event, eventBacklog), lost: make(chan struct{}),
-		regions: map[*Region]struct{}{}, cqs: map[uint64]*CQ{}, qps: map[uint64]*QP{},
+		regions: map[*Region]struct{}{}, cqs: map[uint64]*CQ{}, qps: map[uint64]*QP{}, srqs: map[uint64]*SRQ{},
 	}
 	d.link, err = link.Dial(ctx, s.socket)
 	if err != nil {
@@ -264,6 +267,7 @@ func (d *Device) close() {
 	d.mu.Lock()
 	d.closed = true
 	regions, cqs, qps := slices.Collect(maps.Keys(d.regions)), slices.Collect(maps.Values(d.cqs)), slices.Collect(maps.Values(d.qps))
+	srqs := slices.Collect(maps.Values(d.srqs))
 	d.mu.Unlock()
 	d.lose()
 
@@ -277,6 +281,9 @@ func (d *Device) close() {
 	}
 	for _, cq := range cqs {
 		cq.seal()
+	}
+	for _, srq := range srqs {
+		srq.seal()
 	}
 	d.link.Close()
 	if d.shadow != nil {

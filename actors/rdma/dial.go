@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -60,7 +61,8 @@ func (s *Session) Dial(ctx context.Context, address string) (net.Conn, error) {
 
 // Listen accepts the streams that [Session.Dial] makes, at an address such as
 // "127.0.0.2:7471", or ":7471" for every device. Port 0 asks for a free port.
-// ctx bounds only the call. Programs that are not streams are rejected.
+// ctx bounds only the call. Programs that are not streams are rejected. If this
+// end cannot make a stream, Accept returns a temporary error and can be called again.
 func (s *Session) Listen(ctx context.Context, address string) (net.Listener, error) {
 	addr, err := parseAddress(address)
 	l := &streamListener{ready: make(chan accepted)}
@@ -113,6 +115,16 @@ func (l *streamListener) serve() {
 	}
 }
 
+// peersDoing are the errors of a request that Accept does not return, as TCP's does not.
+var peersDoing = []error{ErrRejected, ErrUnreachable, ErrDisconnected, context.Canceled}
+
+// requestError is this end's failure to make one stream. The listener goes on, which
+// servers such as net/http's know by Temporary.
+type requestError struct{ error }
+
+func (e requestError) Unwrap() error { return e.error }
+func (requestError) Temporary() bool { return true }
+
 // answer makes a stream of a request, and hands it to Accept.
 func (l *streamListener) answer(e *Endpoint, err error) {
 	result := accepted{err: err}
@@ -122,8 +134,11 @@ func (l *streamListener) answer(e *Endpoint, err error) {
 			return
 		}
 		result.conn, err = openStream(l.open, e, e.Accept)
+		if slices.ContainsFunc(peersDoing, func(target error) bool { return errors.Is(err, target) }) {
+			return
+		}
 		if err != nil {
-			return // The peer is told, and the listener goes on.
+			result.err = requestError{err}
 		}
 	}
 	select {

@@ -134,7 +134,11 @@ func (e *Endpoint) handle(event *abi.CMEvent) {
 		default: // An id has no more of these than there is room for.
 		}
 	case abi.AddrError, abi.RouteError, abi.Unreachable, abi.ConnectError:
-		e.fail(fmt.Errorf("%w: %w", ErrUnreachable, errno))
+		if cause := abi.ParamOf[abi.ConnParam](event).Private.Bytes(); event.Type == abi.AddrError && len(cause) > 0 {
+			e.fail(fmt.Errorf("%w: %w", ErrUnreachable, &abi.Failure{Errno: errno, Text: string(cause)}))
+		} else {
+			e.fail(fmt.Errorf("%w: %w", ErrUnreachable, errno))
+		}
 	case abi.Rejected:
 		e.fail(&RejectError{Reason: int(event.Status), PrivateData: abi.ParamOf[abi.ConnParam](event).Private.Bytes()})
 	case abi.Disconnected:

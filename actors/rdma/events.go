@@ -16,12 +16,13 @@ import (
 const eventBacklog = 1024
 
 // Event is something that happened on a device and that no completion reports.
-// It is about one of QP, CQ and Port, or else about the whole device.
+// It is about one of QP, CQ, SRQ and Port, or else about the whole device.
 type Event struct {
 	Type ib.AsyncEvent
 	QP   *QP
 	CQ   *CQ
 	Port ib.PortNum
+	SRQ  *SRQ
 }
 
 // NextEvent waits for the device's next asynchronous event.
@@ -85,9 +86,9 @@ func (d *Device) readAsync(b []byte) {
 		}
 	} else {
 		d.mu.Lock()
-		e.QP, e.CQ = d.qps[record.Element], d.cqs[record.Element]
+		e.QP, e.CQ, e.SRQ = d.qps[record.Element], d.cqs[record.Element], d.srqs[record.Element]
 		d.mu.Unlock()
-		if e.QP == nil && e.CQ == nil {
+		if e.QP == nil && e.CQ == nil && e.SRQ == nil {
 			return // It was closed meanwhile.
 		}
 	}

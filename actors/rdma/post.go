@@ -29,6 +29,8 @@ type Work struct {
 	Immediate ib.Immediate
 	// CompareAdd is what an atomic compares with, or adds.
 	CompareAdd, Swap uint64
+	// Invalidate is the key of the [Window] that ib.WRLocalInvalidate or ib.WRSendInvalidate closes.
+	Invalidate ib.Key
 	// To is where a datagram goes.
 	To Destination
 
@@ -91,7 +93,7 @@ func flag(on bool, f ib.SendFlags) ib.SendFlags {
 // wrong key, are reported by its completion.
 func (qp *QP) Post(w Work) error {
 	request := queue.SendWR{
-		ID: w.ID, Opcode: w.Op, Immediate: w.Immediate, RemoteAddr: w.Remote.Addr, RKey: w.Remote.Key,
+		ID: w.ID, Opcode: w.Op, Immediate: w.Immediate, Invalidate: w.Invalidate, RemoteAddr: w.Remote.Addr, RKey: w.Remote.Key,
 		CompareAdd: w.CompareAdd, Swap: w.Swap, DestQP: w.To.QP, QKey: w.To.QKey, SGEs: w.Local, Inline: w.Inline,
 		Flags: flag(!w.Unsignaled, ib.SendSignaled) | flag(w.Fence, ib.SendFence) |
 			flag(w.Solicited, ib.SendSolicited) | flag(len(w.Inline) > 0, ib.SendInline),
@@ -108,7 +110,10 @@ func (qp *QP) Post(w Work) error {
 	case qp.kind == ib.UD:
 		request.Address = address.made.Number
 	}
+	return qp.post(&request)
+}
 
+func (qp *QP) post(request *queue.SendWR) error {
 	qp.sendMu.Lock()
 	defer qp.sendMu.Unlock()
 	if err := qp.admit(queue.MaySend, &qp.sendRing.Ring, qp.nextSend); err != nil {
@@ -118,9 +123,9 @@ func (qp *QP) Post(w Work) error {
 		return err
 	}
 	if qp.shadow != nil {
-		qp.shadow.Posting(&request)
+		qp.shadow.Posting(request)
 	}
-	qp.sendRing.Write(qp.nextSend, &request)
+	qp.sendRing.Write(qp.nextSend, request)
 	qp.nextSend = qp.sendRing.Next(qp.nextSend)
 	qp.sendRing.SetProducer(qp.nextSend)
 	qp.device.ring(qp.handle)
@@ -130,6 +135,9 @@ func (qp *QP) Post(w Work) error {
 // PostRecv queues a place for one incoming SEND, or for the notice of a WRITE
 // with immediate data.
 func (qp *QP) PostRecv(id uint64, into ...ib.SGE) error {
+	if qp.srq != nil {
+		return qp.invalid("its receives come from a shared queue")
+	}
 	if len(into) > int(qp.capacity.RecvSGEs) {
 		return qp.invalid("%d list entries, where it takes %d", len(into), int(qp.capacity.RecvSGEs))
 	}

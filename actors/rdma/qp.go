@@ -23,6 +23,8 @@ type QPConfig struct {
 	// A completion queue that is nil is made to fit, and closed with the
 	// queue pair.
 	SendCQ, RecvCQ *CQ
+	// SRQ, unless it is nil, supplies the receives.
+	SRQ *SRQ
 }
 
 // QP is a queue pair.
@@ -35,6 +37,7 @@ type QP struct {
 	capacity       ib.QPCap
 	sendCQ, recvCQ *CQ
 	ownCQs         []*CQ
+	srq            *SRQ
 	shadow         *shadow.QP
 
 	// closed is written under both locks.
@@ -51,7 +54,7 @@ func (d *Device) NewQP(c QPConfig) (_ *QP, err error) {
 	requests, entries := min(127, d.Attr().Limits.WorkRequests), min(4, d.Attr().Limits.SGEs)
 	c.Cap.SendWRs, c.Cap.RecvWRs = cmp.Or(c.Cap.SendWRs, requests), cmp.Or(c.Cap.RecvWRs, requests)
 	c.Cap.SendSGEs, c.Cap.RecvSGEs = cmp.Or(c.Cap.SendSGEs, entries), cmp.Or(c.Cap.RecvSGEs, entries)
-	qp := &QP{device: d, userHandle: d.userHandles.Add(1), kind: cmp.Or(c.Type, ib.RC)}
+	qp := &QP{device: d, userHandle: d.userHandles.Add(1), kind: cmp.Or(c.Type, ib.RC), srq: c.SRQ}
 	defer func() {
 		if err != nil {
 			_, _ = qp.closeOwnCQs() // The first error says more.
@@ -61,13 +64,27 @@ func (d *Device) NewQP(c QPConfig) (_ *QP, err error) {
 	if err != nil {
 		return nil, err
 	}
-	qp.recvCQ, err = qp.useCQ(c.RecvCQ, queue.RecvShape(c.Cap))
+	receives := queue.RecvShape(c.Cap)
+	if c.SRQ != nil {
+		receives, c.Cap.RecvWRs, c.Cap.RecvSGEs = c.SRQ.shape, 0, 0
+	}
+	qp.recvCQ, err = qp.useCQ(c.RecvCQ, receives)
 	if err != nil {
 		return nil, err
 	}
 
 	var made abi.CreateQPResponse
-	if err := d.do(&abi.CreateQP{UserHandle: qp.userHandle, PD: d.pd, SendCQ: qp.sendCQ.handle, RecvCQ: qp.recvCQ.handle, Cap: c.Cap, Type: qp.kind}, &made); err != nil {
+	create := func(srq abi.Handle) error {
+		return d.do(&abi.CreateQP{
+			UserHandle: qp.userHandle, PD: d.pd, SendCQ: qp.sendCQ.handle, RecvCQ: qp.recvCQ.handle, Cap: c.Cap, Type: qp.kind, SRQ: srq, HasSRQ: c.SRQ != nil,
+		}, &made)
+	}
+	if c.SRQ == nil {
+		err = create(0)
+	} else {
+		err = c.SRQ.useWhile(d, create)
+	}
+	if err != nil {
 		return nil, err
 	}
 	qp.handle, qp.number, qp.capacity = made.QP, made.QPN, made.Cap

@@ -19,9 +19,9 @@ type Region struct {
 	device *Device
 	bytes  []byte
 	keys   abi.MRResponse
-	// mapped says that the bytes are a mapping of the region's own.
 	// start is the address by which work names its first byte.
-	start   uint64
+	start uint64
+	// mapped says that the bytes are a mapping of the region's own.
 	mapped  bool
 	closing sync.Mutex
 }
@@ -48,6 +48,15 @@ func (d *Device) Alloc(size int, access ib.Access) (*Region, error) {
 		return nil, err
 	}
 	return d.register(&Region{device: d, bytes: bytes, mapped: true}, access, backing)
+}
+
+// allocPrivate is Alloc for memory that the driver does not map. It is kept off Go's heap, so only what is used costs memory.
+func (d *Device) allocPrivate(size int, access ib.Access) (*Region, error) {
+	bytes, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
+	if err != nil {
+		return nil, fmt.Errorf("mapping %d bytes: %w", size, err)
+	}
+	return d.register(&Region{device: d, bytes: bytes, mapped: true}, access)
 }
 
 // Register makes a region of memory that the program already has.

@@ -124,7 +124,7 @@ func (r *ring) prepare() (err error) {
 	most := min(limits.WorkRequests, max(limits.CQEntries/2, 1))
 	capacity := ib.QPCap{SendWRs: min(sendDepth, most), RecvWRs: min(receiveDepth, most), SendSGEs: 1, RecvSGEs: 1}
 	r.depth = int(capacity.SendWRs)
-	r.buffer, err = device.Alloc(2*window, ib.AccessLocalWrite|ib.AccessRemoteWrite)
+	r.buffer, err = newStreamBuffer(device)
 	if err != nil {
 		return err
 	}
@@ -147,9 +147,26 @@ func (r *ring) release() {
 		r.cq.seal() // Even if its device is lost, nothing may touch the buffer now.
 		r.cq.poke()
 	}
-	if r.buffer != nil {
-		r.buffer.Close()
+	if r.buffer != nil && r.buffer.Close() == nil {
+		r.buffer.device.streams.Add(-1)
 	}
+}
+
+// sharedBuffers bounds those that the driver maps. Each costs the stack one of the
+// 1,024 descriptors that a device may have, so further streams have theirs copied.
+const sharedBuffers = 256
+
+func newStreamBuffer(d *Device) (buffer *Region, err error) {
+	const size, access = 2 * window, ib.AccessLocalWrite | ib.AccessRemoteWrite
+	if d.streams.Add(1) <= sharedBuffers {
+		buffer, err = d.Alloc(size, access)
+	} else {
+		buffer, err = d.allocPrivate(size, access)
+	}
+	if err != nil {
+		d.streams.Add(-1)
+	}
+	return buffer, err
 }
 
 // copy moves bytes to or from the buffer, unless that has been unmapped. A

@@ -87,6 +87,7 @@ func TestRandomTransfersGetLinuxsCompletions(t *testing.T) {
 		return text
 	}
 	l := linuxServer.make(t, withOffload)
+	l.near.provoked = []counterName{"drops/too_long"} // Some UC and UD receives are too short.
 	linux := transfers(l.server)
 	for _, d := range departures {
 		pattern := regexp.MustCompile("(?m)^" + d.softRoCE + "$")

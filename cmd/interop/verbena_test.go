@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -43,6 +44,8 @@ type verbena struct {
 	boots   int
 	stack   *e2etest.Stack
 	capture capture
+	// provoked are the misunderstandings that a test causes on purpose. It must then cause them.
+	provoked []counterName
 }
 
 const configFormat = `version = 1
@@ -116,7 +119,7 @@ func (v *verbena) end(how func()) {
 	v.t.Helper()
 	counters := v.portCounters()
 	for _, name := range misunderstandings {
-		if count, known := counters[string(name)]; count > 0 || !known {
+		if count, known := counters[string(name)]; count > 0 != slices.Contains(v.provoked, name) || !known {
 			v.t.Errorf("%v: %s is %d (known: %t)", v.roce, name, count, known)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,6 +22,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/actors/explore"
 	"github.com/verbena-rdma/verbena/actors/stack"
+	"github.com/verbena-rdma/verbena/cmd/verbena/internal/chart"
 	search "github.com/verbena-rdma/verbena/core/explore"
 	"github.com/verbena-rdma/verbena/core/human"
 )
@@ -33,11 +35,11 @@ const maxJobs = 1024
 // exploration is the flags of `verbena explore`.
 type exploration struct {
 	explore.Config
-	stack             stackFlags
-	what              target
-	always            trial
-	only, skip        []string
-	report, junitPath string
+	stack                     stackFlags
+	what                      target
+	always                    trial
+	only, skip                []string
+	report, junitPath, charts string
 }
 
 func exploreCommand() *cobra.Command {
@@ -67,6 +69,7 @@ The exit status is 0 with no finding, 1 with any, and 125 if there could be no s
 	flags.StringSliceVar(&e.skip, "skip", nil, "leave out these `moments` or actions")
 	flags.StringVar(&e.report, "report", "", "write the findings and the coverage to this JSON `file`")
 	flags.StringVar(&e.junitPath, "junit", "", "write the findings to this JUnit XML `file`")
+	flags.StringVar(&e.charts, "charts", "", "draw each finding's connections in an HTML file in this `directory`")
 	flags.BoolVar(&e.HostNetwork, "host-network", false, "give runs this host's network, and by default make one at a time")
 	flags.Bool("private", false, "has no effect, since each run has a stack of its own")
 	e.stack.addOwnStack(cmd)
@@ -186,6 +189,11 @@ func (e *exploration) run(ctx context.Context, out io.Writer) error {
 	if err != nil {
 		return err
 	}
+	if e.charts != "" {
+		if err := os.MkdirAll(e.charts, 0o777); err != nil {
+			return fmt.Errorf("--charts: %w", err)
+		}
+	}
 	e.what.warn()
 	ctx, cancel := signal.NotifyContext(ctx, endingSignals()...)
 	defer cancel()
@@ -209,8 +217,9 @@ func (e *exploration) run(ctx context.Context, out io.Writer) error {
 		return encoder.Encode(found)
 	}), writeTo(junitFile, found.WriteJUnit))
 
-	for _, finding := range found.Findings {
+	for i, finding := range found.Findings {
 		fmt.Fprintln(out, finding.Text())
+		written = errors.Join(written, e.drawChart(i+1, &finding))
 	}
 	if found.Coverage.Moments > 0 {
 		fmt.Fprint(out, found.Summary())
@@ -219,6 +228,14 @@ func (e *exploration) run(ctx context.Context, out io.Writer) error {
 		return exitStatus(1)
 	}
 	return err
+}
+
+func (e *exploration) drawChart(number int, f *explore.Finding) error {
+	if e.charts == "" {
+		return nil
+	}
+	file, err := createFor("--charts", filepath.Join(e.charts, fmt.Sprintf("%d-%s.html", number, f.Kind)))
+	return cmp.Or(err, writeTo(file, func(w io.Writer) error { return chart.Write(w, fmt.Sprint(f.Kind, ": ", f.Summary), f.Steps) }))
 }
 
 // advise adds to the error of a command that does not pass by itself what it left, and what may help.

@@ -15,12 +15,37 @@ import (
 	"github.com/verbena-rdma/verbena/core/fault"
 )
 
+const ruleSyntax = `Put a rule in force, and print its name. A rule is KEY=VALUE pairs, joined by commas.
+
+The moment:
+  on=cm[.MESSAGE]       a CM message, such as cm.req or cm.rtu
+  on=packet[.OPCODE]    a queue pair's packet, such as packet.send_only or packet.ack
+  on=verb.CALL          a call, such as verb.reg_mr, verb.accept or verb.post_send
+  on=completion[.KIND]  a work completion: send, recv, flush or error
+  on=event.EVENT        an RDMA-CM or asynchronous event, such as event.disconnected
+  on=state.STATE        a cm_id that enters a state, such as state.established
+  on=time               with after=TIME or every=TIME
+
+Which moments match:  device, port, direction, qp, peer, service, program, length
+Which matches fire:   nth=N, count=N, probability=P; by default, all
+
+The action:
+  do=drop, duplicate, reorder, corrupt, rnr, overrun or note
+  do=delay,delay=TIME
+  do=reject[,reason=N]
+  do=fail,errno=NAME for a call, or do=fail,status=NAME for work
+  do=kill, stop, raise, down, up, move_gid, unplug or replug, with target=PATH
+
+A wrong name is answered with the list of right ones. The manual's page on faults has every key.`
+
 func faultCommand() *cobra.Command {
 	add := onStack(&cobra.Command{
-		Use:     "add RULE",
-		Short:   "Put a rule in force, and print its name",
-		Example: "  verbena fault add on=cm.rtu,nth=1,do=drop",
-		Args:    cobra.MinimumNArgs(1),
+		Use:   "add RULE",
+		Short: "Put a rule in force, and print its name",
+		Long:  ruleSyntax,
+		Example: "  verbena fault add on=cm.rtu,nth=1,do=drop\n  verbena fault add on=packet,probability=0.01,do=drop\n" +
+			"  verbena fault add on=verb.reg_mr,nth=2,do=fail,errno=ENOMEM\n  verbena fault add on=time,after=2s,do=down,target=vb0/port/1,for=1s",
+		Args: cobra.MinimumNArgs(1),
 	}, addFault)
 	remove := onStack(&cobra.Command{Use: "rm NAME...", Short: "Take rules out of force", Args: cobra.MinimumNArgs(1)}, removeFaults)
 	var asJSON bool

@@ -29,9 +29,11 @@ func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "verbena",
 		Short:         "RDMA in user space: no card, no root, no kernel module",
+		Version:       fullVersion(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
+	root.SetVersionTemplate("verbena {{.Version}}\n")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})

@@ -11,11 +11,13 @@ import (
 	"net/netip"
 	"os/signal"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/verbena-rdma/verbena/actors/rdma"
+	"github.com/verbena-rdma/verbena/core/human"
 	"github.com/verbena-rdma/verbena/core/ib"
 )
 
@@ -29,10 +31,25 @@ func pingCommand() *cobra.Command {
 		size  = sizeFlag(4096)
 	)
 	cmd := &cobra.Command{
-		Use:   "ping",
+		Use:   "ping [ADDRESS]",
 		Short: "Connect two devices, then send, write and read, verifying every byte",
-		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) (outcome error) {
+		Long: `Connect two devices of one stack, then send, write and read, verifying every byte.
+
+With an ADDRESS, test the link to another stack or to a Linux host instead. It is
+asked for connections, five by default. Nothing need listen there, since a
+rejection crosses the link as well.`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) (outcome error) {
+			var peer netip.Addr
+			if len(args) > 0 {
+				var err error
+				if peer, err = netip.ParseAddr(strings.Trim(args[0], "[] ")); err != nil {
+					return fmt.Errorf("%q is not an IP address, such as 127.0.0.2", args[0])
+				}
+				if !cmd.Flags().Changed("count") {
+					count = linkPings
+				}
+			}
 			if count < 1 || count > 1e7 || size < 1 || size > 1<<30 {
 				return errors.New("--count is from 1 to 10000000, and --size from 1 to 1073741824")
 			}
@@ -43,7 +60,20 @@ func pingCommand() *cobra.Command {
 				return err
 			}
 			defer closeInto(&outcome, session)
-			return ping(ctx, cmd.OutOrStdout(), session, count, int(size))
+			which, began := "a private stack", time.Now()
+			if flags.joins() {
+				which = "the stack at " + human.Printable(session.Socket())
+			}
+			if peer.IsValid() {
+				err = pingLink(ctx, cmd.OutOrStdout(), session, peer, count)
+			} else if err = ping(ctx, cmd.OutOrStdout(), session, count, int(size)); err != nil {
+				explain(ctx, cmd.ErrOrStderr(), session, began)
+			}
+			if err != nil {
+				return fmt.Errorf("%w (on %s)", err, which)
+			}
+			fmt.Fprintln(cmd.OutOrStdout(), "that was on", which)
+			return nil
 		},
 	}
 	flags.addAll(cmd)

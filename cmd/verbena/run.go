@@ -29,6 +29,7 @@ func runCommand() *cobra.Command {
 		flags  stackFlags
 		faults trial
 		what   target
+		quiet  bool
 	)
 	cmd := &cobra.Command{
 		Use:   "run [flags] -- COMMAND [ARG...]",
@@ -36,7 +37,8 @@ func runCommand() *cobra.Command {
 		Long: `Run a program, and whatever it starts, with Verbena's RDMA devices.
 
 It gets a private stack that ends with it, unless --socket or VERBENA_SOCKET
-names one to join; --private ignores the variable. The exit status is the
+names one to join; --private ignores the variable. If the program fails, a few
+lines say which RDMA failures were seen, and why. The exit status is the
 program's, or 125 if Verbena fails, a fault rule never fires,
 --require-traffic sees none, or --sanitize has a finding.`,
 		Example: "  verbena run -- ibv_devinfo\n  verbena run --server 'rping -s -a 127.0.0.2 -C 3' -- rping -c -a 127.0.0.2 -C 3",
@@ -44,13 +46,14 @@ program's, or 125 if Verbena fails, a fault rule never fires,
 			if err := what.take(cmd, args); err != nil {
 				return err
 			}
-			return run(cmd.Context(), &flags, &faults, &what)
+			return run(cmd.Context(), &flags, &faults, &what, quiet)
 		},
 	}
 	flags.addAll(cmd)
 	faults.addFlags(cmd)
 	what.addFlags(cmd)
 	cmd.Flags().BoolVar(&flags.private, "private", false, "start a new stack, even inside another run or with $"+abi.SocketEnv+" set")
+	cmd.Flags().BoolVarP(&quiet, "quiet", "q", false, "do not say which RDMA failures were seen, if the program fails")
 	flags.sanitize.add(cmd)
 	cmd.Flags().BoolVar(&flags.sanitize.abort, "sanitize-abort", false, "sanitize, and abort the program at its first finding, for a debugger")
 	for _, needsOwnStack := range []string{"private", "sanitize", "sanitize-suppress", "sanitize-abort"} {
@@ -59,7 +62,7 @@ program's, or 125 if Verbena fails, a fault rule never fires,
 	return cmd
 }
 
-func run(ctx context.Context, flags *stackFlags, faults *trial, what *target) (outcome error) {
+func run(ctx context.Context, flags *stackFlags, faults *trial, what *target, quiet bool) (outcome error) {
 	if err := faults.prepare(); err != nil {
 		return err
 	}
@@ -89,10 +92,14 @@ func run(ctx context.Context, flags *stackFlags, faults *trial, what *target) (o
 		return err
 	}
 	what.warn()
+	began := time.Now()
 	if what.server == "" {
 		err = runClient(what.args, env, signals)
 	} else {
 		err = runWithServer(ctx, session, what, env, signals)
+	}
+	if _, unstarted := errors.AsType[startFailure](err); !quiet && !unstarted && !errors.Is(err, exitStatus(0)) {
+		explain(ctx, os.Stderr, session, began)
 	}
 	if status, ended := errors.AsType[exitStatus](err); ended {
 		return faults.judge(ctx, session, status)

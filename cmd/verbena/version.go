@@ -17,12 +17,14 @@ func versionCommand() *cobra.Command {
 		Use:   "version",
 		Short: "Print the version",
 		Args:  cobra.NoArgs,
-		Run: func(cmd *cobra.Command, _ []string) {
-			module := "unknown"
-			if info, ok := debug.ReadBuildInfo(); ok {
-				module = info.Main.Version
-			}
-			fmt.Fprintf(cmd.OutOrStdout(), "verbena %s (%s, %s/%s)\n", cmp.Or(version, module), runtime.Version(), runtime.GOOS, runtime.GOARCH)
-		},
+		Run:   func(cmd *cobra.Command, _ []string) { fmt.Fprintln(cmd.OutOrStdout(), "verbena", fullVersion()) },
 	}
+}
+
+func fullVersion() string {
+	module := "unknown"
+	if info, ok := debug.ReadBuildInfo(); ok {
+		module = info.Main.Version
+	}
+	return fmt.Sprintf("%s (%s, %s/%s)", cmp.Or(version, module), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }

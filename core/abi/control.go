@@ -2,6 +2,7 @@ package abi
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/verbena-rdma/verbena/core/human"
@@ -147,6 +148,8 @@ const (
 	// EventRaised is an asynchronous event, and EventFailed a queue pair's failure.
 	EventRaised EventKind = "event"
 	EventFailed EventKind = "error"
+	// EventTrouble gives the cause of any other [Trouble].
+	EventTrouble EventKind = "failure"
 )
 
 // Event is one line of `verbena events`. Its JSON form is promised to users.
@@ -162,12 +165,17 @@ type Event struct {
 	What string `json:"what"`
 	// Peer is the other end's address, for a message.
 	Peer string `json:"peer,omitempty"`
+	// Port is the connection's RDMA-CM port, and Conn its cm_id if Path is not.
+	Port uint16 `json:"cm_port,omitempty"`
+	Conn string `json:"cm_id,omitempty"`
+	// Transaction is a message's TID, in hex. Its sender and its receiver see the same.
+	Transaction string `json:"tid,omitempty"`
 	// Detail is for people, and has no fixed form.
 	Detail string `json:"detail,omitempty"`
 	Firing
 }
 
-// Firing is part of an entry that a rule has caused.
+// Firing is part of an entry that a rule has caused. Any entry can have Program and PID.
 type Firing struct {
 	Rule string `json:"rule,omitempty"`
 	// Match is the number of the rule's match, as its nth key counts them.
@@ -188,15 +196,24 @@ func (e *Event) Line() string {
 		words += " to " + e.Peer
 	case EventReceived:
 		words += " from " + e.Peer
+	case EventTrouble:
+		if e.Peer != "" {
+			words += " for " + e.Peer
+		}
+	default:
 	}
+	beginsConnection := e.Transaction != "" && strings.HasSuffix(e.What, "REQ") && e.What != "DREQ"
 	if e.Detail != "" {
 		words += " (" + e.Detail + ")"
 	}
 	if e.Kind == EventFault && e.Match != 0 {
 		words += fmt.Sprint(" at match ", e.Match)
 	}
-	if e.Kind == EventNote && e.Program != "" {
-		words += fmt.Sprintf(" in %s[%d]", human.Printable(e.Program), e.PID)
+	if (beginsConnection || e.Kind == EventNote || e.Kind == EventFailed || e.Kind == EventTrouble) && e.Program != "" {
+		words += fmt.Sprintf(" in %s[%d]", e.Program, e.PID)
 	}
-	return fmt.Sprintf("%s  %-16s %-9s %s", e.Time.Local().Format("15:04:05.000000"), human.Printable(e.Path), e.Kind, words)
+	if beginsConnection && e.Port != 0 {
+		words += fmt.Sprint(", port ", e.Port)
+	}
+	return fmt.Sprintf("%s  %-16s %-9s %s", e.Time.Local().Format("15:04:05.000000"), human.Printable(e.Path), e.Kind, human.Printable(words))
 }

@@ -23,6 +23,9 @@ type Report struct {
 	Leaks   []Leak      `json:"leaks"`
 	Omitted uint64      `json:"omitted,omitempty"`
 	Traffic Traffic     `json:"traffic"`
+	// Failures has the latest 64 of each kind, oldest first, and Timeline its last 100 entries.
+	Failures []Trouble `json:"failures"`
+	Timeline []Event   `json:"timeline"`
 	// Findings and Warnings are the sanitizer's, and nil without it.
 	Findings []Misuse `json:"findings,omitzero"`
 	Warnings []Misuse `json:"warnings,omitzero"`

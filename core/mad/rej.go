@@ -1,5 +1,7 @@
 package mad
 
+import "fmt"
+
 // REJPrivateLen is the size of a REJ's private data.
 const REJPrivateLen = 148
 
@@ -108,3 +110,27 @@ var rejectReasonNames = []string{
 }
 
 func (r RejectReason) String() string { return name(rejectReasonNames, r) }
+
+var rejectSentences = map[RejectReason]string{
+	RejectNoQP:               "the peer has no queue pair left",
+	RejectNoResources:        "the peer is out of resources",
+	RejectTimeout:            "the peer gave up waiting",
+	RejectUnsupported:        "the peer does not support the request",
+	RejectBadCommID:          "the peer knows no such connection",
+	RejectBadServiceID:       "nobody listens on that port",
+	RejectBadTransport:       "the peer does not offer that kind of queue pair",
+	RejectStale:              "the peer still has an earlier connection with that queue pair",
+	RejectBadGID:             "the peer cannot use the path's GIDs",
+	RejectBadLID:             "the peer cannot use the path's LIDs",
+	RejectBadMTU:             "the peer cannot use the path's MTU",
+	RejectResponderResources: "the peer cannot serve that many READs at once",
+	RejectConsumer:           "the program at the other end does not accept it",
+}
+
+// Sentence says what a rejection means.
+func (r RejectReason) Sentence() string {
+	if sentence, known := rejectSentences[r]; known {
+		return sentence
+	}
+	return fmt.Sprintf("the peer gave reason %d (%v)", uint16(r), r)
+}

@@ -2,6 +2,7 @@ package host
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"maps"
 	"slices"
@@ -35,6 +36,8 @@ type output struct {
 	dropped int
 	// first is the first plain line, which tends to say why a start has failed.
 	first string
+	// dump, once it is not nil, takes the lines in place of the log.
+	dump *strings.Builder
 }
 
 func newOutput(log *zap.Logger) *output { return &output{log: log} }
@@ -89,8 +92,33 @@ func (o *output) firstLine() string {
 	return o.first
 }
 
+func (o *output) beginDump() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.dump = cmp.Or(o.dump, new(strings.Builder))
+}
+
+func (o *output) addToDump(line []byte) bool {
+	const maxDump = 64 << 10
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.dump != nil && o.dump.Len() < maxDump {
+		o.dump.WriteString(strings.ToValidUTF8(string(line), "?") + "\n")
+	}
+	return o.dump != nil
+}
+
+func (o *output) dumped() string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return cmp.Or(o.dump, new(strings.Builder)).String()
+}
+
 // emit logs a line, and reports false if it was dropped.
 func (o *output) emit(line []byte) bool {
+	if o.addToDump(line) {
+		return true
+	}
 	if !o.admit() {
 		return false
 	}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/hashicorp/go-plugin"
@@ -79,6 +80,17 @@ func (p *Process) Succeeded() bool { return p.child.cmd.ProcessState.Success() }
 
 // Kill sends SIGKILL.
 func (p *Process) Kill() { p.child.kill() }
+
+// Quit is Kill for a process that hangs. SIGQUIT comes first, at which a Go program prints its goroutines.
+func (p *Process) Quit() {
+	const grace = 250 * time.Millisecond
+	p.child.output.beginDump()
+	_ = p.child.cmd.Process.Signal(syscall.SIGQUIT) // It may just have ended.
+	time.AfterFunc(grace, p.Kill)
+}
+
+// Dump returns what a process that has exited wrote after Quit.
+func (p *Process) Dump() string { return p.child.output.dumped() }
 
 // Stop asks the driver to flush its work and exit, and waits until it has.
 func (p *Process) Stop() {

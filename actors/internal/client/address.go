@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"errors"
+	"math"
 	"net/netip"
 	"syscall"
 	"time"
@@ -170,7 +171,14 @@ func (id *rdmaID) awaitNeighbour(asked netip.Addr, b msg.Bound, timeout time.Dur
 func (id *rdmaID) endResolving(b msg.Bound) {
 	if b.Unreachable != nil {
 		id.client.Log.Info("address not resolved", zap.Error(b.Unreachable))
-		id.raise(abi.CMEvent{Type: abi.AddrError, Status: statusOf(b.Unreachable)})
+		e := &event{CMEvent: abi.CMEvent{Type: abi.AddrError, Status: statusOf(b.Unreachable), ID: id.handle, UserHandle: id.userHandle}, subject: id, cause: b.Unreachable, asked: b.Dest}
+		if words := msg.Words(b.Unreachable); !id.client.writtenForLinux {
+			// Package rdma puts them in its error.
+			abi.SetParam(&e.CMEvent, &abi.ConnParam{Private: abi.PrivateDataOf([]byte(words[:min(len(words), math.MaxUint8)]))})
+		}
+		if id.userHandle != 0 {
+			id.admitEvent(e)
+		}
 		return
 	}
 	id.state, id.dest = addrResolved, b.Dest

@@ -2,6 +2,7 @@ package client
 
 import (
 	"container/list"
+	"net/netip"
 	"slices"
 	"syscall"
 
@@ -34,6 +35,11 @@ type event struct {
 	// membership is set for a multicast event, which counts as its own too.
 	membership *membership
 	place      *list.Element
+	// cause, unless it is nil, is why the event is a failure, and asked what could not be resolved.
+	cause error
+	asked netip.AddrPort
+	// raised says that it is there only because someone asked for it.
+	raised bool
 }
 
 func (c *cmClient) openChannel(r *request) (err error) {

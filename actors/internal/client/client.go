@@ -133,6 +133,9 @@ func (r *request) okWith(response abi.Response, channel abi.Handle, files ...*os
 
 // fail answers with err, and logs the words that a C program will not see.
 func (r *request) fail(err error) {
+	if !errors.Is(err, syscall.EAGAIN) {
+		r.tellRefusal(err)
+	}
 	if r.Command != nil {
 		err = fmt.Errorf("%s: %w", abi.Name(r.Command), err)
 	}

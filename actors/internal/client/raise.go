@@ -97,7 +97,7 @@ func (id *rdmaID) writeEvent(cmd *abi.WriteEvent, r *request) error {
 
 func (id *rdmaID) deliverInTurn(e abi.CMEvent, m *membership) {
 	e.ID = id.handle
-	id.line.Do(func() { id.deliver(&event{CMEvent: e, subject: id, membership: m}) })
+	id.line.Do(func() { id.deliver(&event{CMEvent: e, subject: id, membership: m, raised: true}) })
 }
 
 // raiseRequest gives a listener a request whose sender has gone, so accepting it fails.

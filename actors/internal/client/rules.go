@@ -1,6 +1,7 @@
 package client
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -92,6 +93,7 @@ func (id *rdmaID) deliver(e *event) {
 	if !id.destroyed && (e.membership == nil || slices.Contains(id.memberships, e.membership)) {
 		id.unread = append(id.unread, e)
 		id.channel.push(e)
+		id.tellFailure(e)
 	}
 }
 
@@ -101,7 +103,7 @@ func (id *rdmaID) unresolve(e *event, firing judge.Firing) {
 	if e.Type == abi.RouteResolved {
 		reached, before, failure = routeResolved, addrResolved, abi.RouteError
 	}
-	e.Type, e.Status = failure, -int32(firing.Errno)
+	e.Type, e.Status, e.cause = failure, -int32(firing.Errno), fmt.Errorf("rule %s has fired", firing.Name)
 	if id.state == reached {
 		id.state = before
 	}

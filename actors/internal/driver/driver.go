@@ -121,7 +121,7 @@ func (d *driver) Receive(ctx actor.Context) {
 	case *raised:
 		d.raised(m.event)
 	case *msg.DriverNotice:
-		if device, ok := d.routes[endpoint{device: m.Notice.Device}]; !ok || m.Notice.Rule == 0 || !device.Offer(m) {
+		if device, ok := d.routes[endpoint{device: m.Notice.Device}]; !ok || !device.Offer(m) || m.Notice.Rule == 0 {
 			d.Root.Offer(m)
 		}
 	case *confirm:

@@ -12,6 +12,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/plugins"
 	"github.com/verbena-rdma/verbena/plugins/fdpass"
 	"github.com/verbena-rdma/verbena/plugins/host"
@@ -226,6 +227,9 @@ func (d *driver) exited(cause error) {
 		d.crashes = 0
 	}
 	cause = cmp.Or(d.killCause, cause)
+	if d.served && !requested && d.handover == nil {
+		d.tellCrash(cause)
+	}
 	d.process, d.killCause, d.flushing = nil, nil, d.Recovery.Fatal
 	switch {
 	case d.handOver(cause):
@@ -243,6 +247,18 @@ func (d *driver) exited(cause error) {
 		d.Log.Warn("starting a successor", zap.NamedError("cause", cause), zap.Duration("after", wait))
 		d.backoff.Set(d.self, wait, &relaunch{})
 	}
+}
+
+func (d *driver) tellCrash(cause error) {
+	t := (&msg.Trouble{Trouble: abi.Trouble{Kind: abi.FailedDriver, What: "a crash", Path: d.path}}).Because(cause)
+	if d.process != nil {
+		t.Dump = d.process.Dump()
+	}
+	if t.Dump != "" {
+		t.Remedy = "the log and the report have what its threads were doing"
+		d.Log.Warn("the driver that hung has written this", zap.String("dump", t.Dump))
+	}
+	d.Root.Send(t)
 }
 
 // giveUp fails every call, now and from now on. There is no process.

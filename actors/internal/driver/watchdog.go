@@ -53,7 +53,7 @@ func (d *driver) tick(m *watchdogTick) {
 		w.silent++
 	default:
 		d.killCause = fmt.Errorf("driver %q hung, and gave no answer for %v", d.Program.Name, d.patience())
-		d.process.Kill()
+		d.process.Quit()
 		return
 	}
 	d.watch()

@@ -71,13 +71,17 @@ type Raise struct {
 	Reply  node.Reply[[]string]
 }
 
-// DriverNotice is a notice from a driver, which can be told to proceed. One of a
-// rule comes by way of the device, which adds what it knows of the queue pair.
+// DriverNotice is a notice from a driver, which can be told to proceed. It comes
+// by way of the device, which adds what it knows of the queue pair. One of a failure
+// also comes straight, so that no report can overtake it.
 type DriverNotice struct {
 	Driver node.Ref
 	Notice plugins.Notice
-	QPType ib.QPType
-	Labels judge.Labels
+	// Labelled says that the device has filled in the rest. Conn is a cm_id's path.
+	Labelled bool
+	QPType   ib.QPType
+	Labels   judge.Labels
+	Conn     string
 }
 
 // Leftovers counts, by kind, the objects that a client still held as it ended.

@@ -8,6 +8,7 @@ import (
 	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/cm"
 	"github.com/verbena-rdma/verbena/core/fault"
+	"github.com/verbena-rdma/verbena/core/fault/judge"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/mad"
 )
@@ -28,6 +29,9 @@ type Entry struct {
 	What   fmt.Stringer
 	Peer   ib.GID
 	Reason mad.RejectReason
+	TID    mad.TID
+	// Labels, which never change, are nil for a message that concerns no cm_id.
+	Labels *judge.Labels
 	// From and To are set for a change of state.
 	From, To cm.State
 	// Words, if set, takes the place of all but the time.
@@ -49,5 +53,7 @@ func NoteFault(path string, do fault.Action, cause Cause) *Record {
 // ReadTimeline asks the root for the entries after a serial number.
 type ReadTimeline struct {
 	After uint64
+	// Last, unless it is zero, asks for no more than so many, from the end.
+	Last  uint64
 	Reply node.Reply[[]abi.Event]
 }

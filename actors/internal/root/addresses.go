@@ -78,25 +78,6 @@ func (t *addressTable) endpoints(scope msg.Scope) []endpoint {
 // owner returns the endpoint that has an address. If none has, its device is nil.
 func (t *addressTable) owner(addr netip.Addr) endpoint { return t.indexed().byAddr[addr.Unmap()] }
 
-// reaches reports whether packets can get from e to dest, which is owned by
-// target if it is in this stack at all.
-func (e endpoint) reaches(dest netip.Addr, target endpoint) bool {
-	switch {
-	case e.attr().State != ib.PortActive, e.addr.Is4() != dest.Is4(), e.addr.IsLinkLocalUnicast() != dest.IsLinkLocalUnicast():
-		return false
-	case dest.IsMulticast():
-		return e.current.Limits.Groups > 0
-	case target.device == nil && e.onSubnet():
-		_, listed := e.attr().Peer(dest)
-		return listed
-	case e.onSubnet() != (target.device != nil && target.onSubnet()), e.onSubnet() && e.device.Driver != target.device.Driver:
-		return false
-	case target.device == nil:
-		return e.attr().Segment == "" && (dest.IsLoopback() || !e.addr.IsLoopback())
-	}
-	return e.sharesWire(target)
-}
-
 func (e endpoint) sharesWire(other endpoint) bool {
 	return e.attr().Segment == other.attr().Segment && (e.attr().Segment == "" || e.device.Driver == other.device.Driver)
 }
@@ -112,15 +93,26 @@ func (t *addressTable) route(scope msg.Scope, on abi.ScopeID, source endpoint, d
 	candidates := t.endpoints(scope)
 	if source.device != nil {
 		candidates = []endpoint{source}
-	} else if isLocalhost(dest) && target.device != nil && scope.Has(target.device.Name) && target.reaches(dest, target) {
+	} else if isLocalhost(dest) && target.device != nil && scope.Has(target.device.Name) && target.obstacleTo(dest, target) == noObstacle {
 		return target, target, nil
+	}
+	var (
+		nearest endpoint
+		met     obstacle
+	)
+	meet := func(e endpoint, o obstacle) {
+		if o > met {
+			nearest, met = e, o
+		}
 	}
 	for _, e := range candidates {
 		if !e.isOn(on) {
+			meet(e, otherLink)
 			continue
 		}
 		usesHostRoutes = usesHostRoutes || e.attr().Interface != "" && e.addr.IsGlobalUnicast()
-		if !e.reaches(dest, target) {
+		if o := e.obstacleTo(dest, target); o != noObstacle {
+			meet(e, o)
 			continue
 		}
 		merit := 1
@@ -130,7 +122,8 @@ func (t *addressTable) route(scope msg.Scope, on abi.ScopeID, source endpoint, d
 		case target.device == nil && on != 0:
 			merit = 4 // The program has named the link.
 		case target.device == nil && !hostsChoice().IsValid() && !dest.IsMulticast():
-			continue // The host has no route there.
+			meet(e, noHostRoute)
+			continue
 		case target.device == nil && e.addr == hostsChoice():
 			merit = 4
 		case target.device == nil:
@@ -147,9 +140,9 @@ func (t *addressTable) route(scope msg.Scope, on abi.ScopeID, source endpoint, d
 	switch {
 	case from.device != nil:
 	case usesHostRoutes && target.device == nil && dest.IsGlobalUnicast() && !hostsChoice().IsValid():
-		err = msg.Errorf(syscall.ENETUNREACH, "the host has no route to %v", dest)
+		err = msg.Errorf(syscall.ENETUNREACH, "the host has no route to %v; add one with `ip route`", dest)
 	default:
-		err = msg.Errorf(syscall.EHOSTUNREACH, "no device can reach %v", dest)
+		err = msg.Errorf(syscall.EHOSTUNREACH, "%s", met.explain(nearest, dest))
 	}
 	return from, target, err
 }

@@ -86,10 +86,21 @@ func (n *neighbourResolver) finish(r *resolution, hopLimit uint8, err error) {
 	}
 }
 
-func (n *neighbourResolver) expire(r *resolution, timeout time.Duration) {
+func (n *neighbourResolver) expire(r *resolution, timeout time.Duration, why string) {
 	if time.Since(r.started) >= timeout {
-		n.finish(r, 0, msg.Errorf(syscall.ETIMEDOUT, "%v did not answer %v within %v", r.Dest, r.Source, timeout))
+		n.finish(r, 0, msg.Errorf(syscall.ETIMEDOUT, "%v did not answer %v within %v%s", r.Dest, r.Source, timeout, why))
 	}
+}
+
+func (t *addressTable) whyAbsent(from endpoint, dest netip.Addr) string {
+	down := from
+	if target := t.owner(dest); from.attr().State == ib.PortActive {
+		if target.device == nil || !from.sharesWire(target) {
+			return ", because no port on the local wire has that address; check the GID and its index"
+		}
+		down = target
+	}
+	return ", because the link of " + down.device.PortPath(down.port) + " is down; bring the link, or its interface, up"
 }
 
 // look finishes a resolution if it can. If only the host can, it returns the path to ask about.
@@ -106,7 +117,7 @@ func (n *neighbourResolver) look(r *resolution) (path hostnet.Path, ask bool) {
 	case present:
 		n.finish(r, cm.DefaultHopLimit, nil)
 	case absent:
-		n.expire(r, time.Duration(float64(r.Timeout)*cmp.Or(n.root.TimeScale, 1)))
+		n.expire(r, time.Duration(float64(r.Timeout)*cmp.Or(n.root.TimeScale, 1)), n.root.addresses.whyAbsent(from, r.Dest))
 	case unroutable:
 		n.finish(r, 0, msg.Errorf(syscall.ENETUNREACH, "nothing from the loopback address %v can reach %v", r.Source, r.Dest))
 	case outside:
@@ -130,7 +141,8 @@ func (n *neighbourResolver) lookAgain() {
 		for path, answer := range found {
 			for _, r := range asked[path] {
 				if errors.Is(answer.Err, hostnet.ErrUnresolved) {
-					n.expire(r, r.Timeout) // The time scale does not hurry other hosts.
+					// The time scale does not hurry other hosts.
+					n.expire(r, r.Timeout, "; check that the host is up, and answers ARP or neighbour discovery")
 				} else {
 					n.finish(r, answer.HopLimit, answer.Err)
 				}

@@ -2,7 +2,6 @@ package root
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -34,12 +33,16 @@ func (p *reporter) note(path string, kind abi.EventKind, what, detail string) {
 	p.root.timeline.Offer(msg.Note(path, kind, what, detail))
 }
 
-func (p *reporter) workFailed(d *msg.Device, n plugins.Notice) {
-	e := abi.WorkError{Device: d.Name, QP: n.QPN, WorkID: n.Work, Cause: n.Text}
-	if n.Status != ib.WCSuccess {
-		e.Status = n.Status.String()
+// statusName is empty for a failure that has no completion.
+func statusName(n plugins.Notice) string {
+	if n.Status == ib.WCSuccess {
+		return ""
 	}
-	p.note(d.Name, abi.EventFailed, cmp.Or(e.Status, "QP_ERROR"), fmt.Sprintf("QP %d: %s", e.QP, e.Cause))
+	return n.Status.String()
+}
+
+func (p *reporter) workFailed(d *msg.Device, n plugins.Notice) {
+	e := abi.WorkError{Device: d.Name, QP: n.QPN, Status: statusName(n), WorkID: n.Work, Cause: n.Text}
 	if len(p.ended.Errors) < maxListed {
 		p.ended.Errors = append(p.ended.Errors, e)
 	} else {
@@ -88,6 +91,7 @@ func (p *reporter) gather(then func()) {
 			for _, s := range r.devices.present() {
 				if reply.Err == nil && r.devices.driverOf(s) == d {
 					s.traffic = trafficOf(s.device.ID, reply.Counters)
+					r.troubles.noteDrops(s, reply.Counters)
 				}
 			}
 		})
@@ -105,7 +109,7 @@ func (p *reporter) gather(then func()) {
 }
 
 func (p *reporter) read(m *msg.ReadReport) {
-	waiting := node.NewGroup(func() { p.gather(func() { m.Reply.Send(p.current()) }) })
+	waiting := node.NewGroup(func() { p.gather(func() { p.answer(m) }) })
 	for _, c := range p.root.clients.byID {
 		if c.hungUp {
 			c.waiting = append(c.waiting, waiting.Add())
@@ -114,10 +118,19 @@ func (p *reporter) read(m *msg.ReadReport) {
 	waiting.Close()
 }
 
+func (p *reporter) answer(m *msg.ReadReport) {
+	const lastSteps = 100
+	p.root.timeline.Send(&msg.ReadTimeline{Last: lastSteps, Reply: node.Then(p.root.self, func(steps []abi.Event) {
+		report := p.current()
+		report.Timeline = append(report.Timeline, steps...)
+		m.Reply.Send(report)
+	})})
+}
+
 func (p *reporter) current() *abi.Report {
 	report := p.ended
 	report.Errors, report.Leaks = append([]abi.WorkError{}, report.Errors...), append([]abi.Leak{}, report.Leaks...)
-	report.Rules = []abi.RuleReport{}
+	report.Rules, report.Failures, report.Timeline = []abi.RuleReport{}, p.root.troubles.all(), []abi.Event{}
 	all := slices.AppendSeq(slices.Clone(p.root.rules.retired), maps.Values(p.root.rules.byID))
 	slices.SortFunc(all, func(a, b *rule) int { return cmp.Compare(a.ID, b.ID) })
 	for _, each := range all {
@@ -132,6 +145,9 @@ func (p *reporter) current() *abi.Report {
 func (p *reporter) noteFault(path string, do fault.Action, cause msg.Cause) {
 	p.root.Log.Info("fault", zap.String("path", path), zap.String("do", string(do)), zap.String("by", cause.By))
 	p.root.timeline.Offer(msg.NoteFault(path, do, cause))
+	if cause.Firing.Rule == "" && do != fault.Up && do != fault.Replug {
+		p.root.troubles.count(abi.Trouble{Kind: abi.FailedOnPurpose, What: string(do), Path: path, Cause: cause.By + " asked for it"})
+	}
 }
 
 // noteFiring records the firing of a rule that has no target.

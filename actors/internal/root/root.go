@@ -47,6 +47,7 @@ type root struct {
 	self     node.Ref
 	ctx      actor.Context
 	timeline node.Ref
+	troubles troubleBook
 
 	devices    deviceTable
 	links      linkChanger
@@ -71,6 +72,7 @@ func newRoot(c Config, self node.Ref) *root {
 	r.interfaces = interfaceFollower{root: r}
 	r.rules = ruleBook{root: r, byID: map[judge.ID]*rule{}}
 	// A chosen seed is short, since people copy it.
+	r.troubles = troubleBook{root: r, byKind: map[abi.TroubleKind][]*abi.Trouble{}}
 	r.reporter = reporter{root: r, ended: abi.Report{Seed: *cmp.Or(c.Seed, new(uint64(rand.Uint32()))), TimeScale: cmp.Or(c.TimeScale, 1)}}
 	r.publisher = publisher{root: r, scoped: map[msg.Scope]*sysfs.View{}}
 	r.programs = programSignaller{root: r, stopped: map[processKey]*stoppedProcess{}}
@@ -121,6 +123,8 @@ func (r *root) Receive(ctx actor.Context) {
 		r.addresses.listen(m)
 	case *msg.Unbind:
 		r.addresses.unbind(m.Owner)
+	case *msg.Trouble:
+		r.troubles.add(m)
 	case *msg.Record:
 		r.timeline.Offer(m)
 	case *msg.ReadTimeline:

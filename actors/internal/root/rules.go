@@ -241,8 +241,11 @@ func (b *ruleBook) driverNotice(m *msg.DriverNotice) {
 		}
 	}
 	switch {
+	case s != nil && n.Rule == 0 && m.Labelled:
+		b.root.troubles.workFailed(s.device, m)
 	case s != nil && n.Rule == 0:
 		b.root.reporter.workFailed(s.device, n)
+	case n.Rule == 0 && m.Labelled:
 	case s == nil || f == nil || !f.InDriver():
 		proceed()
 	default:

@@ -35,6 +35,8 @@ type slot struct {
 
 // incarnation is one life of a device. It is zero between lives.
 type incarnation struct {
+	// drops has the counts that the report knows of.
+	drops  map[portCounter]uint64
 	device *msg.Device
 	// changed is nil until a port has changed. What it points to never does.
 	changed *ib.DeviceAttr

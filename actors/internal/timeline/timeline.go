@@ -3,6 +3,7 @@
 package timeline
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -40,7 +41,7 @@ func (t *timeline) Receive(ctx actor.Context) {
 		}
 	case *msg.ReadTimeline:
 		var events []abi.Event
-		for n := max(m.After, t.count-uint64(len(t.entries))); n < t.count; n++ {
+		for n := max(m.After, t.count-min(uint64(len(t.entries)), cmp.Or(m.Last, Kept))); n < t.count; n++ {
 			events = append(events, describe(n+1, &t.entries[n%Kept]))
 		}
 		m.Reply.Send(events)
@@ -60,6 +61,12 @@ func describe(serial uint64, e *msg.Entry) abi.Event {
 	if e.ID == 0 {
 		event.Path = e.Device.PortPath(e.Port)
 	}
+	if l := e.Labels; l != nil {
+		event.Program, event.PID, event.Port = l.Program, l.PID, uint16(l.Service)
+	}
+	if e.Kind == abi.EventSent || e.Kind == abi.EventReceived {
+		event.Transaction = fmt.Sprintf("%016x", uint64(e.TID))
+	}
 	if e.Kind == abi.EventState {
 		event.What, event.Detail = e.To.String(), "was "+e.From.String()
 		return event
@@ -69,7 +76,7 @@ func describe(serial uint64, e *msg.Entry) abi.Event {
 		event.Peer = e.Peer.Addr().String()
 	}
 	if e.Reason != 0 {
-		event.Detail = fmt.Sprintf("reason %d, %v", uint16(e.Reason), e.Reason)
+		event.Detail = fmt.Sprintf("reason %d, %s", uint16(e.Reason), e.Reason.Sentence())
 	}
 	return event
 }

@@ -216,7 +216,6 @@ func (d *Manager) Receive(m *msg.ReceivedMAD) {
 func (d *Manager) dispatch(m *msg.ReceivedMAD) {
 	search, port := &listenerSearch{DeviceAttr: d.Attr, manager: d}, d.Port(m.From.Port)
 	effects := d.table.Receive(m.From, &m.MAD, search, nil)
-	d.noteArrival(m, effects)
 	d.toPorts(&noConn, effects)
 	for _, effect := range effects {
 		switch e := effect.(type) {
@@ -233,6 +232,11 @@ func (d *Manager) dispatch(m *msg.ReceivedMAD) {
 			d.spawn(e.Conn, owner.Client, search.found.Process, labelsOfRequest(&search.found.Process, e.Conn.ServiceID(), e.Notify.PrivateData, m.From))
 			owner.Client.Send(&msg.ConnRequest{Listener: owner, Device: d.Info, Attr: d.Attr, Conn: e.Conn, Notify: e.Notify})
 		}
+	}
+	// A new cm_id has its labels by now, and can have taken no step.
+	d.noteArrival(m, effects)
+	if search.refusal != nil {
+		d.Root.Offer(search.refusal)
 	}
 }
 

@@ -1,6 +1,7 @@
 package ibcm
 
 import (
+	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/verbena-rdma/verbena/actors/internal/msg"
 	"github.com/verbena-rdma/verbena/actors/internal/node"
+	"github.com/verbena-rdma/verbena/core/abi"
 	"github.com/verbena-rdma/verbena/core/cm"
 	"github.com/verbena-rdma/verbena/core/ib"
 	"github.com/verbena-rdma/verbena/core/mad"
@@ -64,12 +66,28 @@ type listenerSearch struct {
 	*ib.DeviceAttr
 	manager *Manager
 	found   *msg.AddListener
+	// refusal is nil unless the request has been refused or dropped.
+	refusal *msg.Trouble
 }
 
 func (s *listenerSearch) Lookup(r cm.Request) cm.Verdict {
-	candidates := s.manager.listeners[r.ServiceID]
+	verdict, why := s.judge(r)
+	if why != "" {
+		labels, service := labelsOfRequest(new(msg.Process), r.ServiceID, r.PrivateData, r.From), fmt.Sprintf("service %#x", uint64(r.ServiceID))
+		if labels.Service != 0 {
+			service = fmt.Sprint("port ", labels.Service)
+		}
+		s.refusal = msg.TroubleOf(abi.FailedRequest, "a request", labels).Because(fmt.Errorf(why, service))
+		s.refusal.Path = s.manager.Info.PortPath(r.From.Port)
+	}
+	return verdict
+}
+
+// judge returns with a refusal a format for its cause and remedy, which takes the service.
+func (s *listenerSearch) judge(r cm.Request) (verdict cm.Verdict, why string) {
+	candidates, refused := s.manager.listeners[r.ServiceID], cm.Verdict{Reject: mad.RejectConsumer}
 	if len(candidates) == 0 {
-		return cm.Verdict{Reject: mad.RejectBadServiceID}
+		return cm.Verdict{Reject: mad.RejectBadServiceID}, "nobody listens on %s"
 	}
 	s.found = candidates[0]
 	if s.found.Addr.IsValid() {
@@ -77,15 +95,24 @@ func (s *listenerSearch) Lookup(r cm.Request) cm.Verdict {
 		// Only the port itself can ask for a loopback address that it does not have.
 		isOurs := slices.Contains(s.Port(r.From.Port).Addresses(), dest.Addr().Unmap()) || dest.Addr().IsLoopback() && isFromItself(r.From)
 		i := s.manager.listenerFor(r.ServiceID, dest.Addr())
-		if err != nil || !isOurs || i < 0 || candidates[i].Type != r.QPType {
-			return cm.Verdict{Reject: mad.RejectConsumer}
+		switch {
+		case err != nil || !isOurs:
+			return refused, "the request for %s does not name an address of this port"
+		case i < 0:
+			return refused, "the listener on %s is bound to another address or family; bind it to the address that the client uses"
+		case candidates[i].Type != r.QPType:
+			return refused, "the listener on %s takes another type of queue pair"
 		}
 		s.found = candidates[i]
 	}
-	if s.manager.full[s.found.Owner] && r.QPType == ib.UD {
-		return cm.Verdict{Reject: mad.RejectConsumer}
+	const full = "the backlog of the listener on %s is full; read its events sooner, or give rdma_listen a larger backlog"
+	switch isFull := s.manager.full[s.found.Owner]; {
+	case isFull && r.QPType == ib.UD:
+		return refused, full
+	case isFull:
+		return cm.Verdict{Drop: true}, full
 	}
-	return cm.Verdict{Drop: s.manager.full[s.found.Owner] || s.found.Owner.Client.Busy()}
+	return cm.Verdict{Drop: s.found.Owner.Client.Busy()}, ""
 }
 
 // listenerFor returns the place of the service's listener that covers an address, or -1.

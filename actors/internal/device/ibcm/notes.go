@@ -12,12 +12,16 @@ import (
 // This file tells the timeline what the connection manager does.
 
 func (d *Manager) entry(id mad.CommID, kind abi.EventKind) msg.Entry {
-	return msg.Entry{Time: time.Now(), Device: d.Info, ID: id, Kind: kind}
+	e := msg.Entry{Time: time.Now(), Device: d.Info, ID: id, Kind: kind}
+	if c := d.conns[id]; c != nil {
+		e.Labels = c.labels
+	}
+	return e
 }
 
 func (d *Manager) madEntry(id mad.CommID, kind abi.EventKind, addr cm.Addr, m *mad.MAD) msg.Entry {
 	e := d.entry(id, kind)
-	e.What, e.Port, e.Peer = m.Attribute(), addr.Port, addr.RemoteGID
+	e.What, e.Port, e.Peer, e.TID = m.Attribute(), addr.Port, addr.RemoteGID, m.TID()
 	if m.Attribute() != mad.AttrREJ {
 		return e
 	}

@@ -59,8 +59,12 @@ func (d *Device) tellAllLabels() {
 
 // LabelNotice completes a driver's notice.
 func (d *Device) LabelNotice(m msg.DriverNotice) *msg.DriverNotice {
+	m.Labelled = true
 	if qp := d.qps[m.Notice.QPN]; qp != nil {
 		m.QPType, m.Labels = qp.spec.Type, qp.labels
+		if qp.conn != 0 {
+			m.Conn = d.Info.ConnPath(qp.conn)
+		}
 	}
 	return &m
 }
