@@ -1,6 +1,8 @@
 MODULE  := github.com/verbena-rdma/verbena
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 PREFIX  ?= /usr/local
+# dash leaves a tilde after = as it is.
+override PREFIX := $(if $(filter ~ ~/%,$(firstword $(PREFIX))),$(HOME)$(subst @~,,@$(PREFIX)),$(PREFIX))
 LIBRARY := libverbena-preload.so
 
 # Debian packages, which a target installs if they are missing.

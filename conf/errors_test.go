@@ -58,7 +58,7 @@ var mistakes = []struct{ name, text, want string }{
 	{"Windows path", "[driver.mine]\npath = \"bin\\new\"",
 		`f.toml: driver "mine": path: "bin\new" has a control character; separate directories with /; in double quotes a backslash starts an escape`},
 	{"plural table", "[[devices]]", `f.toml: devices: unknown key; did you mean "device"?`},
-	{"unrelated key", "colour = 1", `f.toml: colour: unknown key; remove it, or use one of: version, log, metrics, access, node, tls, device, driver, fault, seed, time_scale`},
+	{"unrelated key", "colour = 1", `f.toml: colour: unknown key; remove it, or use one of: version, log, metrics, access, node, tls, device, driver, fault, seed, time_scale, pin`},
 	{"key with a line break", `log."a\nb" = 1`, `f.toml: log: "a\nb": unknown key; remove it, or use one of: level, format`},
 	{"driver's key outside options", device + "wire = 'udp'" + port,
 		`f.toml: device "vb0": wire: unknown key; remove it, or use one of: name, node, driver, guid, options, port, peer (a driver's own keys go in options)`},

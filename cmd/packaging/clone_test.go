@@ -29,7 +29,8 @@ cd "$1"
 git clone -q "file://$1/origin" clone
 git -C clone tag v1.2.3
 make -C clone package
-make -C clone install PREFIX="$1/installed"
+# The tilde reaches make, as it does under dash. Go must still find its caches.
+GOPATH=$(go env GOPATH) GOCACHE=$(go env GOCACHE) GOENV=$(go env GOENV) HOME=$1 make -C clone install 'PREFIX=~/installed'
 (cd clone && CGO_ENABLED=0 GOBIN="$1/go/bin" go install ./cmd/verbena)
 test -z "$(git -C clone status --porcelain)"
 mv clone/bin/packages .

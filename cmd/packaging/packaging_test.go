@@ -4,6 +4,8 @@ package packaging
 
 import (
 	"debug/elf"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -12,6 +14,7 @@ import (
 	"github.com/verbena-rdma/verbena/actors/preload"
 	"github.com/verbena-rdma/verbena/cmd/internal/e2etest"
 	"github.com/verbena-rdma/verbena/core/abi"
+	"github.com/verbena-rdma/verbena/core/must"
 )
 
 func TestRpingPassesFromEachInstallation(t *testing.T) {
@@ -56,8 +59,23 @@ func TestInstallationsAreWhole(t *testing.T) {
 			}
 			shell(user, "verbena ping -c "+root+"/share/doc/verbena/conf/examples/dual-port.toml")
 			e2etest.AssertContains(t, read(t, root, "share/doc/verbena/docs/commands.md"), "verbena run")
+			assertLinksHold(t, filepath.Join(root, "share/doc/verbena"))
 		})
 	}
+}
+
+func assertLinksHold(t *testing.T, manual string) {
+	must.Succeed(t, filepath.WalkDir(manual, func(page string, _ fs.DirEntry, err error) error {
+		if err != nil || filepath.Ext(page) != ".md" {
+			return err
+		}
+		for _, link := range regexp.MustCompile(`\]\(([^):#]+)[#)]`).FindAllStringSubmatch(read(t, page), -1) {
+			if _, err := os.Stat(filepath.Join(filepath.Dir(page), link[1])); err != nil {
+				t.Errorf("%s: %v", page, err)
+			}
+		}
+		return nil
+	}))
 }
 
 func TestDebianPackageIsSound(t *testing.T) {

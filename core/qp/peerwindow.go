@@ -20,7 +20,7 @@ const (
 
 	// No queue worth the name builds up in shortQueue, so loss leaves what the path
 	// carries in that time. A fast link that loses packets at random then stays busy.
-	shortQueue = 100 * time.Microsecond
+	shortQueue = 400 * time.Microsecond
 	// A path that has answered for most of fastWindow packets within fastTrip keeps
 	// that many for fastMemory. Fewer would cost both ends a wake-up for every few
 	// packets, and where many senders fill one socket, they take turns by their probes.

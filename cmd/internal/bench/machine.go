@@ -96,6 +96,7 @@ type process struct {
 
 func (m *machine) prepare(argv []string) *process {
 	p := &process{cmd: m.account.Command(argv...), ended: make(chan struct{})}
+	p.cmd.Env = append(p.cmd.Env, "PATH="+m.dir+":"+os.Getenv("PATH"))
 	p.cmd.SysProcAttr.Setsid = m.sessions
 	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
 	p.cmd.WaitDelay = time.Second // A grandchild may hold the output open.

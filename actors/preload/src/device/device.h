@@ -35,7 +35,8 @@ ssize_t events_await(int fd);
 
 int region_register(struct context *c, struct exchange *x);
 int region_deregister(struct context *c, struct exchange *x);
-/* regions_release is for a context that has been closed. */
+/* regions_forget is for a forked child, and regions_release for a context that has been closed. */
+void regions_forget(struct context *c);
 void regions_release(struct context *c);
 
 /* memory.c */

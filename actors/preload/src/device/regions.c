@@ -28,11 +28,21 @@ static uint32_t sharing_of(const struct context *c)
 	return c->shadow || under_valgrind() ? 0 : *control_word(c, CONTROL_SHARING, 0);
 }
 
-static int make_offer(const struct context *c, pin_owner ticket, struct offer *o, uint64_t address, uint64_t length, bool may_share)
+/* Opening the list would add a quarter to each registration. */
+static int kept_mappings(struct context *c)
+{
+	struct hidden *none = NULL, *opened;
+	int fd;
+	if (!c->mappings && (fd = mappings_open()) >= 0 && (opened = hidden_adopt(fd)) && !atomic_compare_exchange_strong(&c->mappings, &none, opened))
+		hidden_close(opened);
+	return hidden_fd(c->mappings);
+}
+
+static int make_offer(struct context *c, pin_owner ticket, struct offer *o, uint64_t address, uint64_t length, bool may_share)
 {
 	KEEP_ERRNO;
 	struct walk w;
-	bool walks = may_share && sharing_of(c) && walk_begin(&w);
+	bool walks = may_share && sharing_of(c) && (ticket || !is_private(kept_mappings(c), address)) && walk_begin(&w);
 	if (walks)
 		offer_shared(o, &w, address, length);
 	int result = ticket ? pin_hold(c, ticket, o, walks ? &w : NULL, address, length) : 0;
@@ -95,8 +105,14 @@ int region_deregister(struct context *c, struct exchange *x)
 	return result;
 }
 
-void regions_release(struct context *c)
+void regions_forget(struct context *c)
 {
 	region_remove(c, 0);
+	hidden_close(atomic_exchange(&c->mappings, NULL));
+}
+
+void regions_release(struct context *c)
+{
+	regions_forget(c);
 	pin_release(c, 0);
 }

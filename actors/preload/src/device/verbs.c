@@ -188,7 +188,7 @@ static void verbs_forked(struct file *file)
 	setup = c->link.lock = UNLOCKED;
 	c->has_own_link = false;
 	c->guard = NULL;
-	region_remove(c, 0);
+	regions_forget(c);
 }
 
 static void verbs_release(struct file *file)

@@ -68,12 +68,12 @@ void copies_install(void)
 	struct walk w;
 	if (!pin_file_inode())
 		return;
-	bool is_private = walk_begin(&w) || !copies;
-	for (const struct mapping *m = walk_to(&w, 0); is_private && m; m = walk_to(&w, m->end))
-		is_private = !is_pinned(m) || install(m);
+	bool has_own = walk_begin(&w) || !copies;
+	for (const struct mapping *m = walk_to(&w, 0); has_own && m; m = walk_to(&w, m->end))
+		has_own = !is_pinned(m) || install(m);
 	walk_end(&w);
 	copies_drop();
-	if (!is_private) {
+	if (!has_own) {
 		COMPLAIN("a forked child ends, since it cannot have its own copy of the pinned memory: ", strerror(errno));
 		SYS(exit_group, FAILED);
 	}

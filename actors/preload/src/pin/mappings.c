@@ -12,12 +12,17 @@ struct query {
 	uint64_t name, unused;
 };
 
+int mappings_open(void)
+{
+	return (int)SYS(openat, AT_FDCWD, "/proc/thread-self/maps", O_RDONLY | O_CLOEXEC);
+}
+
 bool walk_begin(struct walk *w)
 {
 	w->current = w->previous = (struct mapping){ 0 };
 	w->reads_text = false;
 	w->taken = w->filled = 0;
-	w->fd = (int)SYS(openat, AT_FDCWD, "/proc/thread-self/maps", O_RDONLY | O_CLOEXEC);
+	w->fd = mappings_open();
 	return w->fd >= 0;
 }
 
@@ -36,6 +41,12 @@ static bool ask_kernel(int fd, uint64_t address, char *name, struct mapping *m)
 		q.start, q.end, q.offset, q.inode, makedev(q.major, q.minor), (int)(q.rights % QUERY_SHARED), q.rights & QUERY_SHARED, q.name_size ? name : "",
 	};
 	return true;
+}
+
+bool is_private(int mappings, uint64_t address)
+{
+	struct mapping m;
+	return ask_kernel(mappings, address, NULL, &m) && !m.shared;
 }
 
 static char *next_line(struct walk *w)

@@ -26,6 +26,10 @@ struct walk {
 	char text[PATH_MAX + 256];
 };
 
+/* mappings_open returns the list's descriptor. is_private uses one, and says false if it cannot tell at once. */
+int mappings_open(void);
+bool is_private(int mappings, uint64_t address);
+
 bool walk_begin(struct walk *w);
 void walk_end(struct walk *w);
 /* walk_to returns the first mapping that ends above an address, or NULL. */

@@ -20,6 +20,8 @@ struct context {
 
 	char *control;
 	struct hidden *doorbell;
+	/* mappings is this process's list of them, from its first registration on. */
+	struct hidden *_Atomic mappings;
 	/* shadow is NULL unless the stack sanitizes. */
 	struct shadow *shadow;
 	/* fenced is set for good once the program may have posted a fence. */
