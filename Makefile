@@ -25,6 +25,9 @@ protoc = protoc -I plugins/proto --plugin=$(PROTOC_GEN_GO) --plugin=$(PROTOC_GEN
 
 # These test a binary that they build themselves, which Go's cache cannot see.
 END_TO_END := ./cmd/e2e/...
+# test leaves these packages, and these tests of cmd/e2e, to test-long.
+LONG_PACKAGES := ./actors/rdma ./actors/stacktest ./cmd/internal/layout
+LONG_TESTS    := ^Test(Misbehaving|Cookbook|TheExampleDriver|TheWatchdog|ProgramsCarryOn)
 
 .PHONY: help build demo test test-long soak interop compat lint generate bench install package test-package clean
 # Two targets at once would fight over the package manager's lock.
@@ -45,11 +48,13 @@ demo: ## Run ibv_devinfo and an rping pair, with no card
 
 test: ## Run the unit tests under the race detector, then the main end-to-end suite
 	@$(NEED) $(COMPILER) $(PROGRAMS) $(HEADERS) perftest infiniband-diags
-	CGO_ENABLED=1 go test -race $$(go list ./... | grep -vxF "$$(go list $(END_TO_END))")
-	go test -count=1 ./cmd/e2e
+	CGO_ENABLED=1 go test -race $$(go list ./... | grep -vxF "$$(go list $(END_TO_END) $(LONG_PACKAGES))")
+	go test -count=1 -skip '$(LONG_TESTS)' ./cmd/e2e
 
-test-long: ## Run the other end-to-end suites: floods, scale and load, the service, hfi1, mlx, explore, the sanitizer, pinning, and debuggers and daemons
+test-long: ## Run the slower suites: the Go API, the cookbook, load, the service, hfi1, mlx, explore, the sanitizer, pinning and debuggers
 	@$(NEED) $(COMPILER) $(PROGRAMS) $(HEADERS) $(DEBUGGERS) perftest infiniband-diags iproute2
+	CGO_ENABLED=1 go test -race $(LONG_PACKAGES)
+	go test -count=1 -run '$(LONG_TESTS)' ./cmd/e2e
 	go test -count=1 -p 1 $$(go list $(END_TO_END) | grep -v '/e2e$$')
 
 soak: ## Run the long forms: thousands of kills under traffic, and millions of objects

@@ -86,7 +86,8 @@ func (s setting) start(t *testing.T) (*e2etest.User, *e2etest.Stack) {
 	if s.pinned || os.Getenv("COMPAT_PIN") != "" {
 		flags = append(flags, "--pin")
 	}
-	return user, user.StartStack(flags...)
+	stack := user.StartStack(flags...)
+	return user, stack
 }
 
 // assertCarried checks that the payload went by RDMA. Most of these programs

@@ -96,7 +96,7 @@ func TestRulesOfARunningStack(t *testing.T) {
 			t.Errorf("the rule is called %q, want %q", name, want)
 		}
 	}
-	e2etest.AssertContains(t, stack.Start("verbena", "ping").Wait().Stderr, "no resources")
+	e2etest.AssertContains(t, stack.Start("verbena", "ping").Wait().Stderr, "the peer is out of resources")
 	e2etest.AssertMatches(t, stack.Pass("verbena", "fault", "ls").Stdout, `(?m)^cm.req-reject +1 +1 +on=cm.req,do=reject,reason=3\ncm.req-reject-2 +0 +0 `)
 	stack.Pass("verbena", "fault", "rm", "cm.req-reject", "cm.req-reject-2")
 

@@ -59,7 +59,7 @@ func TestInstallationsAreWhole(t *testing.T) {
 			}
 			shell(user, "verbena ping -c "+root+"/share/doc/verbena/conf/examples/dual-port.toml")
 			e2etest.AssertContains(t, read(t, root, "share/doc/verbena/docs/commands.md"), "verbena run")
-			assertLinksHold(t, filepath.Join(root, "share/doc/verbena"))
+			assertLinksHold(t, filepath.Join(root, "share", "doc", "verbena"))
 		})
 	}
 }

@@ -2,7 +2,6 @@ package abi
 
 import (
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/verbena-rdma/verbena/core/human"
@@ -202,18 +201,14 @@ func (e *Event) Line() string {
 		}
 	default:
 	}
-	beginsConnection := e.Transaction != "" && strings.HasSuffix(e.What, "REQ") && e.What != "DREQ"
 	if e.Detail != "" {
 		words += " (" + e.Detail + ")"
 	}
 	if e.Kind == EventFault && e.Match != 0 {
 		words += fmt.Sprint(" at match ", e.Match)
 	}
-	if (beginsConnection || e.Kind == EventNote || e.Kind == EventFailed || e.Kind == EventTrouble) && e.Program != "" {
+	if (e.Kind == EventNote || e.Kind == EventFailed || e.Kind == EventTrouble) && e.Program != "" {
 		words += fmt.Sprintf(" in %s[%d]", e.Program, e.PID)
-	}
-	if beginsConnection && e.Port != 0 {
-		words += fmt.Sprint(", port ", e.Port)
 	}
 	return fmt.Sprintf("%s  %-16s %-9s %s", e.Time.Local().Format("15:04:05.000000"), human.Printable(e.Path), e.Kind, human.Printable(words))
 }

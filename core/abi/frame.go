@@ -107,7 +107,7 @@ const (
 	OpShowCounters
 )
 
-// WrittenForLinux, as the Arg of OpOpenCM, asks for the checks that only Linux's
+// WrittenForLinux is an Arg of OpOpenCM. It asks for the checks that only Linux's
 // programs must pass. Package rdma has never given timeouts or scope ids.
 const WrittenForLinux = 1
 

@@ -204,7 +204,7 @@ func (s *requester) buildFetch(b *packet.Burst, r *request, psn ib.PSN, room int
 	case ib.WRFlush:
 		b.Op, b.Length, b.Scope = packet.OpFlush, r.Flush.Length, r.Flush.Scope
 	default:
-		if r.segment == 0 || psn == q.Progress.UnsentPSN && psn == q.Progress.UnackedPSN {
+		if isIdle := q.Progress.UnsentPSN == q.Progress.UnackedPSN; r.segment == 0 || isIdle && psn == q.Progress.UnsentPSN {
 			r.segment = s.chooseSegment(room)
 		}
 		packets = r.segmentEnd(s.sent, r.segment) - s.sent

@@ -83,7 +83,8 @@ func openPrivate(path string) (*os.File, error) {
 	if err := file.Chmod(0o600); err != nil {
 		return file, fmt.Errorf("%w; remove the file, or name another", err)
 	}
-	return file, file.Truncate(0)
+	err = file.Truncate(0)
+	return file, err
 }
 
 // Pipe returns what one driver process is to write to. The caller closes it once that has ended.

@@ -47,7 +47,7 @@ func TestThreadsDoNotGrowWithClients(t *testing.T) {
 	stack.Pass("sh", "-c", fmt.Sprintf("for i in $(seq %d); do ibv_asyncwatch >/dev/null 2>&1 & all=\"$all $!\"; done; "+
 		"until [ $(verbena ps | grep -c ^client) -ge %[1]d ]; do sleep 0.1; done; kill $all; wait", clients))
 	// Go ends no thread, so the count now is the most that there have been.
-	for _, pid := range []int{int(stack.Process.PID()), int(stack.Driver().PID)} {
+	for _, pid := range []int{int(stack.Process.PID()), stack.Driver().PID} {
 		if threads := must.Get(os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))); len(threads) > 2*(runtime.NumCPU()+8) {
 			t.Errorf("process %d has %d threads", pid, len(threads))
 		}
@@ -99,7 +99,7 @@ func TestACaptureIsPrivateAndWholeAfterKills(t *testing.T) {
 		ping := stack.Start("verbena", "ping", "-n", "4", "--size", "1M")
 		size := must.Get(os.Stat(path)).Size()
 		ping.Await("traffic", func() bool { return ping.Ended() || must.Get(os.Stat(path)).Size() > size+1<<20 })
-		must.Succeed(t, syscall.Kill(int(stack.Driver().PID), syscall.SIGKILL))
+		must.Succeed(t, syscall.Kill(stack.Driver().PID, syscall.SIGKILL))
 		ping.Pass()
 	}
 	stack.Stop()

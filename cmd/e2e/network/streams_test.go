@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/verbena-rdma/verbena/actors/rdma"
 	"github.com/verbena-rdma/verbena/actors/stack"
 	"github.com/verbena-rdma/verbena/core/fault"
 	"github.com/verbena-rdma/verbena/core/must"
@@ -33,7 +34,9 @@ func TestAcceptSaysWhyAStreamCouldNotBeMadeAndGoesOn(t *testing.T) {
 	listener := must.Get(session.Listen(ctx, "127.0.0.2:0"))
 	defer listener.Close()
 	must.Get(session.AddFault(ctx, must.Get(fault.Parse("on=verb.create_qp,device=vb1,nth=1,do=fail,errno=ENOMEM"))))
-	must.ErrorOf(session.Dial(ctx, listener.Addr().String()))
+	if _, err := session.Dial(ctx, listener.Addr().String()); !errors.Is(err, rdma.ErrRejected) {
+		t.Errorf("Dial gives %v", err)
+	}
 	_, err := listener.Accept()
 	// net/http's server ends at any other error.
 	if failure, ok := errors.AsType[*net.OpError](err); !ok || !errors.Is(err, syscall.ENOMEM) || !failure.Temporary() {
