@@ -41,7 +41,8 @@ static int find_descriptor(const struct mapping *m)
 		}
 	}
 	close_quietly(listing);
-	return last = found;
+	last = found;
+	return found;
 }
 
 /* Closing a descriptor drops the process's locks on the file, but with none open it has none. */
