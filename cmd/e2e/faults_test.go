@@ -184,5 +184,6 @@ args = ["-c", "! test -e broken && VERBENA_BUILTIN_DRIVER=roce exec verbena"]`, 
 	for _, p := range []*e2etest.Process{server, client} {
 		e2etest.AssertContains(t, p.Wait().Stderr, "Work Request Flushed Error")
 	}
+	stack.Process.AwaitOutput("giving up on the driver")
 	e2etest.AssertMatches(t, stack.Process.Stderr(), `giving up on the driver.*crashed 11 times in a row`)
 }

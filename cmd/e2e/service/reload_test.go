@@ -264,7 +264,7 @@ func TestHangUpReloads(t *testing.T) {
 		e2etest.AssertContains(t, next(), "READY=1\nSTATUS="+status)
 	}
 	hangUp("colour = 1", "the reload has failed")
-	e2etest.AssertContains(t, s.Process.Stderr(), "colour: unknown key")
+	s.Process.AwaitOutput("colour: unknown key")
 
 	// The driver's own log follows the level, though its process stays.
 	driver := s.Driver()
