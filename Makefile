@@ -27,7 +27,7 @@ protoc = protoc -I plugins/proto --plugin=$(PROTOC_GEN_GO) --plugin=$(PROTOC_GEN
 END_TO_END := ./cmd/e2e/...
 # test leaves these packages, and these tests of cmd/e2e, to test-long.
 LONG_PACKAGES := ./actors/rdma ./actors/stacktest ./cmd/internal/layout
-LONG_TESTS    := ^Test(Misbehaving|Cookbook|TheExampleDriver|TheWatchdog|ProgramsCarryOn)
+LONG_TESTS    := ^Test(Misbehaving|Cookbook|TheExampleDriver|TheWatchdog|ProgramsCarryOn|LibraryIsCompiled|IdleStack|Vandal)
 
 .PHONY: help build demo test test-long soak interop compat lint generate bench install package test-package clean
 # Two targets at once would fight over the package manager's lock.
