@@ -88,7 +88,7 @@ func (id *rdmaID) admitEvent(e *event) {
 
 func (id *rdmaID) deliver(e *event) {
 	if id.listener != nil {
-		id.channel = id.listener.channel // The listener may have moved meanwhile.
+		id.moveTo(id.listener.channel) // The listener may have moved meanwhile.
 	}
 	if !id.destroyed && (e.membership == nil || slices.Contains(id.memberships, e.membership)) {
 		id.unread = append(id.unread, e)
