@@ -142,10 +142,11 @@ func (d *driver) launched(process *host.Process, start host.Start) {
 	}
 	keeps := process.Identity().KeepsRegions
 	d.regionsKept = d.regionsKept && keeps
-	replay := d.ledger.ReplayUnkept()
-	if !d.regionsKept {
-		replay = d.ledger.Replay()
+	requests := d.ledger.Replay
+	if d.regionsKept {
+		requests = d.ledger.ReplayUnkept
 	}
+	replay := requests()
 	if d.handover.at(trying) {
 		replay = slices.DeleteFunc(replay, addsDevice) // It has been told in its trial.
 	} else {

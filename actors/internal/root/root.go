@@ -71,8 +71,8 @@ func newRoot(c Config, self node.Ref) *root {
 	r.neighbours = neighbourResolver{root: r, pending: map[msg.Owner]*resolution{}}
 	r.interfaces = interfaceFollower{root: r}
 	r.rules = ruleBook{root: r, byID: map[judge.ID]*rule{}}
-	// A chosen seed is short, since people copy it.
 	r.troubles = troubleBook{root: r, byKind: map[abi.TroubleKind][]*abi.Trouble{}}
+	// A chosen seed is short, since people copy it.
 	r.reporter = reporter{root: r, ended: abi.Report{Seed: *cmp.Or(c.Seed, new(uint64(rand.Uint32()))), TimeScale: cmp.Or(c.TimeScale, 1)}}
 	r.publisher = publisher{root: r, scoped: map[msg.Scope]*sysfs.View{}}
 	r.programs = programSignaller{root: r, stopped: map[processKey]*stoppedProcess{}}
